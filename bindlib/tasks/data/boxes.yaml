@@ -15,7 +15,7 @@ separator: ", "
 last_separator: ", and "
 end: "."
 capitalize: true
-instruction: "Reply with only the single letter or the object's name."
+instruction: "Reply with only the single letter or the one word for the object."
 cue: "Answer:"
 targets:
   object:

@@ -5,13 +5,13 @@ roles:
     rock, jazz, pop, blues, folk, metal, punk, soul, country, rap, gospel, opera, classical,
     swing, house, ambient, dub, industrial, electro, garage, jungle, Latin, Celtic, fusion,
     surf, funk, disco, techno, trance, indie, salsa, tango, ska, emo, lounge, grunge, polka,
-    bluegrass, ragtime, goth
+    bluegrass, ragtime, goth, minimalism, mambo
   ]
   instrument: [
     piano, guitar, violin, drums, trumpet, organ, bass, horn, bells, whistle, triangle,
-    recorder, keyboard, pipes, flute, harp, lute, cello, banjo, saxophone, clarinet, accordion,
-    tuba, oboe, harmonica, mandolin, sitar, gong, synthesizer, lyre, zither, bugle, rattle,
-    xylophone, piccolo, trombone, marimba, bongos, kazoo, castanets
+    recorder, pipes, flute, harp, lute, cello, banjo, saxophone, clarinet, accordion, tuba,
+    oboe, harmonica, mandolin, sitar, gong, synthesizer, lyre, zither, rattle, tabla, koto,
+    conga, theremin, xylophone, piccolo, trombone, marimba, bongos, ukulele, didgeridoo
   ]
 introduction: "At the festival,"
 clause: "{person} played {genre} on the {instrument}"
@@ -26,7 +26,7 @@ targets:
     stem: "The one who played {genre} on the {instrument} is named"
   genre:
     question: "What genre did {person} play on the {instrument}?"
-    stem: "The genre that {person} played on the {instrument} was"
+    stem: "The genre that {person} played on the {instrument} is called"
   instrument:
     question: "What instrument did {person} play {genre} on?"
     stem: "As stated, {person} played {genre} on the"
