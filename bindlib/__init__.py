@@ -1,0 +1,30 @@
+"""Measure how a language model retrieves bound entities.
+
+The public names load on first use, so that planning a workflow never imports torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bindlib.errors import BindlibError
+
+if TYPE_CHECKING:
+    from bindlib.analysis.mixture import fit_mixture
+    from bindlib.stages.api import load_model, localize, patch_grid
+    from bindlib.store.runs import load_run
+
+__all__ = ["BindlibError", "fit_mixture", "load_model", "load_run", "localize", "patch_grid"]
+
+_HOMES = {
+    "fit_mixture": "analysis.mixture",
+    "load_model": "stages.api",
+    "load_run": "store.runs",
+    "localize": "stages.api",
+    "patch_grid": "stages.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'bindlib' has no attribute {name!r}")
+    return getattr(import_module(f"bindlib.{_HOMES[name]}"), name)

@@ -1,0 +1,27 @@
+"""Which heads carry each mechanism: patch one head's output at the last token, in the blocks around ℓ."""
+
+import pyarrow as pa
+
+from bindlib.designs.draft import Draft
+from bindlib.designs.rebind import cross
+from bindlib.store.schemas import with_columns
+
+
+def heads(draft: Draft) -> pa.Table:
+    """Per block, condition "head" patches each head alone, and "attention" records where all of them look.
+
+    Attention is read under the usual patch at ℓ, or at the block's own input if that comes first. It goes
+    to the last token of each group's target, so `values` is [head, group].
+    """
+    dataset, pairs = draft.dataset, cross(draft)
+    rows = draft.rows(**pairs._asdict(), condition="head", positions=(-1,), source_positions=(-1,))
+    targets = [
+        [draft.target_tokens(prompt, group)[-1] for group in range(draft.n)] for prompt in pairs.original
+    ]
+    looking = with_columns(rows, condition="attention", record="attention", read_positions=targets)
+    tables = []
+    for block in dataset.layers:
+        tables += [with_columns(rows, layer=block, heads=(head,)) for head in range(dataset.n_heads)]
+        patched = block if dataset.layer is None else min(block, dataset.layer)
+        tables.append(with_columns(looking, layer=patched, read_layer=block))
+    return pa.concat_tables(tables)

@@ -1,0 +1,1 @@
+"""Runs any table of interventions on any Hugging Face decoder."""

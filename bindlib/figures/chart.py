@@ -1,0 +1,98 @@
+"""What a figure function returns: its views, and the numbers plotted in them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import plotly.graph_objects as go
+import polars as pl
+
+from bindlib.store.results import Result
+
+Selectors = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Text:
+    """A table of words, such as prompts. A page shows every cell as plain text."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Panel:
+    """What a figure draws for one group of results."""
+
+    data: pl.DataFrame  # the plotted numbers
+    plot: go.Figure | None = None
+    text: Text | None = None
+    notes: Sequence[str] = ()
+    selectors: Selectors | None = None  # further ones, such as a layer, if a group has several panels
+
+
+@dataclass(frozen=True)
+class View:
+    """What a page shows for one choice of its selectors."""
+
+    selectors: Selectors
+    plot: go.Figure | None
+    text: Text | None
+    notes: Sequence[str]  # the prompt style, ℓ, warnings, and why a panel is missing
+
+
+@dataclass(frozen=True)
+class Chart:
+    views: Sequence[View]
+    data: pl.DataFrame
+
+
+def condition_of(result: Result) -> dict[str, str | int]:
+    design = result.design
+    return {"model": result.model, "task": result.task, "t_entity": design.t_entity, "n": design.n_groups}
+
+
+def labelled(result: Result, table: pl.DataFrame) -> pl.DataFrame:
+    """The table with its result's condition in the first columns."""
+    labels = (pl.lit(value).alias(name) for name, value in condition_of(result).items())
+    return table.select(*labels, pl.exclude(list(condition_of(result))))
+
+
+def chart(
+    results: Iterable[Result],
+    draw: Callable[[Sequence[Result]], Panel | Sequence[Panel]],
+    by: Sequence[str] = ("model", "task", "t_entity", "n"),
+) -> Chart:
+    """Group results by the selectors `by`, and draw those of each group that ran.
+
+    A condition that did not run leaves a note in its place.
+    """
+    groups: dict[tuple[str, ...], list[Result]] = {}
+    for result in results:
+        groups.setdefault(tuple(str(condition_of(result)[name]) for name in by), []).append(result)
+    views, data = [], []
+    for values, group in groups.items():
+        selectors, notes = dict(zip(by, values, strict=True)), _notes(group)
+        ran = [result for result in group if result.failure is None]
+        drawn = draw(ran) if ran else []
+        for panel in [drawn] if isinstance(drawn, Panel) else drawn:
+            views.append(
+                View(selectors | (panel.selectors or {}), panel.plot, panel.text, [*notes, *panel.notes])
+            )
+            data.append(panel.data)
+        if not ran:
+            views.append(View(selectors, None, None, notes))
+    return Chart(views, pl.concat(data, how="diagonal_relaxed") if data else pl.DataFrame())
+
+
+def _notes(group: Sequence[Result]) -> list[str]:
+    settings, problems = [], []
+    for result in group:
+        found = result.verdict.localized
+        layer = "no layer ℓ" if found.layer is None else f"ℓ = {found.layer}"
+        settings.append(
+            f"{result.model}: prompt style {found.style}, {layer}{' (set)' * found.layer_is_set}."
+        )
+        where = f"{result.model}, {result.task}, t_entity {result.design.t_entity}"
+        sentences = [f"not shown. {result.failure}"] if result.failure else result.verdict.warnings
+        problems += [f"{where}: {sentence}" for sentence in sentences]
+    return list(dict.fromkeys(settings + problems))

@@ -1,0 +1,81 @@
+"""Models with random weights, for tests and benchmarks that must not depend on a download."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from bindlib.errors import BindlibError
+from bindlib.tasks.files import builtin_tasks, load_task
+from bindlib.tasks.task import SLOT
+
+PREFIX = "random:"  # a model's source may be this and the name of a shape
+
+_SIZES = (
+    "num_hidden_layers",
+    "hidden_size",
+    "intermediate_size",
+    "num_attention_heads",
+    "num_key_value_heads",
+)
+
+
+def _shape(family: str, *sizes: int, **others: Any) -> dict[str, Any]:
+    return {"model_type": family, **dict(zip(_SIZES, sizes, strict=True)), **others}
+
+
+SHAPES = {
+    # With small weights every path through a model gives nearly the same logits, and errors hide.
+    "tiny": _shape("llama", 4, 32, 64, 4, 2, vocab_size=4096, initializer_range=0.2),
+    "smollm2-360m": _shape("llama", 32, 960, 2560, 15, 5, vocab_size=49152, tie_word_embeddings=True),
+    "gemma-2-2b": _shape("gemma2", 26, 2304, 9216, 8, 4, vocab_size=256000, head_dim=256),
+    "qwen2.5-7b": _shape("qwen2", 28, 3584, 18944, 28, 4, vocab_size=152064),
+    "llama-3.1-8b": _shape("llama", 32, 4096, 14336, 32, 8, vocab_size=128256),
+}
+
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for turn in messages %}<|{{ turn.role }}|>\n{{ turn.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|assistant|>\n{% endif %}"
+)
+
+
+def train_tokenizer(more_words: Iterable[str] = ()) -> Tokenizer:
+    """Byte-level BPE in which each word of the built-in tasks is one token."""
+    texts = [f" {word}" for word in more_words]
+    for task in map(load_task, builtin_tasks()):
+        templates = [task.introduction, task.clause, task.instruction, task.cue, *task.phrasings]
+        templates += [text for target in task.targets for text in (target.question, target.stem)]
+        texts += [" " + SLOT.sub("", text) for text in (*templates, task.last_separator)] * 20
+        texts += [f" {word}" for pool in task.pools for word in pool] * 20
+        texts += [f" {filler}" for filler in task.fillers[:100]]
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    backend.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])
+    trainer = trainers.BpeTrainer(
+        vocab_size=SHAPES["tiny"]["vocab_size"],
+        special_tokens=["<s>", "<|end|>", "<|user|>", "<|assistant|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator(texts, trainer)
+    return backend
+
+
+def random_model(shape: str, dtype: str = "float32", device: str = "cpu") -> tuple[Any, Any]:
+    """A seeded model of transformers, and its tokenizer."""
+    if shape not in SHAPES:
+        raise BindlibError(
+            f"There is no random model of the shape {shape!r}. Choose from: {', '.join(SHAPES)}."
+        )
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+    config = AutoConfig.for_model(**SHAPES[shape], max_position_embeddings=16384)
+    with torch.random.fork_rng(), torch.device(device):
+        torch.manual_seed(0)
+        network = AutoModelForCausalLM.from_config(config, dtype=dtype)
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=train_tokenizer(), bos_token="<s>", eos_token="<|end|>", chat_template=CHAT_TEMPLATE
+    )
+    return network.eval(), tokenizer

@@ -1,0 +1,112 @@
+"""Files that are whole or absent: atomic writes, a format version, and a checksum inside each Parquet."""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from bindlib.errors import BindlibError
+
+FORMAT_VERSION = 1
+
+# A Parquet file holds its own SHA-256 in its footer, computed with that field still blank.
+_SEAL = b"bindlib-sha256:"
+BLANK_SEAL = _SEAL + b"0" * 64
+_CHECKED = ".checked.json"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Readers see the old file or the new one. Of two writers, the later wins whole."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        raise BindlibError(f"Cannot write {path}: {error.strerror}. Mend that and run again.") from error
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION} | record, indent=1, ensure_ascii=False)
+    write_atomically(path, text.encode())
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise BindlibError(f"{path} is damaged ({error}). Delete it and run again.") from error
+    require_known_format(path, record.pop("format_version"))
+    return record
+
+
+def require_known_format(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise BindlibError(f"{path} has format version {version}, from a later bindlib. Upgrade to read it.")
+
+
+def seal(path: Path, content: bytes) -> bytes:
+    """Fill in the checksum. It covers the file's name too, so a copy of another replicate is not whole."""
+    before, _, after = content.rpartition(BLANK_SEAL)
+    checksum = hashlib.sha256(f"{path.parent.name}/{path.name}".encode() + content).hexdigest()
+    return before + _SEAL + checksum.encode() + after
+
+
+def is_whole(path: Path, content: bytes) -> bool:
+    before, found, after = content.rpartition(_SEAL)
+    return bool(found) and seal(path, before + BLANK_SEAL + after[64:]) == content
+
+
+def read_whole(path: Path) -> bytes:
+    if not path.exists():
+        raise BindlibError(f"{path} is missing. Run the workflow again to compute it.")
+    if not is_whole(path, content := path.read_bytes()):
+        _set_aside(path)
+        raise BindlibError(f"{path} is damaged and was set aside. Run the workflow again to recompute it.")
+    return content
+
+
+def whole_files(folder: Path, names: Iterable[str]) -> set[str]:
+    """Those of the named Parquet files that are there and whole. Damaged ones are set aside.
+
+    A file is read only if it changed since it last passed, so this is cheap enough for planning.
+    """
+    try:
+        checked = json.loads((folder / _CHECKED).read_bytes())
+    except (OSError, ValueError):
+        checked = {}
+    known, whole = dict(checked), set()
+    for name in names:
+        with suppress(FileNotFoundError):
+            path = folder / name
+            status = path.stat()
+            state = [status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+            if checked.get(name) == state or is_whole(path, path.read_bytes()):
+                checked[name] = state
+                whole.add(name)
+            else:
+                _set_aside(path)
+    if checked != known:
+        with suppress(BindlibError):  # only a cache, and results may be read-only
+            write_record(folder / _CHECKED, checked)
+    return whole
+
+
+def _set_aside(path: Path) -> None:
+    with suppress(OSError):
+        path.replace(path.with_suffix(".damaged"))
+
+
+def is_safe_name(name: str) -> bool:
+    """Whether a model's or task's name can stand in a path and a Snakemake pattern."""
+    return re.fullmatch(r"\w[\w.+-]{0,79}", name) is not None

@@ -1,0 +1,43 @@
+"""A run as a figure sees it: its condition, the gate's verdict and its analysed tables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from bindlib.store.files import read_record, write_record
+from bindlib.store.parquet import open_table, write_table
+from bindlib.store.specs import Design
+from bindlib.store.verdicts import Verdict
+
+Tables = dict[str, pl.DataFrame]
+
+
+@dataclass(frozen=True)
+class Result:
+    experiment: str
+    model: str
+    task: str
+    design: Design
+    replicates: int
+    verdict: Verdict
+    failure: str | None  # why the run was not made; it then has no tables
+    tables: Mapping[str, pl.DataFrame]
+
+    @property
+    def n_roles(self) -> int:
+        return len(self.verdict.pools)
+
+
+def write_tables(manifest: Path, tables: Tables, failure: str | None) -> None:
+    """One Parquet file per table, in a folder named like the manifest, which is written last."""
+    for name, table in tables.items():
+        write_table(manifest.with_suffix("") / f"{name}.parquet", table.to_arrow())
+    write_record(manifest, {"tables": list(tables), "failure": failure})
+
+
+def read_tables(manifest: Path) -> tuple[Tables, str | None]:
+    record, folder = read_record(manifest), manifest.with_suffix("")
+    tables = {name: pl.DataFrame(open_table(folder / f"{name}.parquet").read()) for name in record["tables"]}
+    return tables, record["failure"]

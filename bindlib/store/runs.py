@@ -1,0 +1,111 @@
+"""Read a run's prompts and patches as polars frames."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from bindlib.errors import BindlibError
+from bindlib.store.files import read_record
+from bindlib.store.layout import replicate_file
+from bindlib.store.parquet import header_of, open_table, read_replicate
+from bindlib.store.schemas import Replicate
+from bindlib.store.specs import RunSpec, parse_run_spec
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """The replicates of one spec, on disk or in memory."""
+
+    spec: RunSpec
+    sources: Sequence[Path | Replicate]
+
+    def __repr__(self) -> str:
+        return f"Run({self.spec.task}, {self.spec.design}, {len(self.sources)} replicates)"
+
+    def replicates(self) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+        """Each replicate's prompts and patches in turn, so that memory does not grow with the run."""
+        for source in self.sources:
+            prompts, patches = self._read(source) if isinstance(source, Path) else source
+            yield pl.DataFrame(prompts), pl.DataFrame(patches)
+
+    @cached_property
+    def prompts(self) -> pl.DataFrame:
+        return pl.concat(prompts for prompts, _ in self.replicates())
+
+    @cached_property
+    def patches(self) -> pl.DataFrame:
+        return pl.concat(patches for _, patches in self.replicates())
+
+    def mean_probabilities(self) -> np.ndarray:
+        """[i_p, i_l, i_r, answer]: softmax over the candidates, then the mean. NaN in a cell with no row."""
+        design, n = self.spec.design, self.spec.design.n_groups
+        one_condition = len(design.shifts) == 1 and design.needs_layer and not design.cut_target
+        if design.kind not in ("crossed", "paired") or not one_condition:
+            raise BindlibError("Mean probabilities need a grid at one layer: load the experiment 'grid'.")
+        total, count = np.zeros((n**3, n)), np.zeros((n**3, 1))
+        for _, patches in self.replicates():
+            cells = cells_of(patches, n)
+            np.add.at(total, cells, softmax(as_matrix(patches["logits"])))
+            np.add.at(count, cells, 1)
+        return (total / np.where(count > 0, count, np.nan)).reshape(n, n, n, n)
+
+    def _read(self, path: Path) -> Replicate:
+        file = open_table(path)
+        if (found := parse_run_spec(header_of(file)["spec"])) != self.spec:
+            raise BindlibError(
+                f"{path} is of another spec or commit ({found.commit}) than its run ({self.spec.commit}). "
+                "Delete it and run the workflow again."
+            )
+        return read_replicate(file)
+
+
+def as_matrix(lists: pl.Series) -> np.ndarray:
+    """A column of equally long lists as [row, item]."""
+    return lists.list.to_array(len(lists[0])).to_numpy()
+
+
+def cells_of(patches: pl.DataFrame, n: int) -> np.ndarray:
+    """Each row's place in the flattened grid [i_p, i_l, i_r]."""
+    return np.ravel_multi_index(
+        tuple(patches[index].to_numpy() for index in ("i_p", "i_l", "i_r")), (n, n, n)
+    )
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    weights = np.exp(logits - logits.max(axis=-1, keepdims=True), dtype=np.float64)
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def open_run(folder: Path, replicates: int) -> Run:
+    files = [replicate_file(folder, replicate) for replicate in range(replicates)]
+    return Run(parse_run_spec(header_of(open_table(files[0]))["spec"]), files)
+
+
+def load_run(results: str | Path, experiment: str = "grid", **choice: object) -> Run:
+    """A run of the last study built in a results folder.
+
+    If the experiment has several, choose by `model`, `task`, `t_entity`, `n_groups`, `design` or
+    `filler_tokens`.
+    """
+    index = Path(results, "index.json")
+    if not index.exists():
+        raise BindlibError(f"{results} holds no study. Run the workflow first, or name its results folder.")
+    listed = read_record(index)["runs"]
+    entries = [entry for entry in listed if entry["experiment"] == experiment]
+    if not entries:
+        known = ", ".join(sorted({entry["experiment"] for entry in listed}))
+        raise BindlibError(f"The last study has no experiment {experiment!r}. Choose one of: {known}.")
+    chosen = [entry for entry in entries if choice.items() <= entry["condition"].items()]
+    if len(chosen) != 1:
+        options = "".join(f"\n  {entry['condition']}" for entry in entries)
+        raise BindlibError(f"{len(chosen)} runs of {experiment!r} match {choice}. Choose one of:{options}")
+    (entry,) = chosen
+    if not (link := Path(results, entry["link"])).exists():
+        raise BindlibError(f"{experiment!r} has not run for {entry['condition']}. Build its figure first.")
+    if (record := read_record(link))["failure"]:
+        raise BindlibError(f"{experiment!r} did not run for {entry['condition']}: {record['failure']}")
+    return open_run(Path(results, record["folder"]), entry["replicates"])

@@ -1,0 +1,158 @@
+"""Specs: exactly what determines a result, and the hash that names it.
+
+A field at its default is left out of the hash, so a later release can add fields without renaming
+any result. For the same reason a default here must never change.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, Literal
+
+Style = Literal["paper", "prefill", "completion"]
+Form = Literal["spaced", "bare", "spaced_capitalized", "bare_capitalized"]
+Dtype = Literal["float32", "bfloat16", "float16"]
+Engine = Literal["fast", "reference"]
+Kind = Literal["clean", "crossed", "paired", "absent", "swaps", "knockout", "states", "heads"]
+
+# Raise a version when stored numbers change; tests/test_golden.py fails until you do.
+ENGINE_VERSION = 1
+DESIGN_VERSIONS: dict[Kind, int] = {
+    "clean": 1,
+    "crossed": 1,
+    "paired": 1,
+    "absent": 1,
+    "swaps": 1,
+    "knockout": 1,
+    "states": 1,
+    "heads": 1,
+}
+
+MIN_GROUPS = 3
+MAX_GROUPS = 64
+MAX_REPLICATES = 10_000
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """Which weights, and the arithmetic that runs them."""
+
+    source: str = field(compare=False)  # a hub name or a folder; a folder may move, so it is not hashed
+    origin: str  # the hub name, or the digest of the folder's files
+    revision: str | None = None
+    dtype: Dtype = "float32"
+    engine: Engine = "fast"
+    options: str = "{}"  # JSON: further arguments of `from_pretrained`
+    trust_remote_code: bool = False
+
+
+@dataclass(frozen=True)
+class Prompting:
+    """How a task is put to a model, and which tokens are patched and scored."""
+
+    style: Style
+    form: Form = "spaced"
+    instruction: str | None = None  # replaces the task's own
+    offsets: tuple[int, ...] = (-1,)
+
+
+@dataclass(frozen=True)
+class Design:
+    """An experiment's prompts and interventions, for any task and model."""
+
+    kind: Kind
+    n_groups: int
+    t_entity: int  # counted from 1
+    contexts: int | None = None  # contexts drawn per replicate; None: n, which is the whole grid
+    pairs: int | None = None  # `paired` only: pairs per replicate; None: one per cell
+    shifts: tuple[int, ...] = (0,)  # the layers to patch, as distances from ℓ
+    layer_step: int | None = None  # if set, every so-manieth layer of the model instead
+    filler_tokens: int = 0  # per gap between groups
+    pad_to: int | None = None  # fill up to the length of a context with this many groups
+    paraphrase: bool = False
+    cut_target: bool = False  # also patch with attention to the target at i_R cut (§F)
+    absent: tuple[str, ...] = ()  # `absent` only: its conditions, of none, query, target and both
+
+    @property
+    def needs_layer(self) -> bool:
+        return self.kind != "clean" and self.layer_step is None
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """A run with nothing left to decide. Its replicates are stored under this spec's hash."""
+
+    model: ModelSpec
+    commit: str | None
+    task: str
+    words: str  # the digest of the task's words that this design uses
+    design: Design
+    prompting: Prompting
+    layer: int | None  # ℓ, if the design needs it
+    seed: int
+    versions: tuple[int, int]  # the engine's and the design's
+
+
+@dataclass(frozen=True)
+class FitSettings:
+    """How the mixture is fitted. The defaults are the paper's (§E)."""
+
+    learning_rate: float = 0.05
+    batch_size: int = 512
+    max_epochs: int = 2000
+    patience: int = 200
+    positional: Literal["density", "bump"] = "density"
+    kl_floor: float = 1e-8
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "learning_rate", "batch_size", "max_epochs", "patience", "kl_floor")
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    """How the logistic probes are trained."""
+
+    regularization: float = 1.0  # the inverse of scikit-learn's C
+    max_iterations: int = 200
+
+    def __post_init__(self) -> None:
+        _require_positive(self, "regularization", "max_iterations")
+
+
+def _require_positive(settings: object, *names: str) -> None:
+    for name in names:
+        if not 0 < (value := getattr(settings, name)) < float("inf"):
+            raise ValueError(f"{name} is {value}, but must be a number above 0")
+
+
+def canonical(value: Any) -> Any:
+    """The JSON form of a spec."""
+    if is_dataclass(value):
+        given = ((f, getattr(value, f.name)) for f in fields(value) if f.compare)
+        return {f.name: canonical(item) for f, item in given if item != f.default}
+    if isinstance(value, dict):
+        return {key: canonical(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [canonical(item) for item in value]
+    return value
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(canonical(parts), sort_keys=True).encode()).hexdigest()[:12]
+
+
+def parse_design(stored: dict[str, Any]) -> Design:
+    return _parse(Design, stored)
+
+
+def parse_run_spec(stored: dict[str, Any]) -> RunSpec:
+    nested = {
+        "model": ModelSpec(source=stored["model"]["origin"], **stored["model"]),
+        "design": parse_design(stored["design"]),
+        "prompting": _parse(Prompting, stored["prompting"]),
+    }
+    return _parse(RunSpec, stored | nested)
+
+
+def _parse(spec: type, stored: dict[str, Any]) -> Any:
+    return spec(**{key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()})

@@ -1,0 +1,48 @@
+"""What localization found for a model, and what the gate found for a condition."""
+
+from dataclasses import dataclass, field
+
+from bindlib.store.specs import Form, Style
+
+
+@dataclass(frozen=True)
+class Localized:
+    """A model's prompt style and layer ℓ, which hold for all of its tasks."""
+
+    commit: str | None
+    n_layers: int
+    style: Style
+    accuracy_by_style: dict[str, float]  # on the localization task, in the styles that were tried
+    layer: int | None
+    layer_is_set: bool  # by the config, and not found by the sweep
+    failure: str | None  # why there is no layer
+    runs: list[str] = field(default_factory=list)  # the folders behind this verdict
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether a model can do a task at one target, and how its answers are read."""
+
+    localized: Localized
+    failure: str | None  # why no effects are shown; None if the condition passed
+    form: Form
+    n_groups: int  # at which the gate judged
+    accuracy: float
+    accuracy_interval: list[float] | None
+    mass: float  # the candidates' mean share of the vocabulary's probability
+    top_tokens: list[str]  # what the model writes most often, unrestricted
+    copied: float | None  # how often an answer absent from the original is copied at ℓ
+    warnings: list[str]  # sentences that every figure of this condition shows
+    pools: dict[str, list[str]]  # role → usable words, in the order of the clause
+    dropped: dict[str, str]  # word → why
+    example: str  # a real prompt
+    example_answer: str
+    runs: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return self.failure is None
+
+
+def parse_verdict(stored: dict) -> Verdict:
+    return Verdict(**stored | {"localized": Localized(**stored["localized"])})

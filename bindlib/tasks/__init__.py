@@ -1,0 +1,1 @@
+"""Binding tasks: their data files, and how they become prompts and tokens."""
