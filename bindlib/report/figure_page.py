@@ -1,0 +1,77 @@
+"""A figure's three files: its page, its numbers as CSV, and its views as JSON."""
+
+import json
+from dataclasses import asdict, dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, TypedDict
+
+import polars as pl
+
+from bindlib.figures.chart import Chart, Selectors, View
+from bindlib.report.pages import write_page, write_plotly
+from bindlib.store.files import read_record, write_atomically, write_record
+
+
+@dataclass(frozen=True)
+class About:
+    name: str
+    title: str
+    paper: str  # where the paper has this figure, or "" if it has none
+    category: str
+    command: str  # which rebuilds it
+
+
+class StoredView(TypedDict):
+    """A `View` as JSON."""
+
+    selectors: Selectors
+    plot: dict[str, Any] | None  # plotly's `data` and `layout`
+    text: dict[str, Any] | None  # `header` and `rows`
+    notes: list[str]
+
+
+def write_figure(folder: Path, about: About, chart: Chart) -> None:
+    views = [_stored(view) for view in chart.views]
+    write_record(folder / f"{about.name}.json", {"title": about.title, "views": views})
+    write_atomically(folder / f"{about.name}.csv", _csv(chart.data))
+    write_plotly(folder)
+    write_figure_page(folder, about, views)
+
+
+def read_views(folder: Path, name: str) -> list[StoredView]:
+    return read_record(folder / f"{name}.json")["views"]
+
+
+def write_figure_page(
+    folder: Path, about: About, views: list[StoredView], links: dict[str, list[About]] | None = None
+) -> None:
+    """Within a report, `links` gives its other pages by category."""
+    caption = (files("bindlib.figures") / "captions" / f"{about.name}.rst").read_text(encoding="utf-8")
+    paragraphs = caption.strip().split("\n\n")
+    page = folder / f"{about.name}.html"
+    write_page(page, "figure.html", about=about, caption=paragraphs, views=views, links=links)
+
+
+def _stored(view: View) -> StoredView:
+    return {
+        "selectors": view.selectors,
+        "plot": None if view.plot is None else json.loads(view.plot.to_json()),
+        "text": None if view.text is None else asdict(view.text),
+        "notes": list(view.notes),
+    }
+
+
+def _csv(data: pl.DataFrame) -> bytes:
+    """Words that a spreadsheet would run as a formula get a leading apostrophe."""
+    words = pl.selectors.by_dtype(pl.String) | pl.selectors.categorical() | pl.selectors.enum()
+    header = pl.select(_defused(pl.lit(pl.Series(data.columns, dtype=pl.String)))).to_series()
+    defused = data.with_columns(
+        _defused(pl.col(name).cast(pl.String)).alias(name) for name in data.select(words).columns
+    )
+    return defused.rename(dict(zip(data.columns, header, strict=True))).write_csv().encode()
+
+
+def _defused(text: pl.Expr) -> pl.Expr:
+    is_formula = text.str.contains(r"^\s*[=+\-@]") & ~text.str.contains(r"^[+-]\d+(\.\d+)?$")
+    return pl.when(is_formula).then("'" + text).otherwise(text)

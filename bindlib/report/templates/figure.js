@@ -1,0 +1,13 @@
+const views = JSON.parse(byId("views").textContent);
+const tableRow = (tag, cells) => element("tr", ...cells.map((cell) => element(tag, cell)));
+
+browse(views, views.find((view) => view.plot || view.text) ?? views[0], ({ plot, text }) => {
+  const rows = text ? [tableRow("th", text.header), ...text.rows.map((cells) => tableRow("td", cells))] : [];
+  byId("text").replaceChildren(...rows);
+  Plotly.purge("plot");
+  byId("plot").hidden = !plot;
+  if (!plot) return;
+  const { data, layout } = structuredClone(plot);
+  byId("plot").style.height = `${layout.height ?? 450}px`;
+  Plotly.newPlot("plot", data, { ...layout, width: undefined }, PLOT_CONFIG);
+});
