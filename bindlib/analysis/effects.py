@@ -1,0 +1,139 @@
+"""Which mechanism each patch's answer followed (§3.3): labels, counts per replicate, and their shares."""
+
+from collections.abc import Sequence
+from itertools import combinations
+
+import numpy as np
+import polars as pl
+
+from bindlib.analysis.intervals import Estimate, estimates_in, jackknife, ratio
+from bindlib.store.results import Tables
+from bindlib.store.runs import Run, as_matrix
+
+MECHANISMS = {"positional": "i_p", "lexical": "i_l", "reflexive": "i_r"}
+MIXED, NO_EFFECT, ABSENT = "mixed", "no effect", "absent answer"
+# Two mechanisms that predict one group cannot be told apart, so they form one band.
+BANDS = {f"{first} or {second}": (first, second) for first, second in combinations(MECHANISMS, 2)}
+LEXICAL_OR_REFLEXIVE = "lexical or reflexive"
+OTHER_INDICES = ("i_query", "i_l", "i_r")
+
+_SITE = ("replicate", "condition", "layer")
+
+
+def label(patches: pl.DataFrame) -> pl.DataFrame:
+    """The rows of one replicate or several, with four more columns.
+
+    `prediction` is the group with the highest logit, or n if an absent answer beats them all. `effect`
+    names what predicts it. `distinct` marks the rows that tell the mechanisms and the original's answer
+    apart. `agreeing` names the band of a row in which just two mechanisms agree and the rest differ.
+    """
+    logits = as_matrix(patches["logits"])
+    n, prediction = logits.shape[1], pl.col("prediction")
+    absent_logit = patches["extra_logits"].list.first().fill_null(-np.inf).to_numpy()
+
+    def equal(one: str, other: str) -> pl.Expr:
+        return (pl.col(one) == pl.col(other)).fill_null(False)
+
+    def names(tests: dict[str, pl.Expr]) -> pl.Expr:
+        passed = (pl.when(test).then(pl.lit(name)) for name, test in tests.items())
+        return pl.concat_str(passed, separator=" or ", ignore_nulls=True)
+
+    followed = names({name: equal(index, "prediction") for name, index in MECHANISMS.items()})
+    ties = {band: equal(MECHANISMS[first], MECHANISMS[second]) for band, (first, second) in BANDS.items()}
+    query_differs = ~pl.any_horizontal(equal(index, "i_query") for index in MECHANISMS.values())
+    # Three groups leave no room for four different indices, so there i_L may equal i_R.
+    confusing = [tie for band, tie in ties.items() if n > 3 or band != LEXICAL_OR_REFLEXIVE]
+    winners = pl.Series(np.column_stack([logits, absent_logit]).argmax(axis=1), dtype=pl.Int32)
+    return patches.with_columns(prediction=winners).with_columns(
+        effect=pl.when(followed != "")
+        .then(followed)
+        .when(prediction == pl.col("i_query"))
+        .then(pl.lit(NO_EFFECT))
+        .when(prediction == n)
+        .then(pl.lit(ABSENT))
+        .otherwise(pl.lit(MIXED)),
+        distinct=query_differs & ~pl.any_horizontal(confusing),
+        agreeing=pl.when(query_differs & (pl.sum_horizontal(ties.values()) == 1)).then(names(ties)),
+    )
+
+
+def possible_effects(n: int, condition: str = "plain", agreeing: str | None = None) -> list[str]:
+    """The effects that distinct rows can have, or the rows of an agreeing band, in stacking order."""
+    absent = {"query": ["lexical"], "target": ["reflexive"], "both": ["lexical", "reflexive"]}
+    missing = absent.get(condition, [])
+    if n == 3 and not missing:
+        agreeing = agreeing or LEXICAL_OR_REFLEXIVE
+    merged = dict.fromkeys(BANDS[agreeing], agreeing) if agreeing else {}
+    bands = list(dict.fromkeys(merged.get(name, name) for name in MECHANISMS if name not in missing))
+    return [*bands, *[ABSENT] * ("reflexive" in missing), *[MIXED] * (n > len(bands) + 1), NO_EFFECT]
+
+
+def tabulate(run: Run) -> Tables:
+    """Counts per replicate. A combination that never occurred has no row; `shares` fills in its zero."""
+    replicates = [_tabulate_replicate(*replicate) for replicate in run.replicates()]
+    return {name: pl.concat((tables[name] for tables in replicates), rechunk=True) for name in replicates[0]}
+
+
+def _tabulate_replicate(prompts: pl.DataFrame, patches: pl.DataFrame) -> Tables:
+    rows = label(patches).select(
+        *_SITE, "i_p", *OTHER_INDICES, "prediction", "effect", "distinct", "agreeing"
+    )
+    distinct = rows.filter("distinct")
+    others = distinct.unpivot(
+        OTHER_INDICES, index=[*_SITE, "effect"], variable_name="index", value_name="position"
+    )
+    unexplained = distinct.filter(pl.col("effect").is_in(["positional", MIXED]))
+    return {
+        "effects_by_position": _count(distinct, *_SITE, "i_p", "effect"),
+        "effects_by_other_index": _count(others, *_SITE, "index", "position", "effect"),
+        "effects_confusion": _count(unexplained, *_SITE, "i_p", "prediction"),
+        "effects_agreement": _count(rows, *_SITE, "agreeing", "i_p", "effect"),
+        "effects_accuracy": _count(prompts, "replicate", "correct"),
+    }
+
+
+def _count(rows: pl.DataFrame, *keys: str) -> pl.DataFrame:
+    """Rows with a null key are left out."""
+    return rows.select(keys).drop_nulls().group_by(keys).agg(count=pl.len().cast(pl.Int64)).sort(keys)
+
+
+def shares(
+    counts: pl.DataFrame, outcomes: Sequence[object], by: Sequence[str] = (), of: str = "effect"
+) -> pl.DataFrame:
+    """Each outcome's share within each group of `by`, pooled over the other columns of a table of counts.
+
+    The columns are `by`, `of`, `count`, `rows` and the estimate's. Filter by condition and layer first.
+    """
+    keys = ["replicate", *by]
+    listed = pl.DataFrame({of: outcomes}, schema={of: counts.schema[of]})
+    table = (
+        counts.group_by(keys)
+        .agg(rows=pl.sum("count"))
+        .join(listed, how="cross")
+        .join(counts.group_by(*keys, of).agg(pl.sum("count")), on=[*keys, of], how="left")
+        .with_columns(pl.col("count").fill_null(0))
+    )
+    return ratio(table, [*by, of], "count", "rows")
+
+
+def share(counts: pl.DataFrame, score: pl.Expr) -> Estimate:
+    """The share of all counted rows that pass a test, or the mean of any score. NaN if there are none."""
+    scored = counts.with_columns(score=pl.col("count") * score.cast(pl.Float64))
+    fields = estimates_in(ratio(scored, [], "score", "count"))
+    return Estimate(*(np.asarray(field[0] if len(field) else np.nan) for field in fields))
+
+
+def contrast(counts: pl.DataFrame, score: pl.Expr, first: pl.Expr, second: pl.Expr) -> Estimate:
+    """`share` among the first rows less `share` among the second, such as the ends less the middle.
+
+    Both come from the same replicates, so they are not independent and are jackknifed together.
+    """
+    count = pl.col("count")
+    parts = [
+        part.filter(among) for among in (first, second) for part in (count * score.cast(pl.Float64), count)
+    ]
+    sums = counts.group_by("replicate").agg(part.sum().alias(str(at)) for at, part in enumerate(parts))
+    if sums.is_empty():
+        return Estimate(*np.full(3, np.nan))
+    totals = sums.sort("replicate").drop("replicate").to_numpy()
+    return jackknife(totals, lambda total: total[0] / total[1] - total[2] / total[3])
