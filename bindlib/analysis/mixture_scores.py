@@ -1,0 +1,124 @@
+"""Figure 5: the mixture, its variants and its baselines, each refitted for the jackknife."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from bindlib.analysis.cell_means import (
+    Cells,
+    Means,
+    Split,
+    block_sums,
+    estimate_of,
+    jackknife_means,
+    split_cells,
+)
+from bindlib.analysis.mixture import equation_2, scores_of, weights_of
+from bindlib.analysis.mixture_model import GAUSSIAN, LEXICAL, REFLEXIVE, L, P, R, Term, at
+from bindlib.analysis.mixture_training import train
+from bindlib.errors import BindlibError
+from bindlib.store.results import Tables
+from bindlib.store.runs import Run
+from bindlib.store.specs import FitSettings
+
+# The paper's eleven rows in its order, and two further one-hots.
+VARIANTS = {
+    "full": "M (L one-hot, R one-hot, P Gauss)",
+    "prevailing_view": "P one-hot (prevailing view)",
+    "oracle": "M with P oracle",
+    "one_hot_positional": "M with P one-hot",
+    "no_positional": "M without P",
+    "no_lexical": "M without L",
+    "no_reflexive": "M without R",
+    "positional_only": "M without R and L",
+    "lexical_only": "M without P and R",
+    "reflexive_only": "M without P and L",
+    "uniform": "Uniform",
+    "hard_lexical": "L one-hot (not fitted)",
+    "hard_reflexive": "R one-hot (not fitted)",
+}
+_REFITTED = {
+    "oracle": (LEXICAL, REFLEXIVE),
+    "one_hot_positional": (Term(at(P), start=1.0), LEXICAL, REFLEXIVE),
+    "no_positional": (LEXICAL, REFLEXIVE),
+    "no_lexical": (GAUSSIAN, REFLEXIVE),
+    "no_reflexive": (GAUSSIAN, LEXICAL),
+    "positional_only": (GAUSSIAN,),
+    "lexical_only": (LEXICAL,),
+    "reflexive_only": (REFLEXIVE,),
+}
+_HARD = {"prevailing_view": P, "hard_lexical": L, "hard_reflexive": R}
+_PAIRS = [*((name, "full") for name in VARIANTS if name != "full"), ("no_lexical", "no_reflexive")]
+
+_ESTIMATE = dict.fromkeys(("value", "low", "high", "error", "freedom"), float) | {"rows": int}
+_SCHEMAS: dict[str, Mapping[str, Any]] = {
+    "mixture_scores": {"variant": str, "metric": str} | _ESTIMATE,
+    "mixture_differences": {"variant": str, "baseline": str, "metric": str} | _ESTIMATE,
+    "mixture_weights": {"parameter": str, "index": int} | _ESTIMATE,
+    "mixture_cells": dict.fromkeys(("i_p", "i_l", "i_r"), int)
+    | {"split": str, "rows": int}
+    | dict.fromkeys(("measured", "predicted"), pl.List(pl.Float32)),
+    "mixture_notes": {"note": str},
+}
+
+
+def tabulate(run: Run, settings: FitSettings) -> Tables:
+    """If the grid has too few cells, `mixture_notes` says so and the other tables are empty."""
+    n, seed, means = run.spec.design.n_groups, run.spec.seed, jackknife_means(block_sums(run))
+    empty = {name: pl.DataFrame(schema=schema) for name, schema in _SCHEMAS.items()}
+    try:
+        split = split_cells(n, means.rows[0] > 0, seed)
+    except BindlibError as error:
+        return empty | {"mixture_notes": pl.DataFrame({"note": [str(error)]})}
+
+    full = equation_2(n, settings)
+    models = {name: replace(full, terms=terms, oracle=name == "oracle") for name, terms in _REFITTED.items()}
+    fits = {
+        name: train(model, means, split, settings, seed) for name, model in (models | {"full": full}).items()
+    }
+    one_hots = Cells(n, split.test).one_hots
+    predictions = {name: fit.predict(split.test, means.queries) for name, fit in fits.items()}
+    predictions |= {name: one_hots[mechanism] for name, mechanism in _HARD.items()}
+    predictions["uniform"] = np.full(one_hots.shape[1:], 1 / n)
+    scores = {name: scores_of(predictions[name], means, split.test, settings.kl_floor) for name in VARIANTS}
+
+    tested, trained = (int(means.rows[0, cells].sum()) for cells in (split.test, split.train))
+    parts = {
+        "mixture_scores": [
+            estimate_of(values, variant=name, metric=metric, rows=tested)
+            for name in VARIANTS
+            for metric, values in scores[name].items()
+        ],
+        "mixture_differences": [
+            estimate_of(
+                values - scores[other][metric], variant=name, baseline=other, metric=metric, rows=tested
+            )
+            for name, other in _PAIRS
+            for metric, values in scores[name].items()
+        ],
+        "mixture_weights": [
+            estimate_of(values, parameter=name, index=range(n) if values.ndim > 1 else None, rows=trained)
+            for name, values in weights_of(fits["full"]).items()
+        ],
+        "mixture_cells": [_cells(means, split, fits["full"].predict(np.arange(n**3), means.queries)[0])],
+    }
+    return {
+        name: pl.concat([table, *parts.get(name, [])], how="diagonal_relaxed")
+        for name, table in empty.items()
+    }
+
+
+def _cells(means: Means, split: Split, predicted: np.ndarray) -> pl.DataFrame:
+    cells = np.flatnonzero(means.rows[0])
+    labels = np.select([np.isin(cells, part) for part in split], Split._fields, "")
+    indices = dict(zip(("i_p", "i_l", "i_r"), Cells(len(predicted), cells).indices, strict=True))
+    distributions = {"measured": means.probabilities[0], "predicted": predicted}
+    table = pl.DataFrame(
+        indices
+        | {"split": labels, "rows": means.rows[0, cells].astype(int)}
+        | {name: values[:, cells].T for name, values in distributions.items()}
+    )
+    return table.cast(dict.fromkeys(distributions, pl.List(pl.Float32)))

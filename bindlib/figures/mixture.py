@@ -1,0 +1,113 @@
+"""Figure 5: how well each causal model predicts the grid, and what the mixture learned."""
+
+from collections.abc import Sequence
+
+import plotly.graph_objects as go
+import polars as pl
+
+from bindlib.analysis.intervals import MIN_REPLICATES
+from bindlib.analysis.mixture_scores import VARIANTS
+from bindlib.figures.chart import Chart, Panel, Text, chart, labelled
+from bindlib.figures.theme import COLOURS, INK, add_line, at, error_bars, facets, hover
+from bindlib.store.results import Result
+
+_METRICS = {
+    "jss": ("JSS", "1 − JSD; higher is better"),
+    "removed": ("Uniform's JSD removed", "share; higher is better"),
+    "kl_forward": ("KL(measured ‖ predicted)", "bits; lower is better"),
+    "kl_reverse": ("KL(predicted ‖ measured)", "bits; lower is better"),
+}
+_BAR_COLOURS = {"full": COLOURS["positional"]} | dict.fromkeys(
+    ("prevailing_view", "uniform", "hard_lexical", "hard_reflexive"), COLOURS["no effect"]
+)
+
+
+def mixture_scores(results: Sequence[Result]) -> Chart:
+    return chart(results, lambda group: [_scores(result) for result in group])
+
+
+def mixture_weights(results: Sequence[Result]) -> Chart:
+    return chart(results, lambda group: [_weights(result) for result in group])
+
+
+def add_bars(figure: go.Figure, panel: int, table: pl.DataFrame, y: str, colours: Sequence[str]) -> None:
+    """Horizontal bars of estimates, from the top down."""
+    bars = go.Bar(
+        x=table["value"].to_list(),
+        y=table[y].to_list(),
+        orientation="h",
+        marker_color=colours,
+        error_x=error_bars(table),
+        hovertext=hover(table),
+        hoverinfo="y+text",
+        showlegend=False,
+    )
+    figure.add_trace(bars, **at(figure, panel))
+    figure.update_xaxes(showgrid=True, zeroline=True, zerolinecolor=INK, zerolinewidth=1, **at(figure, panel))
+    figure.update_yaxes(autorange="reversed", showgrid=False, ticks="", **at(figure, panel))
+
+
+def _scores(result: Result) -> Panel:
+    table = result.tables["mixture_scores"].with_columns(label=pl.col("variant").replace(VARIANTS))
+    if table.is_empty():
+        return Panel(labelled(result, table), notes=_notes(result))
+    titles = [title for title, _ in _METRICS.values()]
+    figure = facets(titles, columns=4, panel_height=380, shared_yaxes=True, horizontal_spacing=0.03)
+    columns = []
+    for panel, (metric, (_, axis)) in enumerate(_METRICS.items()):
+        rows = table.filter(metric=metric)
+        add_bars(
+            figure,
+            panel,
+            rows,
+            "label",
+            [_BAR_COLOURS.get(name, COLOURS["mixed"]) for name in rows["variant"]],
+        )
+        figure.update_xaxes(title_text=axis, **at(figure, panel))
+        columns.append(hover(rows, count=None))
+    figure.update_xaxes(range=[0, 1], **at(figure, 0))
+    # A hard one-hot can be many times worse than uniform, which would squeeze the other bars.
+    figure.update_xaxes(range=[-0.25, 1], **at(figure, 1))
+    figure.update_yaxes(title_text="causal model", **at(figure, 0))
+    text = Text(["Causal model", *titles], list(zip(VARIANTS.values(), *columns, strict=True)))
+    return Panel(labelled(result, table), figure, text, _notes(result))
+
+
+def _weights(result: Result) -> Panel:
+    table = result.tables["mixture_weights"]
+    if table.is_empty():
+        return Panel(labelled(result, table), notes=_notes(result))
+    titles = ["Lexical and reflexive weights", "Positional width", "Positional weight"]
+    figure = facets(titles, panel_height=320, column_widths=[3, 3, 1])
+    add_line(figure, 0, table.filter(parameter="w_lex"), "index", "w_lex", COLOURS["lexical"])
+    add_line(figure, 0, table.filter(parameter="w_ref"), "index", "w_ref", COLOURS["reflexive"])
+    add_line(figure, 1, table.filter(parameter="sigma"), "index", "σ", COLOURS["positional"])
+    w_pos = table.filter(parameter="w_pos")
+    bar = go.Bar(
+        x=["every i_P"],
+        y=w_pos["value"].to_list(),
+        marker_color=COLOURS["positional"],
+        error_y=error_bars(w_pos),
+        hovertext=hover(w_pos),
+        hoverinfo="text",
+        showlegend=False,
+    )
+    figure.add_trace(bar, **at(figure, 2))
+    axes = [("i_L or i_R", "weight (logits)"), ("i_P", "σ (groups)"), ("index", "w_pos")]
+    for panel, (x, y) in enumerate(axes):
+        figure.update_xaxes(title_text=x, dtick=1 + result.design.n_groups // 12, **at(figure, panel))
+        figure.update_yaxes(title_text=y, rangemode="tozero", **at(figure, panel))
+    return Panel(labelled(result, table), figure, notes=_notes(result))
+
+
+def _notes(result: Result) -> list[str]:
+    if notes := result.tables["mixture_notes"]["note"].to_list():
+        return notes
+    cells, whole = result.tables["mixture_cells"], result.design.n_groups**3
+    tested = len(cells.filter(split="test"))
+    notes.append(
+        f"{len(cells):,} of the grid's {whole:,} cells hold data; {tested:,} of them are test cells."
+    )
+    if result.replicates < MIN_REPLICATES:
+        notes.append(f"Intervals need {MIN_REPLICATES} replicates; this run has {result.replicates}.")
+    return notes
