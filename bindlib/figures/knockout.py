@@ -1,0 +1,66 @@
+"""§C: which paths of attention the answer needs, and in which layers."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import plotly.graph_objects as go
+import polars as pl
+
+from bindlib.analysis.knockout import WINDOW
+from bindlib.figures.chart import Chart, Panel, Text, chart, labelled
+from bindlib.figures.marks import colour_scale, laid_out, shared_map
+from bindlib.figures.theme import at, hover, is_new
+from bindlib.figures.tiles import Tile, tiled
+from bindlib.store.results import Result
+
+_HEADER = ["Path", "Clean accuracy", "Cut in all layers", "Smallest window", "Held-out drop in accuracy"]
+_RING = "smallest window that works"
+
+
+def attention_paths(results: Sequence[Result]) -> Chart:
+    return chart(results, lambda group: _paths(group[0]))
+
+
+def _paths(result: Result) -> Panel:
+    accuracy, clean, smallest = (result.tables[f"knockout_{x}"] for x in ("accuracy", "clean", "smallest"))
+    drops = smallest.select(*WINDOW, pl.col("value", "low", "high", "rows").name.prefix("drop_"), "works")
+    data = accuracy.join(clean.select("path", clean="value"), on="path").join(drops, on=WINDOW, how="left")
+    tiles, rows = [], []
+    for path, uncut in zip(clean["path"], hover(clean), strict=True):
+        windows, chosen = labelled(result, data.filter(path=path).sort(WINDOW)), smallest.filter(path=path)
+        everywhere = windows.filter(first_layer=0, last_layer=pl.max("last_layer"))
+        tiles.append(_windows(path, windows))
+        rows.append([path, uncut, *hover(everywhere, count=None), _finding(chosen), "".join(hover(chosen))])
+    panel = laid_out(tiled(tiles, columns=4), coloraxis=colour_scale("accuracy"), showlegend=True)
+    return replace(panel, text=Text(_HEADER, rows))
+
+
+def _windows(path: str, windows: pl.DataFrame) -> Tile:
+    tile = shared_map(f"{path} (clean {windows['clean'][0]:.2f})", windows, "first_layer", "last_layer")
+
+    def draw(figure: go.Figure, panel: int) -> None:
+        tile.draw(figure, panel)
+        for first, last in windows.filter("works").select("first_layer", "last_layer").rows():
+            figure.add_scatter(
+                x=[first],
+                y=[last],
+                mode="markers",
+                marker={"symbol": "circle-open", "size": 12, "color": "#e4572e", "line_width": 3},
+                name=_RING,
+                hoverinfo="skip",
+                legendgroup=_RING,
+                showlegend=is_new(figure, _RING),
+                **at(figure, panel),
+            )
+
+    return replace(tile, draw=draw, axes=("first layer cut", "last layer cut"))
+
+
+def _finding(chosen: pl.DataFrame) -> str:
+    if chosen.is_empty():
+        return "none found"
+    window = chosen.row(0, named=True)
+    layers = f"layers {window['first_layer']} to {window['last_layer']}"
+    if window["works"] is None:
+        return f"{layers}, untested: too few replicates for an interval"
+    return layers if window["works"] else f"none: {layers} did not hold up"

@@ -1,0 +1,42 @@
+"""Figure 19: where the entity tokens hold each mechanism's signal."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bindlib.figures.chart import Chart, Panel, chart, labelled
+from bindlib.figures.marks import colour_scale, laid_out, shared_map, with_levels
+from bindlib.figures.theme import COLOURS
+from bindlib.figures.tiles import Tile, lines, tiled
+from bindlib.store.results import Result
+
+SWAPS = {"PosSwap": "positional", "LexSwap": "lexical", "RefSwap": "reflexive"}
+
+
+def entity_swaps(results: Sequence[Result]) -> Chart:
+    return chart(results, _swaps, by=("model", "task", "n"))
+
+
+def _swaps(group: Sequence[Result]) -> Panel:
+    ran = [(swap, r) for swap in SWAPS for r in group if swap in r.tables["swap_unpatched"]["swap"]]
+    notes = [
+        f"{swap} is not shown: it needs a run at {'the first' if swap == 'RefSwap' else 'a later'} target."
+        for swap in SWAPS
+        if swap not in dict(ran)
+    ]
+    panel = tiled([tile(swap, result) for tile in (_map, _pooled) for swap, result in ran], len(ran), notes)
+    return laid_out(panel, coloraxis=colour_scale("accuracy", len=0.45, y=1, yanchor="top"), showlegend=False)
+
+
+def _map(swap: str, result: Result) -> Tile:
+    table = labelled(result, result.tables["swap_by_index"].filter(swap=swap))
+    tile = shared_map(f"{swap}, t_entity {result.design.t_entity}", table, "layer", "index")
+    return replace(tile, axes=("patched layer", f"{SWAPS[swap]} index"))
+
+
+def _pooled(swap: str, result: Result) -> Tile:
+    unpatched = result.tables["swap_unpatched"].filter(swap=swap)["value"].item()
+    table = labelled(result, result.tables["swap_by_layer"].filter(swap=swap)).with_columns(
+        unpatched=unpatched
+    )
+    tile = lines("all indices", table, "layer", "swap", {swap: COLOURS[SWAPS[swap]]}, "accuracy")
+    return with_levels(tile, {unpatched: "no patch"}, range=[-0.03, 1.03])
