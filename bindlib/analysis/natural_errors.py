@@ -1,0 +1,111 @@
+"""Errors with no patch (§5), and how well the mixture foretells them.
+
+With no patch the three mechanisms agree on the queried group, so the mixture's prediction is its cell
+i_P = i_L = i_R. That is a mean distribution, and is compared with mean probabilities, never with argmaxes.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from bindlib.analysis.divergences import jsd
+from bindlib.analysis.intervals import MAX_BLOCKS, block_of, jackknife
+from bindlib.store.results import Tables
+from bindlib.store.runs import Run, as_matrix, softmax
+
+MEASURED, MIXTURE, BASELINE = "measured", "mixture", "ignoring position"
+Summary = Callable[[np.ndarray], np.ndarray]  # of mean distributions, [answer, query]
+
+
+def tabulate(run: Run) -> Tables:
+    """`natural_sums` keeps the jackknife's blocks, since the mixture comes from another run."""
+    n, replicates = run.spec.design.n_groups, len(run.sources)
+    chosen, probability = np.zeros((2, min(replicates, MAX_BLOCKS), n, n))
+    for replicate, (_, patches) in enumerate(run.replicates()):
+        logits, asked = as_matrix(patches["logits"]), np.eye(n)[patches["i_query"].to_numpy()]
+        chosen[block_of(replicate, replicates)] += np.eye(n)[logits.argmax(axis=1)].T @ asked
+        probability[block_of(replicate, replicates)] += softmax(logits).T @ asked
+    block, answer, query = np.indices(chosen.shape).reshape(3, -1)
+    sums = pl.DataFrame({"block": block, "prediction": answer, "i_query": query})
+    shares = jackknife(chosen, _normalized).columns()
+    rows = np.tile(chosen.sum(axis=(0, 1)), n).astype(int)
+    return {
+        "natural_sums": sums.with_columns(chosen=chosen.ravel().astype(int), probability=probability.ravel()),
+        "natural_answers": sums.filter(block=0).drop("block").with_columns(rows=rows, **shares),
+    }
+
+
+def agreeing_cells(cells: pl.DataFrame, n: int) -> np.ndarray | None:
+    """The mixture's [answer, query] from a table `mixture_cells`; None if the grid lacks such a cell."""
+    agreeing = cells.filter(i_l=pl.col("i_p"), i_r=pl.col("i_p")).sort("i_p")
+    return as_matrix(agreeing["predicted"]).T.astype(np.float64) if len(agreeing) == n else None
+
+
+def compare(sums: pl.DataFrame, mixture: np.ndarray | None) -> Tables:
+    """The right answer's probability by position, the wrong ones' by offset, and each prediction's JSS."""
+    n = sums["i_query"].n_unique()
+    blocks, rows = sums["probability"].to_numpy().reshape(-1, n, n), int(sums["chosen"].sum())
+    sources: dict[str, Summary] = {MEASURED: lambda measured: measured, BASELINE: _ignoring_position}
+    if mixture is not None:
+        sources[MIXTURE] = lambda _: mixture
+
+    def table(summaries: dict[str, Summary], **keys: object) -> pl.DataFrame:
+        estimates = {
+            name: jackknife(blocks, _after(_normalized, summary)) for name, summary in summaries.items()
+        }
+        return pl.concat(
+            pl.DataFrame({"source": name} | keys | estimates[name].columns()) for name in estimates
+        )
+
+    def each(summary: Summary) -> dict[str, Summary]:
+        return {name: _after(source, summary) for name, source in sources.items()}
+
+    scores = {name: _similarity(source) for name, source in sources.items() if name != MEASURED}
+    if mixture is not None:
+        scores[f"{MIXTURE} − {BASELINE}"] = lambda measured: (
+            scores[MIXTURE](measured) - scores[BASELINE](measured)
+        )
+    return {
+        "right": table(each(np.diag), i_query=range(n), rows=rows // n),
+        "wrong": table(each(_by_offset), offset=_offsets(n), rows=rows),
+        "scores": table(scores, answers=["all", "wrong"], rows=rows),
+    }
+
+
+def _after(first: Summary, second: Summary) -> Summary:
+    return lambda distributions: second(first(distributions))
+
+
+def _normalized(totals: np.ndarray) -> np.ndarray:
+    return totals / totals.sum(axis=0)
+
+
+def _wrong(distributions: np.ndarray) -> np.ndarray:
+    return distributions * (1 - np.eye(len(distributions)))
+
+
+def _ignoring_position(measured: np.ndarray) -> np.ndarray:
+    """The right answer gets its overall mean probability everywhere, and the others share the rest."""
+    n, right = len(measured), np.diag(measured).mean()
+    return np.where(np.eye(n), right, _wrong(measured).sum() / (n * (n - 1)))
+
+
+def _offsets(n: int) -> list[int]:
+    return [offset for offset in range(1 - n, n) if offset]
+
+
+def _by_offset(distributions: np.ndarray) -> np.ndarray:
+    """The share of all wrong probability that lies so many groups after the queried one."""
+    totals = np.array([np.trace(distributions, -offset) for offset in _offsets(len(distributions))])
+    return _normalized(totals)
+
+
+def _similarity(source: Summary) -> Summary:
+    """The mean JSS over positions: of whole distributions, and of the wrong answers' alone."""
+
+    def scores(measured: np.ndarray) -> np.ndarray:
+        pair = measured, source(measured)
+        return 1 - np.array([jsd(*pair).mean(), jsd(*(_normalized(_wrong(each)) for each in pair)).mean()])
+
+    return scores

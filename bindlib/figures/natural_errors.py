@@ -1,0 +1,75 @@
+"""Whether the mechanisms explain the errors that a model makes by itself (§5)."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import plotly.graph_objects as go
+import polars as pl
+
+from bindlib.analysis.natural_errors import BASELINE, MEASURED, MIXTURE, agreeing_cells, compare
+from bindlib.figures.chart import Chart, Panel, Text, chart, condition_of, labelled
+from bindlib.figures.marks import with_levels
+from bindlib.figures.theme import INK, add_line, hover
+from bindlib.figures.tiles import Tile, extent, heatmap, lines, tiled
+from bindlib.store.results import Result
+
+_COLOURS = {MEASURED: INK, MIXTURE: "#c2407a", BASELINE: "#9aa3ad"}
+_QUERIED = "the queried group"
+_NO_MIXTURE = "The mixture is not shown: that takes a fit to a whole grid of this model, task, target and n."
+
+
+def natural_errors(results: Sequence[Result]) -> Chart:
+    clean = [result for result in results if result.design.kind == "clean"]
+    return chart(clean, lambda group: _errors(group[0], _mixture_for(group[0], results)))
+
+
+def _mixture_for(clean: Result, results: Sequence[Result]) -> np.ndarray | None:
+    grids = (r for r in results if "mixture_cells" in r.tables and condition_of(r) == condition_of(clean))
+    fitted = (agreeing_cells(grid.tables["mixture_cells"], clean.design.n_groups) for grid in grids)
+    return next((mixture for mixture in fitted if mixture is not None), None)
+
+
+def _errors(result: Result, mixture: np.ndarray | None) -> Panel:
+    n, compared = result.design.n_groups, compare(result.tables["natural_sums"], mixture)
+    answers = result.tables["natural_answers"].with_columns(source=pl.lit(MEASURED))
+    is_right = pl.col("prediction") == pl.col("i_query")
+    tiles = [
+        _by_position("accuracy", answers.filter(is_right), "share of answers", n),
+        _wrong_answers(answers.filter(~is_right), n),
+        _by_position("the right answer's probability", compared["right"], "mean probability", n),
+        _by_offset(compared["wrong"]),
+    ]
+    panel, scores = tiled(tiles, 2, [_NO_MIXTURE] if mixture is None else []), compared["scores"]
+    rows = [
+        [source, *hover(scores.filter(source=source), count=None)]
+        for source in scores["source"].unique(maintain_order=True)
+    ]
+    data = pl.concat([panel.data, scores.with_columns(panel=pl.lit("JSS"))], how="diagonal_relaxed")
+    text = Text(["Prediction", "JSS, all answers", "JSS, wrong answers only"], rows)
+    return replace(panel, data=labelled(result, data), text=text)
+
+
+def _by_position(title: str, table: pl.DataFrame, y: str, n: int) -> Tile:
+    tile = replace(lines(title, table, "i_query", "source", _COLOURS, y), axes=(_QUERIED, y))
+    return with_levels(tile, {1 / n: "chance"}, range=[0, 1.03])
+
+
+def _wrong_answers(table: pl.DataFrame, n: int) -> Tile:
+    tile = heatmap("where wrong answers fall", table, "prediction", "i_query", n)
+
+    def draw(figure: go.Figure, panel: int) -> None:
+        tile.draw(figure, panel)
+        figure.update_traces(zmax=extent(table), selector="heatmap")
+
+    return replace(tile, draw=draw, axes=("the group answered", _QUERIED))
+
+
+def _by_offset(table: pl.DataFrame) -> Tile:
+    def draw(figure: go.Figure, panel: int) -> None:
+        for source, colour in _COLOURS.items():
+            for _, side in table.filter(source=source).group_by(pl.col("offset") > 0, maintain_order=True):
+                add_line(figure, panel, side, "offset", source, colour)
+
+    axes = "the wrong group less the queried one", "share of the wrong probability"
+    return Tile("where wrong probability lies", table, axes, draw)
