@@ -22,6 +22,15 @@ class About:
     command: str  # which rebuilds it
 
 
+@dataclass(frozen=True)
+class Navigation:
+    """The pages of a report, to which each of them links."""
+
+    figures: dict[str, list[About]]  # by category
+    scorecard: bool
+    explorer: bool
+
+
 class StoredView(TypedDict):
     """A `View` as JSON."""
 
@@ -33,7 +42,7 @@ class StoredView(TypedDict):
 
 def write_figure(folder: Path, about: About, chart: Chart) -> None:
     views = [_stored(view) for view in chart.views]
-    write_record(folder / f"{about.name}.json", {"title": about.title, "views": views})
+    write_record(folder / f"{about.name}.json", {"views": views})
     write_atomically(folder / f"{about.name}.csv", _csv(chart.data))
     write_plotly(folder)
     write_figure_page(folder, about, views)
@@ -44,13 +53,12 @@ def read_views(folder: Path, name: str) -> list[StoredView]:
 
 
 def write_figure_page(
-    folder: Path, about: About, views: list[StoredView], links: dict[str, list[About]] | None = None
+    folder: Path, about: About, views: list[StoredView], navigation: Navigation | None = None
 ) -> None:
-    """Within a report, `links` gives its other pages by category."""
     caption = (files("bindlib.figures") / "captions" / f"{about.name}.rst").read_text(encoding="utf-8")
     paragraphs = caption.strip().split("\n\n")
     page = folder / f"{about.name}.html"
-    write_page(page, "figure.html", about=about, caption=paragraphs, views=views, links=links)
+    write_page(page, "figure.html", about=about, caption=paragraphs, views=views, navigation=navigation)
 
 
 def _stored(view: View) -> StoredView:

@@ -1,5 +1,4 @@
 const views = JSON.parse(byId("views").textContent);
-const tableRow = (tag, cells) => element("tr", ...cells.map((cell) => element(tag, cell)));
 
 browse(views, views.find((view) => view.plot || view.text) ?? views[0], ({ plot, text }) => {
   const rows = text ? [tableRow("th", text.header), ...text.rows.map((cells) => tableRow("td", cells))] : [];

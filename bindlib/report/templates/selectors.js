@@ -9,6 +9,8 @@ function element(tag, ...children) {
   return node;
 }
 
+const tableRow = (tag, cells) => element("tr", ...cells.map((cell) => element(tag, cell)));
+
 // The view that agrees best with the wanted selectors. Each outweighs all later ones together.
 function nearest(views, wanted) {
   const score = (view) => wanted.reduce((sum, [key, value]) => 2 * sum + (view.selectors[key] === value), 0);

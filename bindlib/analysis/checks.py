@@ -1,0 +1,48 @@
+"""How an interval decides a check, and how checks combine into an outcome."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import inf
+from typing import Literal
+
+import numpy as np
+
+from bindlib.analysis.intervals import Estimate
+
+Outcome = Literal["holds", "fails", "undecided", "not run"]
+
+
+class UntestableError(Exception):
+    """Why a claim cannot be tested in a condition."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """An estimate, and the open range in which a claim needs it."""
+
+    what: str
+    estimate: Estimate
+    above: float
+    below: float = inf
+    sides: tuple[float, ...] = ()  # the two values, if the estimate is their difference
+
+    @property
+    def slack(self) -> float:
+        """How far inside the range the interval lies, or the value if there is no interval."""
+        low, high = np.nan_to_num([self.estimate.low, self.estimate.high], nan=self.estimate.value)
+        return min(low - self.above, self.below - high)
+
+    @property
+    def outcome(self) -> Outcome:
+        """Without an interval both bounds are NaN, and so neither test passes."""
+        low, high = self.estimate.low, self.estimate.high
+        if self.above < low and high < self.below:
+            return "holds"
+        return "fails" if high <= self.above or low >= self.below else "undecided"
+
+
+def combine(outcomes: Iterable[Outcome]) -> Outcome:
+    """The worst of those that were run."""
+    found = set(outcomes)
+    worst_first: tuple[Outcome, ...] = ("fails", "undecided", "holds")
+    return next((outcome for outcome in worst_first if outcome in found), "not run")

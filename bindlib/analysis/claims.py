@@ -1,0 +1,165 @@
+"""The paper's claims, and whether each holds for a model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from bindlib.analysis import criteria
+from bindlib.analysis.checks import Check, Outcome, UntestableError, combine
+from bindlib.store.results import Result
+
+
+@dataclass(frozen=True)
+class Claim:
+    statement: str
+    figures: tuple[str, ...]  # of those that cover a condition, the first gives the evidence
+    checks: Callable[[Sequence[Result]], list[Check]]
+    targets: tuple[Literal["first", "last"], ...] = ()  # if it is not about every target
+    across_n: bool = False  # its checks take the runs at all n together
+    paper: str = ""  # the paper's value, if its text or tables give one
+
+
+_POSITIONS = ("effects_by_position", "across_tasks", "across_models")
+_MIXTURE = ("mixture_scores",)
+_MUSIC = "(gemma-2-2b-it, music, n = 20)"
+
+CLAIMS = {
+    "u_shape": Claim(
+        "The positional share is U-shaped",
+        _POSITIONS,
+        criteria.u_shape,
+        paper="0.20 in the middle (gemma-2-2b-it, a task with three roles, n = 20)",
+    ),
+    "mixed": Claim("Mixed answers lie near i_P", ("positional_confusion",), criteria.mixed_is_near),
+    "reflexive_leads": Claim(
+        "Reflexive leads at the first target",
+        _POSITIONS,
+        partial(criteria.leads, "reflexive", "lexical"),
+        ("first",),
+    ),
+    "lexical_leads": Claim(
+        "Lexical leads at the last target",
+        _POSITIONS,
+        partial(criteria.leads, "lexical", "reflexive"),
+        ("last",),
+    ),
+    "pointer": Claim("The reflexive signal is a pointer", ("reflexive_pointer",), criteria.is_pointer),
+    "prevailing_view": Claim(
+        "The mixture beats the prevailing view",
+        _MIXTURE,
+        partial(criteria.fits_better, "full", "prevailing_view"),
+        paper=f"JSS 0.95 against 0.44 {_MUSIC}",
+    ),
+    "one_hot": Claim(
+        "The mixture beats a one-hot position",
+        _MIXTURE,
+        partial(criteria.fits_better, "full", "one_hot_positional"),
+        paper=f"JSS 0.95 against 0.85 {_MUSIC}",
+    ),
+    "reflexive_term": Claim(
+        "The reflexive term matters more at the first target",
+        _MIXTURE,
+        partial(criteria.fits_better, "no_lexical", "no_reflexive"),
+        ("first",),
+        paper=f"JSS 0.94 without lexical, 0.69 without reflexive {_MUSIC}",
+    ),
+    "lexical_term": Claim(
+        "The lexical term matters more at the last target",
+        _MIXTURE,
+        partial(criteria.fits_better, "no_reflexive", "no_lexical"),
+        ("last",),
+        paper=f"JSS 0.92 without reflexive, 0.75 without lexical {_MUSIC}",
+    ),
+    "agreement": Claim(
+        "Mechanisms that agree win", ("agreement",), criteria.agreement_wins, ("first", "last")
+    ),
+    "group_count": Claim(
+        "The middle weakens with n", ("group_count",), criteria.weakens_with_n, across_n=True
+    ),
+    "length": Claim(
+        "Length alone does not weaken it", ("length_control",), criteria.is_not_length, across_n=True
+    ),
+    "fillers": Claim(
+        "Fillers weaken the lexical mechanism",
+        ("filler_padding",),
+        criteria.fillers_weaken_lexical,
+        ("last",),
+    ),
+    "probes": Claim(
+        "Middle positions are harder to probe", ("position_probes",), criteria.middle_is_harder, across_n=True
+    ),
+    "phrasing": Claim("Phrasing does not matter", ("paraphrases",), criteria.phrasing_is_idle),
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A claim's checks in one condition, or why there are none."""
+
+    figure: str
+    condition: dict[str, str | int]
+    checks: Sequence[Check] = ()
+    reason: str = ""
+
+    @property
+    def outcome(self) -> Outcome:
+        return combine(check.outcome for check in self.checks)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """A claim's evidence for one model."""
+
+    evidence: Sequence[Evidence]
+
+    @property
+    def outcome(self) -> Outcome:
+        return combine(self.outcomes)
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        """Of the conditions that were judged."""
+        return [evidence.outcome for evidence in self.evidence if evidence.checks]
+
+    @property
+    def weakest(self) -> Check:
+        """The check that decides the outcome, or that holds by the least."""
+        checks = (check for evidence in self.evidence for check in evidence.checks)
+        return min(
+            (check for check in checks if check.outcome == self.outcome), key=lambda check: check.slack
+        )
+
+
+def judge(claim: Claim, model: str, current: Mapping[str, Sequence[Result]]) -> Judgement:
+    """`current` gives the results of each figure that is up to date."""
+    found: dict[tuple, Evidence] = {}
+    for figure in claim.figures:
+        conditions: dict[tuple, list[Result]] = {}
+        for result in current.get(figure, ()):
+            if result.model == model and _concerns(claim, result):
+                conditions.setdefault(tuple(_condition(claim, result).values()), []).append(result)
+        for condition, results in conditions.items():
+            if condition not in found:
+                found[condition] = _examine(claim, figure, results)
+    return Judgement(list(found.values()))
+
+
+def _concerns(claim: Claim, result: Result) -> bool:
+    t_entity = {"first": 1, "last": result.n_roles}
+    return not claim.targets or any(result.design.t_entity == t_entity[target] for target in claim.targets)
+
+
+def _condition(claim: Claim, result: Result) -> dict[str, str | int]:
+    size = {} if claim.across_n else {"n": result.design.n_groups}
+    return {"task": result.task, "t_entity": result.design.t_entity, **size}
+
+
+def _examine(claim: Claim, figure: str, results: Sequence[Result]) -> Evidence:
+    evidence = partial(Evidence, figure, _condition(claim, results[0]))
+    if not (ran := [result for result in results if result.failure is None]):
+        return evidence(reason=str(results[0].failure))
+    try:
+        return evidence(checks=claim.checks(ran))
+    except UntestableError as error:
+        return evidence(reason=str(error))

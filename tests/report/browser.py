@@ -1,0 +1,102 @@
+"""Open a report's pages from disk in headless Chromium, and use them as a reader would."""
+
+import os
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+# What a reader sees, less the selectors themselves.
+_SHOWN = """() => JSON.stringify([
+    document.querySelector("#plot").data,
+    ...["#notes", "#text", ".pair"].map((part) => document.querySelector(part)?.textContent),
+    [...document.querySelectorAll("#plot text")].map((label) => label.textContent),
+])"""
+_VIEW = "() => nearest(views, [...new URLSearchParams(location.hash.slice(1))])"
+_CHOICES = "() => views.map((view) => JSON.stringify(view.selectors))"
+
+
+def chromium():
+    """The browser's path. Without one a test is skipped, but never in CI."""
+    if path := shutil.which("chromium"):
+        return path
+    stop = pytest.fail if os.environ.get("CI") else pytest.skip
+    return stop("chromium is not on PATH")
+
+
+@contextmanager
+def browser_page():
+    """A laptop-sized tab that is offline. On leaving, a console error or a request to the network fails."""
+    problems, path = [], chromium()
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path)
+        page = browser.new_page(viewport={"width": 1366, "height": 768}, offline=True)
+        page.on("pageerror", lambda error: problems.append(f"{page.url}: {error}"))
+        page.on("console", lambda line: line.type == "error" and problems.append(f"{page.url}: {line.text}"))
+        page.on(
+            "request",
+            lambda sent: sent.url.startswith(("file:", "data:", "blob:")) or problems.append(sent.url),
+        )
+        yield page
+        browser.close()
+    assert not problems, problems
+
+
+def check_report(folder: Path) -> list[str]:
+    """Check every page of a report, or of a folder of figures, and return their names."""
+    folder = folder.resolve()
+    paths = sorted(folder.glob("*.html"))
+    assert paths, f"{folder} has no page"
+    with browser_page() as page:
+        for path in paths:
+            page.goto(path.as_uri())
+            _check_links(page, folder)
+            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), f"{path} is too wide"
+            if page.locator("#selectors").count():
+                _check_selectors(page)
+            for slider in page.locator("input[type=range]").all():
+                before = shown(page)
+                slider.fill("1" if slider.input_value() == "0" else "0")
+                assert shown(page) != before, f"a slider of {path} changes nothing"
+    return [path.stem for path in paths]
+
+
+def shown(page):
+    """Waits until the chosen view is drawn."""
+    if page.locator("#cell").count():
+        page.wait_for_function("shown !== null")
+    if page.evaluate(f"() => Boolean(({_VIEW})().plot || ({_VIEW})().file)"):
+        expect(page.locator("#plot .cartesianlayer .subplot").first).to_be_attached()
+        assert page.evaluate("document.querySelector('#plot').data.length"), f"{page.url} has an empty plot"
+    return page.evaluate(_SHOWN)
+
+
+def _check_links(page, folder):
+    for address in page.evaluate(
+        "[...document.querySelectorAll('[href], [src]')].map((at) => at.href ?? at.src)"
+    ):
+        if not address.startswith("data:"):
+            target = Path(url2pathname(urlparse(address).path))
+            assert target.is_relative_to(folder) and target.exists(), f"{page.url} leads to {address}"
+
+
+def _check_selectors(page):
+    choices = page.evaluate(_CHOICES)
+    assert len(set(choices)) == len(choices), f"{page.url} has views that no selector tells apart"
+    shown(page)
+    for name in page.evaluate("[...document.querySelectorAll('select')].map((menu) => menu.name).reverse()"):
+        menu = page.locator(f'select[name="{name}"]')
+        others = menu.evaluate(
+            "(menu) => [...menu.options].filter((at) => !at.selected).map((at) => at.value)"
+        )
+        if others:
+            before, view = shown(page), page.evaluate(_VIEW)
+            menu.select_option(others[-1])
+            chosen = page.evaluate(_VIEW)
+            assert chosen["selectors"][name] == others[-1]
+            alike = chosen | {"selectors": None} == view | {"selectors": None}
+            assert alike or shown(page) != before, f"the selector {name} of {page.url} changes nothing"

@@ -1,0 +1,33 @@
+"""A scripted study, and its figures and report built as the workflow builds them."""
+
+from functools import cache
+from importlib import import_module
+
+from bindlib.analysis import effects, explorer, mixture_scores
+from bindlib.report.figure_page import About, write_figure
+from bindlib.report.site import write_report
+from bindlib.store.specs import FitSettings
+from bindlib.study.catalogue import CATEGORY_OF, FIGURES
+from tests.planted import Planted
+from tests.scripted import result
+
+ABOUTS = {
+    name: About(name, figure.title, figure.paper, CATEGORY_OF[name], f"snakemake {name}")
+    for name, figure in FIGURES.items()
+}
+
+
+@cache
+def grid(n, replicates=3):
+    """A run of a planted mixture, and its result."""
+    run = Planted(n).run(replicates)
+    fit = mixture_scores.tabulate(run, FitSettings(0.2, max_epochs=40))
+    return run, result("grid", run, effects.tabulate(run) | fit | explorer.tabulate(run))
+
+
+def build(folder, current):
+    for name, results in current.items():
+        draw = getattr(import_module(f"bindlib.figures.{FIGURES[name].module}"), name)
+        write_figure(folder / "figures", ABOUTS[name], draw(results))
+    write_report(folder / "report", folder / "figures", list(ABOUTS.values()), current)
+    return folder / "report"

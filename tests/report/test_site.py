@@ -1,0 +1,100 @@
+import shutil
+from dataclasses import replace
+
+import pytest
+
+from bindlib.analysis.effects import label
+from bindlib.store.verdicts import Localized
+from tests.report.browser import check_report, shown
+from tests.report.study import build, grid
+from tests.scripted import verdict
+
+CELL = {"i_p": 4, "i_l": 0, "i_r": 2}
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """Three models, of which one is warned about and one failed. The report is moved after it is built."""
+    folder, passed = tmp_path_factory.mktemp("study"), grid(5)[1]
+    warned = replace(grid(3)[1], model="<b>&", verdict=verdict(warnings=["Accuracy is <i>low."]))
+    failed = replace(
+        passed, model="weak", verdict=verdict(failure="It guesses."), failure="It guesses.", tables={}
+    )
+    built = build(folder, dict.fromkeys(("effects_by_position", "mixture_scores"), (passed, warned, failed)))
+    shutil.rmtree(folder / "figures")
+    return built.rename(folder / "moved elsewhere")
+
+
+def test_every_page_works_offline_after_the_folder_is_moved(report):
+    assert check_report(report) == ["effects_by_position", "explorer", "index", "mixture_scores"]
+
+
+def test_the_first_page_gives_each_models_numbers_warnings_and_claims(report, page):
+    run, result = grid(5)
+    positional = (label(run.patches).filter("distinct")["effect"] == "positional").mean()
+    jss = result.tables["mixture_scores"].filter(variant="full", metric="jss").row(0, named=True)
+    page.goto((report / "index.html").as_uri())
+    first, warned, failed = page.locator(".model").all()
+    cells = first.locator("td").all_inner_texts()
+    assert cells[4].startswith(f"{positional:.2f}\n[")
+    assert cells[9] == f"{jss['value']:.3f}\n[{jss['low']:.3f}, {jss['high']:.3f}]"
+    assert all(
+        text in warned.inner_text() for text in ("<b>&", "Accuracy is <i>low.", "lexical or reflexive")
+    )
+    assert "It guesses." in failed.inner_text()
+
+    outcomes = page.locator("#claim-prevailing_view .row .outcome").all_inner_texts()
+    assert outcomes == ["holds", "holds", "not run"]
+    assert "snakemake paraphrases" in page.inner_text("#claim-phrasing")
+    page.click("#claim-u_shape .statement", position={"x": 3, "y": 8})
+    page.locator("#claim-u_shape .evidence summary").nth(1).click()
+    page.locator("#claim-u_shape .evidence a").nth(1).click()
+    assert page.input_value("[name=model]") == "<b>&"
+
+
+def test_the_explorer_shows_a_cells_mean_and_one_of_its_real_pairs(report, page):
+    run, _ = grid(5)
+    page.goto((report / "explorer.html").as_uri())
+    shown(page)
+    for index, value in CELL.items():
+        page.fill(f"#{index}", str(value))
+    measured = page.evaluate("document.querySelector('#plot').data[0].y")
+    assert measured == pytest.approx(run.mean_probabilities()[*CELL.values()], abs=1e-4)
+
+    patch = run.patches.filter(replicate=0, **CELL).row(0, named=True)
+    original, counterfactual = (
+        run.prompts.filter(prompt_id=patch[f"{side}_id"]).row(0, named=True)
+        for side in ("original", "counterfactual")
+    )
+    assert page.locator("pre").all_text_contents() == [original["text"], counterfactual["text"]]
+    answer = counterfactual["groups"][counterfactual["query_group"]][1]
+    assert page.locator("#answers td").nth(2).inner_text() == f"{answer} (group 2)"
+    assert page.locator("script[src^=explorer]").count() == 1
+
+
+def test_a_figure_that_went_stale_leaves_the_report(tmp_path):
+    results = [grid(5)[1]]
+    build(tmp_path, {"effects_by_position": results, "mixture_scores": results})
+    report = build(tmp_path, {"effects_by_position": [replace(results[0], tables=_effects_only(results[0]))]})
+    left = {path.name for path in report.rglob("*.*")}
+    assert left == {"index.html", "plotly.min.js", "effects_by_position.html", "effects_by_position.csv"}
+    index = (report / "index.html").read_text(encoding="utf-8")
+    assert "mixture_scores.html" not in index and "snakemake mixture_scores" in index
+
+
+def _effects_only(result):
+    return {name: table for name, table in result.tables.items() if name.startswith("effects")}
+
+
+def test_when_nothing_passed_the_first_page_gives_accuracies_and_no_effects(tmp_path, page):
+    found = Localized(None, 8, "completion", {"paper": 0.11, "completion": 0.31}, None, False, "No layer.")
+    judged = verdict(localized=found, failure="It guesses.", accuracy=0.31, accuracy_interval=None)
+    failed = replace(grid(5)[1], verdict=judged, failure="It guesses.", tables={})
+    page.goto((build(tmp_path, {"effects_by_position": [failed]}) / "index.html").as_uri())
+    text = page.inner_text("main")
+    assert all(part in text for part in ("No condition passed", "paper 0.11, completion 0.31", "It guesses."))
+    assert not page.locator("#scorecard, .swatch").count()
+
+
+def test_a_report_of_no_figure_lists_the_commands(tmp_path):
+    assert "snakemake layer_sweep" in (build(tmp_path, {}) / "index.html").read_text(encoding="utf-8")
