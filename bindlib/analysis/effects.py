@@ -29,7 +29,8 @@ def label(patches: pl.DataFrame) -> pl.DataFrame:
     """
     logits = as_matrix(patches["logits"])
     n, prediction = logits.shape[1], pl.col("prediction")
-    absent_logit = patches["extra_logits"].list.first().fill_null(-np.inf).to_numpy()
+    extra = pl.col("extra_logits").list  # a clean run keeps its many scored forms there, not one answer
+    absent_logit = patches.select(pl.when(extra.len() == 1).then(extra.first()).otherwise(-np.inf)).to_numpy()
 
     def equal(one: str, other: str) -> pl.Expr:
         return (pl.col(one) == pl.col(other)).fill_null(False)
