@@ -1,0 +1,94 @@
+"""Whether the crossed design measures what the paper's paired sampling does."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import plotly.graph_objects as go
+import polars as pl
+
+from bindlib.figures import theme
+from bindlib.figures.chart import Chart, Panel, chart, labelled
+from bindlib.figures.stacks import EFFECT_COLOURS, Site, by_position, confusion, overall_difference
+from bindlib.figures.tiles import Tile, extent, heatmap, lines, named, subtract, tiled
+from bindlib.store.results import Result
+
+_GAP = "crossed − paired"
+_EXCLUDES_ZERO = (pl.col("low") > 0) | (pl.col("high") < 0)
+
+
+def design_control(results: Sequence[Result]) -> Chart:
+    def draw(group: Sequence[Result]) -> Panel:
+        crossed, paired = ([r for r in group if r.design.kind == kind] for kind in ("crossed", "paired"))
+        if not (crossed and paired):
+            tiles = [by_position(name, Site(result)) for name, result in named(group, "{design.kind}")]
+            return tiled(tiles, notes=["A comparison needs a crossed run and a paired one."])
+        sites = {"crossed": Site(crossed[0]), "paired": Site(paired[0])}
+        overall = overall_difference(f"all i_P, {_GAP}", crossed[0], paired[0])
+        notes = [*_reading(overall.data), *["Only the first run of each design is shown."] * (len(group) > 2)]
+        return tiled([*_effects(sites), *_confusions(sites), *_logits(sites), overall], notes=notes)
+
+    return chart(results, draw)
+
+
+def _effects(sites: dict[str, Site]) -> list[Tile]:
+    tiles = [by_position(f"effects, {name}", site) for name, site in sites.items()]
+    gap = _gap(tiles, sites["crossed"], "effect")
+    return [*tiles, lines(f"effects, {_GAP}", gap, "i_p", "effect", EFFECT_COLOURS, "difference in share")]
+
+
+def _confusions(sites: dict[str, Site]) -> list[Tile]:
+    tiles = [confusion(f"confusion, {name}", site) for name, site in sites.items()]
+    return [*tiles, _gap_map(f"confusion, {_GAP}", tiles, sites["crossed"], "prediction")]
+
+
+def _logits(sites: dict[str, Site]) -> list[Tile]:
+    """Of distinct rows, so that a whole grid and a sample of it average over the same cells."""
+    tables = {
+        name: site.labelled(site.result.tables["logits_of_distinct_rows"]) for name, site in sites.items()
+    }
+    site, limit = sites["crossed"], extent(*tables.values())
+    tiles = [
+        heatmap(f"mean logits, {name}", table, "candidate", "i_p", site.n, limit)
+        for name, table in tables.items()
+    ]
+    return [*tiles, _gap_map(f"mean logits, {_GAP}", tiles, site, "candidate")]
+
+
+def _gap(tiles: Sequence[Tile], site: Site, column: str) -> pl.DataFrame:
+    return labelled(site.result, subtract(tiles[0].data, tiles[1].data, ["i_p", column]))
+
+
+def _gap_map(title: str, tiles: Sequence[Tile], site: Site, x: str) -> Tile:
+    """A dot marks an interval that excludes zero, unless it has no width, as happens with few rows."""
+    gap = _gap(tiles, site, x)
+    tile, apart = (
+        heatmap(title, gap, x, "i_p", site.n, extent(gap)),
+        gap.filter(_EXCLUDES_ZERO & (pl.col("error") > 0)),
+    )
+
+    def draw(figure: go.Figure, panel: int) -> None:
+        tile.draw(figure, panel)
+        figure.add_scatter(
+            x=apart[x].to_list(),
+            y=apart["i_p"].to_list(),
+            mode="markers",
+            marker={"color": theme.INK, "size": 5, "line": {"color": "white", "width": 1}},
+            hoverinfo="skip",
+            showlegend=False,
+            **theme.at(figure, panel),
+        )
+
+    return replace(tile, draw=draw)
+
+
+def _reading(overall: pl.DataFrame) -> list[str]:
+    if overall.is_empty() or overall["low"].has_nulls():
+        return []
+    apart = overall.filter(_EXCLUDES_ZERO).select("effect", "value", "low", "high").rows()
+    if apart:
+        return [
+            "Over all i_P, crossed less paired is {1:+.3f} [{2:+.3f}, {3:+.3f}] for {0}.".format(*row)
+            for row in apart
+        ]
+    reach = max(abs(bound) for bound in [*overall["low"], *overall["high"]])
+    return [f"No overall share is shown to differ; the intervals allow differences of up to {reach:.3f}."]

@@ -1,0 +1,69 @@
+"""Effects by layer: the sweep that finds ℓ, and the layers after it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import plotly.graph_objects as go
+
+from bindlib.figures import theme
+from bindlib.figures.chart import Chart, Panel, chart, condition_of
+from bindlib.figures.stacks import Site, by_position, stack
+from bindlib.figures.tiles import Tile, joined, named, tiled
+from bindlib.store.results import Result
+
+
+def layer_sweep(results: Sequence[Result]) -> Chart:
+    def draw(group: Sequence[Result]) -> Panel:
+        return tiled([tile for run in named(group) for tile in _sweep(*run)], columns=2)
+
+    return chart(results, draw)
+
+
+def _sweep(name: str, result: Result) -> list[Tile]:
+    site = Site(result, shift=None)
+    by_index = site.shares(["i_p", "layer"])
+    places = {"first": 0, "middle": site.n // 2, "last": site.n - 1}
+    tables = {f"{word} group, i_P = {i_p}": by_index.filter(i_p=i_p) for word, i_p in places.items()}
+    tables["all i_P"] = site.shares(["layer"])
+    tiles = [stack(joined(title, name), table, "layer") for title, table in tables.items()]
+    layer = result.verdict.localized.layer
+    return tiles if layer is None else [_marked(tile, layer) for tile in tiles]
+
+
+def _marked(tile: Tile, layer: int) -> Tile:
+    def draw(figure: go.Figure, panel: int) -> None:
+        tile.draw(figure, panel)
+        name = f"ℓ = {layer}"
+        figure.add_scatter(
+            x=[layer - 0.5, layer - 0.5, layer + 0.5, layer + 0.5],
+            y=[0, 1, 1, 0],
+            name=name,
+            mode="lines",
+            line={"color": theme.INK, "width": 3},
+            hoverinfo="skip",
+            legendgroup=name,
+            showlegend=theme.is_new(figure, name),
+            **theme.at(figure, panel),
+        )
+
+    return replace(tile, draw=draw)
+
+
+def after_retrieval(results: Sequence[Result]) -> Chart:
+    """The grid gives ℓ for comparison, in the conditions that were also patched later."""
+    later = [result for result in results if result.experiment != "grid"]
+    conditions = [condition_of(result) for result in later]
+    grids = [
+        result for result in results if result.experiment == "grid" and condition_of(result) in conditions
+    ]
+
+    def draw(group: Sequence[Result]) -> Panel:
+        runs = [
+            run
+            for at_layer in (True, False)
+            for run in named([result for result in group if (result.experiment == "grid") == at_layer])
+        ]
+        sites = [(name, Site(result, shift=shift)) for name, result in runs for shift in result.design.shifts]
+        return tiled([by_position(joined(site.layer_name, name), site) for name, site in sites])
+
+    return chart([*grids, *later], draw)

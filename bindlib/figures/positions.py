@@ -1,0 +1,59 @@
+"""Effects at ℓ by position: where each mechanism wins, where the rest lands, and what agreement does."""
+
+from collections.abc import Sequence
+
+from bindlib.analysis.effects import BANDS, MECHANISMS, OTHER_INDICES
+from bindlib.figures.chart import Chart, Panel, chart
+from bindlib.figures.stacks import Site, by_position, confusion, stack
+from bindlib.figures.tiles import AXES, Tile, joined, named, symbol, tiled
+from bindlib.store.results import Result
+
+_ALL_BUT_TARGET = ("model", "task", "n")
+
+
+def effects_by_position(results: Sequence[Result]) -> Chart:
+    def draw(group: Sequence[Result]) -> Panel:
+        return tiled([by_position(name, Site(result)) for name, result in _by_target(group)])
+
+    return chart(results, draw, _ALL_BUT_TARGET)
+
+
+def positional_confusion(results: Sequence[Result]) -> Chart:
+    def draw(group: Sequence[Result]) -> Panel:
+        n = group[0].design.n_groups
+        notes = [f"At n = {n} mixed is impossible, so only the diagonal can be filled."] * (n <= 4)
+        return tiled([confusion(name, Site(result)) for name, result in _by_target(group)], notes=notes)
+
+    return chart(results, draw, _ALL_BUT_TARGET)
+
+
+def _by_target(group: Sequence[Result]) -> list[tuple[str, Result]]:
+    return named(sorted(group, key=lambda result: result.design.t_entity), "t_entity {t_entity}")
+
+
+def effects_by_other_indices(results: Sequence[Result]) -> Chart:
+    def tile(name: str, site: Site, index: str) -> Tile:
+        counts = site.counts("effects_by_other_index").filter(index=index)
+        table = site.shares(["index", "position"], counts)
+        return stack(joined(f"by {AXES[index]}", name), table, "position", AXES[index])
+
+    def draw(group: Sequence[Result]) -> Panel:
+        return tiled([tile(name, Site(result), i) for name, result in named(group) for i in OTHER_INDICES])
+
+    return chart(results, draw)
+
+
+def agreement(results: Sequence[Result]) -> Chart:
+    def tile(name: str, site: Site, band: str) -> Tile:
+        table = site.shares(["agreeing", "i_p"], site.counts("effects_agreement").filter(agreeing=band), band)
+        indices = " = ".join(symbol(MECHANISMS[mechanism]) for mechanism in BANDS[band])
+        return stack(joined(indices, name), table, "i_p")
+
+    def draw(group: Sequence[Result]) -> Panel:
+        sampled = any(result.design.contexts or result.design.pairs for result in group)
+        notes = ["A sample of the grid leaves out the cells that agree: unset contexts and pairs."] * sampled
+        return tiled(
+            [tile(name, Site(result), b) for name, result in named(group) for b in BANDS], notes=notes
+        )
+
+    return chart(results, draw)

@@ -1,0 +1,156 @@
+"""The tiles that figures of effects share: stacked shares, confusion maps and clean accuracy."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import plotly.graph_objects as go
+import polars as pl
+
+from bindlib.analysis.effects import ABSENT, LEXICAL_OR_REFLEXIVE, MIXED, NO_EFFECT, possible_effects, shares
+from bindlib.figures import theme
+from bindlib.figures.chart import labelled
+from bindlib.figures.tiles import AXES, Tile, heatmap, points, subtract, whole_ticks
+from bindlib.store.results import Result
+
+Runs = Sequence[tuple[str, Result]]  # as `named` gives them
+
+# In stacking order.
+EFFECT_COLOURS = {
+    "positional": theme.COLOURS["positional"],
+    "positional or lexical": "#16787f",
+    "positional or reflexive": "#6b4c9a",
+    "lexical": theme.COLOURS["lexical"],
+    "lexical or reflexive": "#b5a335",
+    "reflexive": theme.COLOURS["reflexive"],
+    ABSENT: "#c2407a",
+    MIXED: theme.COLOURS[MIXED],
+    NO_EFFECT: theme.COLOURS[NO_EFFECT],
+}
+
+
+@dataclass(frozen=True)
+class Site:
+    """A result's rows of one condition, patched `shift` layers after ℓ; at every layer if that is None."""
+
+    result: Result
+    condition: str = "plain"
+    shift: int | None = 0
+
+    @property
+    def n(self) -> int:
+        return self.result.design.n_groups
+
+    @property
+    def layer(self) -> int | None:
+        found = self.result.verdict.localized.layer
+        return None if found is None or self.shift is None else found + self.shift
+
+    @property
+    def layer_name(self) -> str:
+        return f"ℓ{self.shift:+d} = {self.layer}" if self.shift else f"ℓ = {self.layer}"
+
+    def counts(self, table: str = "effects_by_position") -> pl.DataFrame:
+        counts = self.result.tables[table].filter(condition=self.condition)
+        return counts if self.shift is None else counts.filter(layer=self.layer)
+
+    def shares(
+        self, by: Sequence[str] = (), counts: pl.DataFrame | None = None, agreeing: str | None = None
+    ) -> pl.DataFrame:
+        """Of every possible effect. `chance` is set where none can be mixed, so that every guess counts."""
+        effects = possible_effects(self.n, self.condition, agreeing)
+        table = shares(self.counts() if counts is None else counts, effects, by)
+        chance = None if MIXED in effects else 1 / len(effects)
+        return self.labelled(table.with_columns(chance=pl.lit(chance, pl.Float64)))
+
+    def confusion(self) -> pl.DataFrame:
+        counts = self.counts("effects_confusion")
+        return self.labelled(shares(counts, range(self.n), ["i_p"], of="prediction"))
+
+    def labelled(self, table: pl.DataFrame) -> pl.DataFrame:
+        site = {"design": self.result.design.kind, "condition": self.condition, "layer": self.layer}
+        columns = [pl.lit(value).alias(name) for name, value in site.items() if value is not None]
+        return labelled(self.result, table.select(*columns, pl.all()))
+
+
+def stack(title: str, table: pl.DataFrame, x: str, x_title: str | None = None) -> Tile:
+    """Effects stacked over a column of indices or of names."""
+    is_named = table.schema[x] == pl.String
+
+    def draw(figure: go.Figure, panel: int) -> None:
+        place = theme.at(figure, panel)
+        places = pl.Series([theme.plain(name) for name in table[x]]) if is_named else table[x]
+        for trace in _stack_traces(table.with_columns(x=places)):
+            trace.update(
+                legendgroup=trace.name, showlegend=bool(trace.name) and theme.is_new(figure, trace.name)
+            )
+            figure.add_trace(trace, **place)
+        figure.update_xaxes({"type": "category"} if is_named else whole_ticks(table[x]), **place)
+        figure.update_yaxes(range=[0, 1.01], **place)
+
+    notes = [
+        f"At n = {n} some index points at every group, so mixed is impossible; the dotted line is chance."
+        for n in table.drop_nulls("chance")["n"].unique().sort()
+    ]
+    if len(table.filter(n=3, effect=LEXICAL_OR_REFLEXIVE)):
+        notes.append("At n = 3 four indices cannot differ, so i_L equals i_R and the two form one band.")
+    return Tile(title, table, (x_title or AXES[x], "share of patches"), draw, notes)
+
+
+def _stack_traces(table: pl.DataFrame) -> Iterator[go.Bar | go.Scatter]:
+    """Only the lowest band starts at zero, so only its intervals can be drawn; the others' are on hover."""
+
+    def xy(rows: pl.DataFrame, y: str = "value") -> dict[str, list]:
+        return {"x": rows["x"].to_list(), "y": rows[y].to_list()}
+
+    bands = {effect: table.filter(effect=effect) for effect in EFFECT_COLOURS if effect in table["effect"]}
+    for effect, band in bands.items():
+        yield go.Bar(
+            **xy(band),
+            name=effect,
+            marker={"color": EFFECT_COLOURS[effect], "line_width": 0},
+            hovertext=theme.hover(band),
+            hoverinfo="x+text+name",
+            legendrank=list(EFFECT_COLOURS).index(effect),
+        )
+    lowest = next(iter(bands.values()))
+    bars = theme.error_bars(lowest) | {"color": "white"}
+    yield go.Scatter(**xy(lowest), mode="none", error_y=bars, hoverinfo="skip")
+    if len(guessed := lowest.drop_nulls("chance")):
+        yield go.Scatter(**xy(guessed, "chance"), name="chance", line={"color": "#e8305a", "dash": "dot"})
+
+
+def by_position(title: str, site: Site) -> Tile:
+    tile, n_layers = stack(title, site.shares(["i_p"]), "i_p"), site.result.verdict.localized.n_layers
+    if site.layer is not None and site.layer >= n_layers:
+        return replace(
+            tile, notes=[f"{site.result.model} has {n_layers} layers, so no layer {site.layer_name}."]
+        )
+    return tile
+
+
+def by_run(title: str, runs: Runs, x_title: str) -> Tile:
+    """One bar per run, over all i_P."""
+    table = pl.concat(Site(result).shares().with_columns(run=pl.lit(name)) for name, result in runs)
+    return stack(title, table, "run", x_title)
+
+
+def confusion(title: str, site: Site) -> Tile:
+    return heatmap(title, site.confusion(), "prediction", "i_p", site.n)
+
+
+def accuracy(runs: Runs, x_title: str, title: str = "clean accuracy") -> Tile:
+    """How often the originals are answered rightly, with no patch and no cut."""
+    tables = (
+        labelled(result, shares(result.tables["effects_accuracy"], [True], of="correct"))
+        .drop("correct")
+        .with_columns(run=pl.lit(name))
+        for name, result in runs
+    )
+    return points(title, pl.concat(tables), "run", (x_title, "share of originals right"))
+
+
+def overall_difference(title: str, first: Result, second: Result) -> Tile:
+    """The first run's shares over all i_P less the second's."""
+    order = pl.col("effect").cast(pl.Enum(list(EFFECT_COLOURS)))
+    table = subtract(Site(first).shares(), Site(second).shares(), ["effect"]).sort(order)
+    return points(title, labelled(first, table), "effect", ("effect", "difference in share"), signed=True)
