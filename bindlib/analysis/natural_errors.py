@@ -66,9 +66,11 @@ def compare(sums: pl.DataFrame, mixture: np.ndarray | None) -> Tables:
         scores[f"{MIXTURE} − {BASELINE}"] = lambda measured: (
             scores[MIXTURE](measured) - scores[BASELINE](measured)
         )
+    # The mixture's own uncertainty comes from the grid, and is unknown here rather than zero.
+    unknown = pl.when(pl.col("source") != MIXTURE).then(pl.col("low", "high", "error", "freedom")).name.keep()
     return {
-        "right": table(each(np.diag), i_query=range(n), rows=rows // n),
-        "wrong": table(each(_by_offset), offset=_offsets(n), rows=rows),
+        "right": table(each(np.diag), i_query=range(n), rows=rows // n).with_columns(unknown),
+        "wrong": table(each(_by_offset), offset=_offsets(n), rows=rows).with_columns(unknown),
         "scores": table(scores, answers=["all", "wrong"], rows=rows),
     }
 

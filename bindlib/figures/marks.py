@@ -9,7 +9,7 @@ import polars as pl
 
 from bindlib.figures.chart import Panel
 from bindlib.figures.theme import at, error_bars, hover, is_new
-from bindlib.figures.tiles import Tile, whole_ticks
+from bindlib.figures.tiles import Tile
 
 
 def shared_map(title: str, table: pl.DataFrame, x: str, y: str, scale: str = "coloraxis") -> Tile:
@@ -28,10 +28,16 @@ def shared_map(title: str, table: pl.DataFrame, x: str, y: str, scale: str = "co
             coloraxis=scale,
             **place,
         )
-        figure.update_xaxes(**whole_ticks(table[x]), **place)
-        figure.update_yaxes(showgrid=False, **whole_ticks(table[y] - table[y].min()), **place)
+        figure.update_xaxes(tickvals=_ticks(table[x]), **place)
+        figure.update_yaxes(showgrid=False, tickvals=_ticks(table[y]), **place)
 
     return Tile(title, table, axes, draw)
+
+
+def _ticks(values: pl.Series) -> list[int]:
+    """Ten at most, and only at values that were measured: layers may come in steps."""
+    measured = values.unique().sort().to_list()
+    return measured[:: -(-len(measured) // 10)]
 
 
 def colour_scale(title: str, low: float = 0, high: float = 1, **bar: Any) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from bindlib.store.results import Result
 
 _COLOURS = {MEASURED: INK, MIXTURE: "#c2407a", BASELINE: "#9aa3ad"}
 _QUERIED = "the queried group"
+_FIXED = "The mixture is taken as fitted to the grid, so its curves have no band."
 _NO_MIXTURE = "The mixture is not shown: that takes a fit to a whole grid of this model, task, target and n."
 
 
@@ -40,14 +41,16 @@ def _errors(result: Result, mixture: np.ndarray | None) -> Panel:
         _by_position("the right answer's probability", compared["right"], "mean probability", n),
         _by_offset(compared["wrong"]),
     ]
-    panel, scores = tiled(tiles, 2, [_NO_MIXTURE] if mixture is None else []), compared["scores"]
+    panel, scores = tiled(tiles, 2), compared["scores"]
+    # The mixture's curves lack intervals for a reason of their own.
+    notes = [*(panel.notes if answers["low"].has_nulls() else []), _NO_MIXTURE if mixture is None else _FIXED]
     rows = [
         [source, *hover(scores.filter(source=source), count=None)]
         for source in scores["source"].unique(maintain_order=True)
     ]
     data = pl.concat([panel.data, scores.with_columns(panel=pl.lit("JSS"))], how="diagonal_relaxed")
     text = Text(["Prediction", "JSS, all answers", "JSS, wrong answers only"], rows)
-    return replace(panel, data=labelled(result, data), text=text)
+    return replace(panel, data=labelled(result, data), text=text, notes=notes)
 
 
 def _by_position(title: str, table: pl.DataFrame, y: str, n: int) -> Tile:

@@ -50,6 +50,11 @@ def test_the_true_mixture_scores_1_and_beats_the_baseline():
     assert found["mixture − ignoring position", "wrong"] > 0.05
 
 
+def test_the_mixtures_curves_claim_no_interval():
+    curves = figure_of([clean(LOST), grid(LOST)]).data.filter(pl.col("panel") != "JSS")
+    assert (curves["low"].is_null() == (curves["source"] == "mixture")).all()
+
+
 def test_the_baseline_wins_where_errors_ignore_position():
     found = scores(clean(0.1 + 0.6 * np.eye(N)), grid(LOST))
     assert found["ignoring position", "all"] == pytest.approx(1)
