@@ -29,7 +29,7 @@ class Check:
     @property
     def slack(self) -> float:
         """How far inside the range the interval lies, or the value if there is no interval."""
-        low, high = np.nan_to_num([self.estimate.low, self.estimate.high], nan=self.estimate.value)
+        low, high = np.nan_to_num([self.estimate.low, self.estimate.high], nan=float(self.estimate.value))
         return min(low - self.above, self.below - high)
 
     @property

@@ -22,14 +22,14 @@ class Claim:
 
 _POSITIONS = ("effects_by_position", "across_tasks", "across_models")
 _MIXTURE = ("mixture_scores",)
-_MUSIC = "(gemma-2-2b-it, music, n = 20)"
+_MUSIC = "(gemma-2-2b-it, music)"
 
 CLAIMS = {
     "u_shape": Claim(
         "The positional share is U-shaped",
         _POSITIONS,
         criteria.u_shape,
-        paper="0.20 in the middle (gemma-2-2b-it, a task with three roles, n = 20)",
+        paper="0.20 in the middle (gemma-2-2b-it, a task with three roles)",
     ),
     "mixed": Claim("Mixed answers lie near i_P", ("positional_confusion",), criteria.mixed_is_near),
     "reflexive_leads": Claim(

@@ -84,7 +84,7 @@ def fits_better(better: str, worse: str, results: Sequence[Result]) -> list[Chec
     reverse = gaps.with_columns(variant="baseline", baseline="variant", value=-pl.col("value"))
     gap = _only(pl.concat([gaps, reverse]).filter(variant=better, baseline=worse))
     sides = tuple(float(jss(results[0], variant).value) for variant in (better, worse))
-    return [Check(f"JSS, {VARIANTS[better]} less {VARIANTS[worse]}", gap, JSS_MARGIN, sides=sides)]
+    return [Check(f"JSS of {VARIANTS[better]}, less that of {VARIANTS[worse]}", gap, JSS_MARGIN, sides=sides)]
 
 
 def agreement_wins(results: Sequence[Result]) -> list[Check]:

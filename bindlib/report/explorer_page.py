@@ -38,7 +38,7 @@ def write_explorer(folder: Path, results: Sequence[Result], navigation: Navigati
         margin_t=40,
         hovermode="x",
         xaxis_title="group of the original",
-        yaxis={"title": "mean probability", "range": [0, 1]},
+        yaxis_title="mean probability",
     )
     values = {"layout": layout.to_plotly_json(), "colours": COLOURS, "mechanisms": MECHANISMS}
     write_page(folder / "explorer.html", "explorer.html", views=views, navigation=navigation, **values)

@@ -88,12 +88,14 @@ def _lines(view: StoredView) -> list[str]:
     console = Console(width=_COLUMNS, color_system=None, markup=False, emoji=False, legacy_windows=False)
     with console.capture() as capture:
         if text := view["text"]:
-            table = Table(*text["header"], box=box.HORIZONTALS, show_lines=True, safe_box=False)
+            table = Table(
+                *text["header"], box=box.HORIZONTALS, show_lines=True, show_edge=False, pad_edge=False
+            )
             for column in table.columns:
                 column.overflow = "fold"
             for row in text["rows"]:
                 table.add_row(*row)
-            console.print(table)
+            console.print(table, "")
         console.print(", ".join(f"{key} {value}" for key, value in view["selectors"].items()))
         console.print(*view["notes"])
     return [line.rstrip() for line in capture.get().splitlines()]

@@ -1,6 +1,5 @@
 const { views, layout, colours, mechanisms } = JSON.parse(byId("setup").textContent);
 const sliders = Object.values(mechanisms).map(byId);
-const SPLITS = { train: "trained on this cell", validation: "stopped early on this cell", test: "never saw this cell" };
 let shown = null; // the condition's data, or null while it loads
 let wanted = null; // the file that holds it
 
@@ -22,7 +21,7 @@ function draw() {
   const cell = shown.cells[indices.join()];
   drawDistributions(indices, cell);
   byId("cell").textContent = cell
-    ? `The mean of ${cell.rows} rows, without an interval. The mixture ${SPLITS[cell.split]}.`
+    ? `Rows in this cell: ${cell.rows}; their mean has no interval here. The cell is in the fit's ${cell.split} split.`
     : "The design has no row in this cell.";
   const [original, counterfactual] = [cell?.original_id, cell?.counterfactual_id].map((id) => shown.prompts[id]);
   byId("original").textContent = original?.text ?? "The first replicate has no pair in this cell.";
@@ -40,7 +39,8 @@ function drawDistributions(indices, cell) {
   const letter = (name) => `<span style="color:${colours[name]}"><b>${name[0].toUpperCase()}</b></span>`;
   const ticktext = groups.map((group) => `${group}<br>${predicting[group].map(letter).join("") || " "}`);
   const xaxis = { ...layout.xaxis, tickvals: groups, ticktext, range: [-0.6, shown.n - 0.4] };
-  Plotly.react("plot", [measured, mixture], { ...layout, xaxis }, PLOT_CONFIG);
+  const top = [0.25, 0.5].find((step) => step > Math.max(...measured.y, ...mixture.y)) ?? 1;
+  Plotly.react("plot", [measured, mixture], { ...layout, xaxis, yaxis: { ...layout.yaxis, range: [0, top] } }, PLOT_CONFIG);
 }
 
 function answers(indices, cell, targets) {
