@@ -71,15 +71,9 @@ CLAIMS = {
         ("last",),
         paper=f"JSS 0.92 without reflexive, 0.75 without lexical {_MUSIC}",
     ),
-    "agreement": Claim(
-        "Mechanisms that agree win", ("agreement",), criteria.agreement_wins, ("first", "last")
-    ),
-    "group_count": Claim(
-        "The middle weakens with n", ("group_count",), criteria.weakens_with_n, across_n=True
-    ),
-    "length": Claim(
-        "Length alone does not weaken it", ("length_control",), criteria.is_not_length, across_n=True
-    ),
+    "agreement": Claim("Mechanisms that agree win", ("agreement",), criteria.agreement_wins, ("first", "last")),
+    "group_count": Claim("The middle weakens with n", ("group_count",), criteria.weakens_with_n, across_n=True),
+    "length": Claim("Length alone does not weaken it", ("length_control",), criteria.is_not_length, across_n=True),
     "fillers": Claim(
         "Fillers weaken the lexical mechanism",
         ("filler_padding",),
@@ -126,9 +120,7 @@ class Judgement:
     def weakest(self) -> Check:
         """The check that decides the outcome, or that holds by the least."""
         checks = (check for evidence in self.evidence for check in evidence.checks)
-        return min(
-            (check for check in checks if check.outcome == self.outcome), key=lambda check: check.slack
-        )
+        return min((check for check in checks if check.outcome == self.outcome), key=lambda check: check.slack)
 
 
 def judge(claim: Claim, model: str, current: Mapping[str, Sequence[Result]]) -> Judgement:

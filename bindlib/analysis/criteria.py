@@ -60,9 +60,7 @@ def is_pointer(results: Sequence[Result]) -> list[Check]:
     if any(counts.filter(rows).is_empty() for rows in (present & at_layer, absent & at_next)):
         raise UntestableError("It needs the conditions none and target, at ℓ and at ℓ + 1.")
     if share(counts.filter(present & at_layer), _is("reflexive")).low <= 1 / n:
-        raise UntestableError(
-            "The reflexive share is not clearly above chance: there is no signal to explain."
-        )
+        raise UntestableError("The reflexive share is not clearly above chance: there is no signal to explain.")
     what, answer = (
         "half a present answer's share, less an absent answer's, at ℓ",
         _is("reflexive") / 2 + _is(ABSENT),
@@ -179,9 +177,7 @@ def _between_scores(what: str, counts: pl.DataFrame, first: pl.Expr, second: pl.
 
 
 def _between_runs(what: str, first: Estimate, second: Estimate) -> Check:
-    return Check(
-        what, difference(first, second), SHARE_MARGIN, sides=(float(first.value), float(second.value))
-    )
+    return Check(what, difference(first, second), SHARE_MARGIN, sides=(float(first.value), float(second.value)))
 
 
 def _only(table: pl.DataFrame) -> Estimate:

@@ -20,7 +20,5 @@ def tabulate(run: Run) -> Tables:
     )
     used = pl.concat([pairs["original_id"], pairs["counterfactual_id"]])
     targets = pl.col("groups").list.eval(pl.element().list.get(run.spec.design.t_entity - 1))
-    texts = prompts.filter(pl.col("prompt_id").is_in(used.implode())).select(
-        "prompt_id", "text", targets=targets
-    )
+    texts = prompts.filter(pl.col("prompt_id").is_in(used.implode())).select("prompt_id", "text", targets=targets)
     return {"explorer_pairs": pairs, "explorer_prompts": texts}

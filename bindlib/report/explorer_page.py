@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import plotly.graph_objects as go
 import polars as pl
 
 from bindlib.analysis.effects import MECHANISMS
 from bindlib.analysis.explorer import CELL
 from bindlib.figures.chart import Panel, chart
-from bindlib.figures.theme import COLOURS, TEMPLATE
+from bindlib.figures.theme import COLOURS
 from bindlib.report.figure_page import Navigation
 from bindlib.report.pages import write_page
 from bindlib.store.files import write_atomically
@@ -32,15 +31,7 @@ def write_explorer(folder: Path, results: Sequence[Result], navigation: Navigati
         write_atomically(folder / file, f'receive("{file}", JSON.parse({data}));\n'.encode())
         (view,) = chart([result], lambda _: Panel(pl.DataFrame())).views
         views.append({"selectors": view.selectors, "notes": view.notes, "file": file})
-    layout = go.Layout(
-        template=TEMPLATE,
-        height=340,
-        margin_t=40,
-        hovermode="x",
-        xaxis_title="group of the original",
-        yaxis_title="mean probability",
-    )
-    values = {"layout": layout.to_plotly_json(), "colours": COLOURS, "mechanisms": MECHANISMS}
+    values = {"colours": COLOURS, "mechanisms": MECHANISMS}
     write_page(folder / "explorer.html", "explorer.html", views=views, navigation=navigation, **values)
 
 

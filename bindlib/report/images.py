@@ -52,16 +52,12 @@ async def _render(plots: list[dict[str, Any]], image_format: str) -> list[bytes]
     if find_spec("kaleido") is None:
         raise BindlibError("Images need kaleido. Install it with: pip install 'bindlib[images]'")
     if not (browser := next(filter(None, map(shutil.which, BROWSERS)), None)):
-        raise BindlibError(
-            f"Images need Chromium. Install it, so that one of {', '.join(BROWSERS)} is on PATH."
-        )
+        raise BindlibError(f"Images need Chromium. Install it, so that one of {', '.join(BROWSERS)} is on PATH.")
     from kaleido import Kaleido
 
     async with Kaleido(path=browser, mathjax=False) as kaleido:
         options = {"format": image_format, "width": WIDTH}
-        return [
-            await kaleido.calc_fig(plot, options | {"height": plot["layout"]["height"]}) for plot in plots
-        ]
+        return [await kaleido.calc_fig(plot, options | {"height": plot["layout"]["height"]}) for plot in plots]
 
 
 def _with_words(view: StoredView) -> dict[str, Any]:
@@ -88,9 +84,7 @@ def _lines(view: StoredView) -> list[str]:
     console = Console(width=_COLUMNS, color_system=None, markup=False, emoji=False, legacy_windows=False)
     with console.capture() as capture:
         if text := view["text"]:
-            table = Table(
-                *text["header"], box=box.HORIZONTALS, show_lines=True, show_edge=False, pad_edge=False
-            )
+            table = Table(*text["header"], box=box.HORIZONTALS, show_lines=True, show_edge=False, pad_edge=False)
             for column in table.columns:
                 column.overflow = "fold"
             for row in text["rows"]:

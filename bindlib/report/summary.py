@@ -57,9 +57,7 @@ def _conditions(results: Sequence[Result]) -> list[ConditionSummary]:
     for experiment in _PLAIN:
         for result in results:
             if result.experiment == experiment:
-                runs.setdefault((result.task, result.design.t_entity, result.design.n_groups), []).append(
-                    result
-                )
+                runs.setdefault((result.task, result.design.t_entity, result.design.n_groups), []).append(result)
     listed = {condition[:2] for condition in runs}
     others = {(result.task, result.design.t_entity): result.verdict for result in results}
     summaries = [_measured(found) for found in runs.values()] + [

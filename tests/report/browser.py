@@ -12,7 +12,8 @@ from playwright.sync_api import expect, sync_playwright
 
 # What a reader sees, less the selectors themselves.
 _SHOWN = """() => JSON.stringify([
-    document.querySelector("#plot").data,
+    document.querySelector("#plot")?.data,
+    document.querySelector("#bars")?.innerHTML,
     ...["#notes", "#text", ".pair"].map((part) => document.querySelector(part)?.textContent),
     [...document.querySelectorAll("#plot text")].map((label) => label.textContent),
 ])"""
@@ -67,18 +68,17 @@ def check_report(folder: Path) -> list[str]:
 
 def shown(page):
     """Waits until the chosen view is drawn."""
-    if page.locator("#cell").count():
+    if page.locator("#bars").count():
         page.wait_for_function("shown !== null")
-    if page.evaluate(f"() => Boolean(({_VIEW})().plot || ({_VIEW})().file)"):
+        expect(page.locator("#bars .level").first).to_be_visible()
+    elif page.evaluate(f"Boolean(({_VIEW})().plot)"):
         expect(page.locator("#plot .cartesianlayer .subplot").first).to_be_attached()
         assert page.evaluate("document.querySelector('#plot').data.length"), f"{page.url} has an empty plot"
     return page.evaluate(_SHOWN)
 
 
 def _check_links(page, folder):
-    for address in page.evaluate(
-        "[...document.querySelectorAll('[href], [src]')].map((at) => at.href ?? at.src)"
-    ):
+    for address in page.evaluate("[...document.querySelectorAll('[href], [src]')].map((at) => at.href ?? at.src)"):
         if not address.startswith("data:"):
             target = Path(url2pathname(urlparse(address).path))
             assert target.is_relative_to(folder) and target.exists(), f"{page.url} leads to {address}"
@@ -90,9 +90,7 @@ def _check_selectors(page):
     shown(page)
     for name in page.evaluate("[...document.querySelectorAll('select')].map((menu) => menu.name).reverse()"):
         menu = page.locator(f'select[name="{name}"]')
-        others = menu.evaluate(
-            "(menu) => [...menu.options].filter((at) => !at.selected).map((at) => at.value)"
-        )
+        others = menu.evaluate("(menu) => [...menu.options].filter((at) => !at.selected).map((at) => at.value)")
         if others:
             before, view = shown(page), page.evaluate(_VIEW)
             menu.select_option(others[-1])

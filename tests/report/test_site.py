@@ -1,6 +1,8 @@
+import re
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from bindlib.analysis.effects import label
@@ -17,9 +19,7 @@ def report(tmp_path_factory):
     """Three models, of which one is warned about and one failed. The report is moved after it is built."""
     folder, passed = tmp_path_factory.mktemp("study"), grid(5)[1]
     warned = replace(grid(3)[1], model="<b>&", verdict=verdict(warnings=["Accuracy is <i>low."]))
-    failed = replace(
-        passed, model="weak", verdict=verdict(failure="It guesses."), failure="It guesses.", tables={}
-    )
+    failed = replace(passed, model="weak", verdict=verdict(failure="It guesses."), failure="It guesses.", tables={})
     built = build(folder, dict.fromkeys(("effects_by_position", "mixture_scores"), (passed, warned, failed)))
     shutil.rmtree(folder / "figures")
     return built.rename(folder / "moved elsewhere")
@@ -38,9 +38,7 @@ def test_the_first_page_gives_each_models_numbers_warnings_and_claims(report, pa
     cells = first.locator("td").all_inner_texts()
     assert cells[4].startswith(f"{positional:.2f}\n[")
     assert cells[9] == f"{jss['value']:.3f}\n[{jss['low']:.3f}, {jss['high']:.3f}]"
-    assert all(
-        text in warned.inner_text() for text in ("<b>&", "Accuracy is <i>low.", "lexical or reflexive")
-    )
+    assert all(text in warned.inner_text() for text in ("<b>&", "Accuracy is <i>low.", "lexical or reflexive"))
     assert "It guesses." in failed.inner_text()
 
     outcomes = page.locator("#claim-prevailing_view .row .outcome").all_inner_texts()
@@ -58,13 +56,16 @@ def test_the_explorer_shows_a_cells_mean_and_one_of_its_real_pairs(report, page)
     shown(page)
     for index, value in CELL.items():
         page.fill(f"#{index}", str(value))
-    measured = page.evaluate("document.querySelector('#plot').data[0].y")
-    assert measured == pytest.approx(run.mean_probabilities()[*CELL.values()], abs=1e-4)
+    means = run.mean_probabilities()[*CELL.values()]
+    titles = [group.get_attribute("title") for group in page.locator("#bars .group").all()]
+    assert [float(re.findall(r"measured ([\d.]+)", title)[0]) for title in titles] == pytest.approx(means, abs=1e-4)
+    heights = np.array([bar.bounding_box()["height"] for bar in page.locator("#bars .measured").all()])
+    top = float(page.locator("#bars .level").last.inner_text())
+    assert top * heights / page.locator("#bars").bounding_box()["height"] == pytest.approx(means, abs=0.01)
 
     patch = run.patches.filter(replicate=0, **CELL).row(0, named=True)
     original, counterfactual = (
-        run.prompts.filter(prompt_id=patch[f"{side}_id"]).row(0, named=True)
-        for side in ("original", "counterfactual")
+        run.prompts.filter(prompt_id=patch[f"{side}_id"]).row(0, named=True) for side in ("original", "counterfactual")
     )
     assert page.locator("pre").all_text_contents() == [original["text"], counterfactual["text"]]
     answer = counterfactual["groups"][counterfactual["query_group"]][1]

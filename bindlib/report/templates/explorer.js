@@ -1,4 +1,4 @@
-const { views, layout, colours, mechanisms } = JSON.parse(byId("setup").textContent);
+const { views, colours, mechanisms } = JSON.parse(byId("setup").textContent);
 const sliders = Object.values(mechanisms).map(byId);
 let shown = null; // the condition's data, or null while it loads
 let wanted = null; // the file that holds it
@@ -19,7 +19,7 @@ function draw() {
   const indices = sliders.map((slider) => slider.valueAsNumber);
   sliders.forEach((slider) => (byId(`${slider.id}-value`).value = slider.value));
   const cell = shown.cells[indices.join()];
-  drawDistributions(indices, cell);
+  drawDistributions(indices, cell ?? { measured: [], predicted: [] });
   byId("cell").textContent = cell
     ? `Rows in this cell: ${cell.rows}; their mean has no interval here. The cell is in the fit's ${cell.split} split.`
     : "The design has no row in this cell.";
@@ -29,18 +29,21 @@ function draw() {
   byId("answers").replaceChildren(...(original ? answers(indices, cell, original.targets) : []));
 }
 
-function drawDistributions(indices, cell) {
-  const groups = [...Array(shown.n).keys()];
-  const predicting = groups.map((group) => Object.keys(mechanisms).filter((_, at) => indices[at] === group));
-  const hovertemplate = "group %{x}: %{y:.3f}";
-  const measured = { type: "bar", name: "measured", x: groups, y: cell?.measured ?? [], hovertemplate, marker: { color: colours.mixed } };
-  const marker = { symbol: "diamond", size: 10, color: layout.template.layout.font.color };
-  const mixture = { type: "scatter", mode: "markers", name: "mixture", x: groups, y: cell?.predicted ?? [], hovertemplate, marker, cliponaxis: false };
-  const letter = (name) => `<span style="color:${colours[name]}"><b>${name[0].toUpperCase()}</b></span>`;
-  const ticktext = groups.map((group) => `${group}<br>${predicting[group].map(letter).join("") || " "}`);
-  const xaxis = { ...layout.xaxis, tickvals: groups, ticktext, range: [-0.6, shown.n - 0.4] };
-  const top = [0.25, 0.5].find((step) => step > Math.max(...measured.y, ...mixture.y)) ?? 1;
-  Plotly.react("plot", [measured, mixture], { ...layout, xaxis, yaxis: { ...layout.yaxis, range: [0, top] } }, PLOT_CONFIG);
+// Plain elements, since plotly alone takes most of the two seconds in which this page should open.
+function drawDistributions(indices, { measured, predicted }) {
+  const top = [0.25, 0.5].find((step) => step > Math.max(...measured, ...predicted)) ?? 1;
+  const mark = (className, value, ...children) =>
+    Object.assign(element("div", ...children), { className, style: `--height: ${(100 * value) / top}%` });
+  const letter = (name) => Object.assign(element("b", name[0].toUpperCase()), { style: `color: ${colours[name]}` });
+  const levels = [0, 1, 2, 3, 4, 5].map((step) => (top * step) / 5);
+  const groups = measured.map((value, group) => {
+    const predicting = Object.keys(mechanisms).filter((_, at) => indices[at] === group);
+    const label = element("span", `${group}`, element("br"), ...predicting.map(letter));
+    const column = element("div", mark("measured", value), mark("mixture", predicted[group]), label);
+    const title = `group ${group}: measured ${value.toFixed(4)}, mixture ${predicted[group].toFixed(4)}`;
+    return Object.assign(column, { className: "group", title });
+  });
+  byId("bars").replaceChildren(...levels.map((level) => mark("level", level, level.toFixed(2))), ...groups);
 }
 
 function answers(indices, cell, targets) {

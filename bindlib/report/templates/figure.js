@@ -1,4 +1,5 @@
 const views = JSON.parse(byId("views").textContent);
+const PLOT_CONFIG = { responsive: true, displaylogo: false, showSendToCloud: false, toImageButtonOptions: { format: "svg" } };
 
 browse(views, views.find((view) => view.plot || view.text) ?? views[0], ({ plot, text }) => {
   const rows = text ? [tableRow("th", text.header), ...text.rows.map((cells) => tableRow("td", cells))] : [];

@@ -1,6 +1,5 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
-const PLOT_CONFIG = { responsive: true, displaylogo: false, showSendToCloud: false, toImageButtonOptions: { format: "svg" } };
 
 // Strings become text nodes, never markup.
 function element(tag, ...children) {
