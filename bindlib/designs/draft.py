@@ -14,7 +14,7 @@ from bindlib.store.specs import Design, Prompting, digest
 from bindlib.tasks.fillers import Fillers, measure_fillers
 from bindlib.tasks.lexicon import Lexicon, build_lexicon
 from bindlib.tasks.prompts import Context, Group, Prompt, Span, Writer
-from bindlib.tasks.task import Task, require_enough
+from bindlib.tasks.task import Task, require_enough, words_needed
 from bindlib.tasks.tokens import Tokenization
 
 Key = tuple[str, ...]  # a group less its target
@@ -46,6 +46,10 @@ class Dataset:
         return measure_fillers(self.task, self.tokenization)
 
     @property
+    def has_enough_words(self) -> bool:
+        return min(map(len, self.lexicon.pools)) >= words_needed(self.design)
+
+    @property
     def layers(self) -> list[int]:
         """The layers that the design asks for and the model has."""
         if self.layer is None or self.design.layer_step:
@@ -71,8 +75,7 @@ class Draft:
     def draw(self, count: int) -> tuple[list[Key], list[str]]:
         """Distinct keys and targets."""
         roles = [
-            [pool[index] for index in self.rng.permutation(len(pool))[:count]]
-            for pool in self.dataset.lexicon.pools
+            [pool[index] for index in self.rng.permutation(len(pool))[:count]] for pool in self.dataset.lexicon.pools
         ]
         targets = roles.pop(self.design.t_entity - 1)
         return list(zip(*roles, strict=True)), targets
@@ -143,7 +146,5 @@ class Draft:
         starts, ends = self._spans(prompt).T
         if not (tokens := np.flatnonzero((starts < span[1]) & (ends > span[0])).tolist()):
             word = self.prompts[prompt].text[slice(*span)]
-            raise BindlibError(
-                f"The tokenizer gives {word!r} no token. Remove it from {self.dataset.task.name}."
-            )
+            raise BindlibError(f"The tokenizer gives {word!r} no token. Remove it from {self.dataset.task.name}.")
         return tokens

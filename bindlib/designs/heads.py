@@ -15,9 +15,7 @@ def heads(draft: Draft) -> pa.Table:
     """
     dataset, pairs = draft.dataset, cross(draft)
     rows = draft.rows(**pairs._asdict(), condition="head", positions=(-1,), source_positions=(-1,))
-    targets = [
-        [draft.target_tokens(prompt, group)[-1] for group in range(draft.n)] for prompt in pairs.original
-    ]
+    targets = [[draft.target_tokens(prompt, group)[-1] for group in range(draft.n)] for prompt in pairs.original]
     looking = with_columns(rows, condition="attention", record="attention", read_positions=targets)
     tables = []
     for block in dataset.layers:

@@ -37,9 +37,7 @@ def _paths(draft: Draft, prompt: int) -> dict[str, Edges]:
     query, answer = draft.query_tokens(prompt), draft.target_tokens(prompt, group)
     in_group = [token for role in roles for token in draft.entity_tokens(prompt, group, role)]
     match = [token for token in in_group if token not in answer]
-    entities = [
-        t for other in range(draft.n) for role in roles for t in draft.entity_tokens(prompt, other, role)
-    ]
+    entities = [t for other in range(draft.n) for role in roles for t in draft.entity_tokens(prompt, other, role)]
     return {
         "last → query": ([last], query),
         "last → query + next": ([last], query + following(query)),

@@ -1,15 +1,11 @@
 """Designs that change nothing: clean answers for the gate and natural errors, and states for the probes."""
 
-from typing import get_args
-
 import pyarrow as pa
 
 from bindlib.designs.draft import Draft
 from bindlib.store.schemas import with_columns
-from bindlib.store.specs import Form
+from bindlib.store.specs import FORMS
 from bindlib.tasks.lexicon import answer_tokens
-
-FORMS: tuple[Form, ...] = get_args(Form)
 
 
 def clean(draft: Draft) -> pa.Table:
@@ -21,9 +17,7 @@ def clean(draft: Draft) -> pa.Table:
         keys, targets = draft.draw(draft.n)
         context = draft.context(keys, targets)
         prompts += [draft.ask(context, group) for group in range(draft.n)]
-        extra_ids += [
-            [(tokens[word] or [scored[word]])[0] for tokens in answers for word in targets]
-        ] * draft.n
+        extra_ids += [[(tokens[word] or [scored[word]])[0] for tokens in answers for word in targets]] * draft.n
     return draft.rows(prompts, condition="clean", extra_ids=extra_ids)
 
 
@@ -44,6 +38,4 @@ def states(draft: Draft) -> pa.Table:
         draft.rows(prompts, condition=site, record="states", read_positions=positions, i_p=groups)
         for site, positions in (("entity", entity_ends), ("last", (-1,)))
     ]
-    return pa.concat_tables(
-        with_columns(rows, read_layer=layer) for layer in draft.dataset.layers for rows in sites
-    )
+    return pa.concat_tables(with_columns(rows, read_layer=layer) for layer in draft.dataset.layers for rows in sites)

@@ -42,9 +42,7 @@ def cross(draft: Draft) -> Pairs:
     key_at, target_at = np.argsort(alpha), np.argsort(beta)
     originals, counterfactuals = [], []
     for s in range(count):
-        context = draft.context(
-            [keys[(k - s) % n] for k in key_at], [targets[(t - s) % n] for t in target_at]
-        )
+        context = draft.context([keys[(k - s) % n] for k in key_at], [targets[(t - s) % n] for t in target_at])
         originals.append([draft.ask(context, group) for group in asked[s]])
         context = draft.context([keys[k] for k in gamma[s]], [targets[(k + s) % n] for k in gamma[s]])
         counterfactuals.append([draft.ask(context, group) for group in range(n)])
@@ -98,8 +96,6 @@ def _patch_last_tokens(draft: Draft, pairs: Pairs) -> pa.Table:
     tables = [with_columns(rows, layer=layer) for layer in dataset.layers]
     if draft.design.cut_target:
         targets = [draft.target_tokens(*pair) for pair in zip(pairs.original, pairs.i_r, strict=True)]
-        cut = with_columns(
-            rows, condition="cut", cut_queries=(-1,), cut_keys=targets, cut_to=dataset.n_layers
-        )
+        cut = with_columns(rows, condition="cut", cut_queries=(-1,), cut_keys=targets, cut_to=dataset.n_layers)
         tables += [with_columns(cut, layer=layer, cut_from=layer) for layer in dataset.layers]
     return pa.concat_tables(tables)

@@ -21,9 +21,7 @@ def swaps(draft: Draft) -> pa.Table:
             _swap(draft, "PosSwap", "i_p", keys_move=True, targets_move=True),
             _swap(draft, "LexSwap", "i_l", keys_move=True, targets_move=False),
         ]
-    return pa.concat_tables(
-        with_columns(rows, layer=layer) for layer in draft.dataset.layers for rows in kinds
-    )
+    return pa.concat_tables(with_columns(rows, layer=layer) for layer in draft.dataset.layers for rows in kinds)
 
 
 def _swap(draft: Draft, name: str, index: str, keys_move: bool, targets_move: bool) -> pa.Table:

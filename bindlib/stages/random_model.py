@@ -1,6 +1,5 @@
 """Models with random weights, for tests and benchmarks that must not depend on a download."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
@@ -8,8 +7,6 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from bindlib.errors import BindlibError
 from bindlib.tasks.files import builtin_tasks, load_task
 from bindlib.tasks.task import SLOT
-
-PREFIX = "random:"  # a model's source may be this and the name of a shape
 
 _SIZES = (
     "num_hidden_layers",
@@ -39,9 +36,9 @@ CHAT_TEMPLATE = (
 )
 
 
-def train_tokenizer(more_words: Iterable[str] = ()) -> Tokenizer:
+def train_tokenizer() -> Tokenizer:
     """Byte-level BPE in which each word of the built-in tasks is one token."""
-    texts = [f" {word}" for word in more_words]
+    texts: list[str] = []
     for task in map(load_task, builtin_tasks()):
         templates = [task.introduction, task.clause, task.instruction, task.cue, *task.phrasings]
         templates += [text for target in task.targets for text in (target.question, target.stem)]
@@ -62,20 +59,26 @@ def train_tokenizer(more_words: Iterable[str] = ()) -> Tokenizer:
     return backend
 
 
-def random_model(shape: str, dtype: str = "float32", device: str = "cpu") -> tuple[Any, Any]:
-    """A seeded model of transformers, and its tokenizer."""
-    if shape not in SHAPES:
-        raise BindlibError(
-            f"There is no random model of the shape {shape!r}. Choose from: {', '.join(SHAPES)}."
-        )
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+def random_tokenizer() -> Any:
+    from transformers import PreTrainedTokenizerFast
 
-    config = AutoConfig.for_model(**SHAPES[shape], max_position_embeddings=16384)
-    with torch.random.fork_rng(), torch.device(device):
-        torch.manual_seed(0)
-        network = AutoModelForCausalLM.from_config(config, dtype=dtype)
-    tokenizer = PreTrainedTokenizerFast(
+    return PreTrainedTokenizerFast(
         tokenizer_object=train_tokenizer(), bos_token="<s>", eos_token="<|end|>", chat_template=CHAT_TEMPLATE
     )
-    return network.eval(), tokenizer
+
+
+def random_config(shape: str) -> Any:
+    from transformers import AutoConfig
+
+    if shape not in SHAPES:
+        raise BindlibError(f"There is no random model of the shape {shape!r}. Choose from: {', '.join(SHAPES)}.")
+    return AutoConfig.for_model(**SHAPES[shape], max_position_embeddings=16384)
+
+
+def random_network(shape: str, dtype: str = "float32", device: str = "cpu", seed: int = 0) -> Any:
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    with torch.random.fork_rng(), torch.device(device):
+        torch.manual_seed(seed)
+        return AutoModelForCausalLM.from_config(random_config(shape), dtype=dtype, attn_implementation="eager")

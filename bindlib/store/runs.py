@@ -70,9 +70,7 @@ def as_matrix(lists: pl.Series) -> np.ndarray:
 
 def cells_of(patches: pl.DataFrame, n: int) -> np.ndarray:
     """Each row's place in the flattened grid [i_p, i_l, i_r]."""
-    return np.ravel_multi_index(
-        tuple(patches[index].to_numpy() for index in ("i_p", "i_l", "i_r")), (n, n, n)
-    )
+    return np.ravel_multi_index(tuple(patches[index].to_numpy() for index in ("i_p", "i_l", "i_r")), (n, n, n))
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

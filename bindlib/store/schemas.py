@@ -76,18 +76,16 @@ class Replicate(NamedTuple):
     patches: pa.Table
 
 
-def build_table(schema: pa.Schema, rows: int, **columns: Any) -> pa.Table:
+def build_table(schema: pa.Schema, rows: int, /, **columns: Any) -> pa.Table:
     """A table from arrays, lists, scalars and tuples; the last two repeat, and other columns are null."""
     empty = pa.table([pa.nulls(rows, column.type) for column in schema], schema=schema)
     return with_columns(empty, **columns)
 
 
-def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
+def with_columns(table: pa.Table, /, **columns: Any) -> pa.Table:
     for name, values in columns.items():
         column = table.schema.field(name)
-        table = table.set_column(
-            table.schema.get_field_index(name), column, _array(values, column.type, len(table))
-        )
+        table = table.set_column(table.schema.get_field_index(name), column, _array(values, column.type, len(table)))
     return table
 
 

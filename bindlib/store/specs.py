@@ -7,10 +7,11 @@ any result. For the same reason a default here must never change.
 import hashlib
 import json
 from dataclasses import dataclass, field, fields, is_dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 Style = Literal["paper", "prefill", "completion"]
 Form = Literal["spaced", "bare", "spaced_capitalized", "bare_capitalized"]
+FORMS: tuple[Form, ...] = get_args(Form)
 Dtype = Literal["float32", "bfloat16", "float16"]
 Engine = Literal["fast", "reference"]
 Kind = Literal["clean", "crossed", "paired", "absent", "swaps", "knockout", "states", "heads"]
@@ -27,6 +28,8 @@ DESIGN_VERSIONS: dict[Kind, int] = {
     "states": 1,
     "heads": 1,
 }
+
+RANDOM = "random:"  # a source may be this and the name of a shape, for random weights
 
 MIN_GROUPS = 3
 MAX_GROUPS = 64

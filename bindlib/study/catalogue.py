@@ -13,10 +13,13 @@ class Analysis:
     heavy: bool = False  # worth a job on a cluster's queue
 
 
+VERDICT_VERSION = 1  # of how a style, a scored form and ℓ are chosen, and how the gate judges
+
 ANALYSES = {
     "effects": Analysis(1),
     "logits": Analysis(1),
     "examples": Analysis(1),
+    "explorer": Analysis(1),
     "mixture_scores": Analysis(1, "fit", heavy=True),
     "probes": Analysis(1, "probes", heavy=True),
     "pca": Analysis(1, heavy=True),
@@ -46,24 +49,19 @@ def _effects(*experiments: str) -> dict[str, tuple[str, ...]]:
 
 
 _LOGITS: dict[str, tuple[str, ...]] = {"grid": ("logits",)}
-_MIXTURE: dict[str, tuple[str, ...]] = {"grid": ("mixture_scores",)}
 
 CATEGORIES: dict[str, dict[str, Figure]] = {
     "Set-up": {
         "task_table": Figure("Tasks", "Table 1", "setup", {"grid": (), "across_tasks": ()}, True),
         "mechanisms": Figure("Three mechanisms", "Figures 1, 7", "setup", {"grid": ("examples",)}, True),
         "layer_sweep": Figure("Effects by layer", "Figure 2 left", "layers", _effects("layer_sweep"), True),
-        "after_retrieval": Figure(
-            "After retrieval", "Figure 12", "layers", _effects("grid", "after_retrieval")
-        ),
+        "after_retrieval": Figure("After retrieval", "Figure 12", "layers", _effects("grid", "after_retrieval")),
         "design_control": Figure(
             "Crossed and paired designs", "", "design_control", {"design_control": ("effects", "logits")}
         ),
     },
     "Effects": {
-        "effects_by_position": Figure(
-            "Effects by position", "Figure 2 right", "positions", _effects("grid"), True
-        ),
+        "effects_by_position": Figure("Effects by position", "Figure 2 right", "positions", _effects("grid"), True),
         "effects_by_other_indices": Figure(
             "Effects by the other indices", "Figure 20", "positions", _effects("grid"), True
         ),
@@ -75,17 +73,19 @@ CATEGORIES: dict[str, dict[str, Figure]] = {
         "agreement": Figure("Mechanisms that agree", "Figure 18", "positions", _effects("agreement")),
     },
     "Pointers": {
-        "reflexive_pointer": Figure(
-            "The reflexive pointer", "Figure 4", "pointers", _effects("absent_entities")
-        ),
-        "absent_entities": Figure(
-            "Absent entities", "Figures 28–30", "pointers", _effects("absent_entities")
-        ),
+        "reflexive_pointer": Figure("The reflexive pointer", "Figure 4", "pointers", _effects("absent_entities")),
+        "absent_entities": Figure("Absent entities", "Figures 28–30", "pointers", _effects("absent_entities")),
         "target_knockout": Figure("The target cut off", "Figure 23", "pointers", _effects("target_knockout")),
     },
     "Mixture": {
-        "mixture_scores": Figure("Mixture scores", "Figure 5 left, Tables 3–6", "mixture", _MIXTURE, True),
-        "mixture_weights": Figure("Mixture weights", "Figure 5 right", "mixture", _MIXTURE, True),
+        "mixture_scores": Figure(
+            "Mixture scores",
+            "Figure 5 left, Tables 3–6",
+            "mixture",
+            {"grid": ("mixture_scores", "explorer")},
+            True,
+        ),
+        "mixture_weights": Figure("Mixture weights", "Figure 5 right", "mixture", {"grid": ("mixture_scores",)}, True),
     },
     "Generality": {
         "across_tasks": Figure("Across tasks", "Figures 8, 9", "generality", _effects("across_tasks")),
@@ -97,9 +97,7 @@ CATEGORIES: dict[str, dict[str, Figure]] = {
     },
     "Representations": {
         "position_pca": Figure("PCA of states", "Figure 22 left", "states", {"probes": ("pca",)}, True),
-        "position_probes": Figure(
-            "Position probes", "Figure 22 right", "states", {"probes": ("probes",)}, True
-        ),
+        "position_probes": Figure("Position probes", "Figure 22 right", "states", {"probes": ("probes",)}, True),
         "entity_swaps": Figure("Entity swaps", "Figure 19, Table 2", "swaps", {"entity_swaps": ("swaps",)}),
         "attention_paths": Figure("Attention paths", "§C", "knockout", {"attention_paths": ("knockout",)}),
     },

@@ -54,9 +54,7 @@ class TextLoader(yaml.BaseLoader):
 
 def _read(path: Path) -> str:
     if (size := path.stat().st_size) > MAX_FILE_BYTES:
-        raise BindlibError(
-            f"{path.name} has {size:,} bytes, over the limit of {MAX_FILE_BYTES:,}. Shorten it."
-        )
+        raise BindlibError(f"{path.name} has {size:,} bytes, over the limit of {MAX_FILE_BYTES:,}. Shorten it.")
     try:
         return unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
@@ -67,9 +65,7 @@ def _parse(path: Path) -> Task:
     name = re.sub(r"[^\w.+-]+", "-", unicodedata.normalize("NFC", path.stem)).strip("-.+")
     if not is_safe_name(name):
         raise BindlibError("a task is named after its file. Use a name of 1 to 80 letters or digits.")
-    file = _mapping(
-        yaml.load(_read(path), TextLoader), "the file", ("roles", "targets", *_REQUIRED_TEXT), _KEYS
-    )
+    file = _mapping(yaml.load(_read(path), TextLoader), "the file", ("roles", "targets", *_REQUIRED_TEXT), _KEYS)
     roles = file["roles"]
     if not isinstance(roles, dict) or not 2 <= len(roles) <= MAX_ROLES:
         raise BindlibError(f"`roles` must give 2 to {MAX_ROLES} roles, each as `name: pool`.")
@@ -119,9 +115,7 @@ def _entries(value: Any, where: str, task_file: Path) -> tuple[str, ...]:
         builtin = value.startswith("builtin/")
         path = BUILTIN / value.removeprefix("builtin/") if builtin else task_file.parent / value
         if not path.is_file():
-            raise BindlibError(
-                f"{where} names the file {path}, which is not there. Give a file, or a [list]."
-            )
+            raise BindlibError(f"{where} names the file {path}, which is not there. Give a file, or a [list].")
         value, where = _read(path).splitlines(), f"{where} ({path.name})"
     if not isinstance(value, list):
         raise BindlibError(f"{where} must be a list, or the name of a text file.")
@@ -144,9 +138,7 @@ def _slots(roles: Iterable[str]) -> str:
 def _check_templates(task: Task) -> None:
     for phrasing in task.phrasings:
         if tuple(SLOT.findall(phrasing)) != task.roles:
-            raise BindlibError(
-                f"the phrasing {phrasing!r} must name {_slots(task.roles)} once, in that order."
-            )
+            raise BindlibError(f"the phrasing {phrasing!r} must name {_slots(task.roles)} once, in that order.")
     for role, target in zip(task.roles, task.targets, strict=True):
         others = [other for other in task.roles if other != role]
         for kind, template in (("question", target.question), ("stem", target.stem)):

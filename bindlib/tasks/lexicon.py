@@ -26,8 +26,7 @@ def answer_tokens(writer: Writer, form: Form) -> dict[str, list[int]]:
     words = task.pools[writer.t_entity - 1]
     asked, *answered = writer.tokenization.pieces([prompt, *(prompt + written(w, form) for w in words)])
     return {
-        word: ids[len(asked) :] if ids[: len(asked)] == asked else []
-        for word, ids in zip(words, answered, strict=True)
+        word: ids[len(asked) :] if ids[: len(asked)] == asked else [] for word, ids in zip(words, answered, strict=True)
     }
 
 

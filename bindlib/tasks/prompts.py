@@ -38,9 +38,7 @@ class Writer:
     prompting: Prompting
     tokenization: Tokenization
 
-    def context(
-        self, groups: Sequence[Group], phrasings: Sequence[str] = (), gaps: Sequence[str] = ()
-    ) -> Context:
+    def context(self, groups: Sequence[Group], phrasings: Sequence[str] = (), gaps: Sequence[str] = ()) -> Context:
         """`phrasings` has one clause per group, and `gaps` one filler text after each group but the last."""
         task = self.task
         text = self._frame()[0] + (task.introduction + task.space if task.introduction else "")
@@ -61,9 +59,7 @@ class Writer:
         target, group = task.targets[self.t_entity - 1], context.groups[query_group]
         text, spans = context.text + task.space, []
         if style != "completion":
-            instruction = (
-                task.instruction if self.prompting.instruction is None else self.prompting.instruction
-            )
+            instruction = task.instruction if self.prompting.instruction is None else self.prompting.instruction
             text += instruction + task.space if instruction else ""
             text, spans = self._append(text, target.question, group)
             text += task.space + task.cue if style == "paper" and task.cue else ""

@@ -49,9 +49,7 @@ class Task:
         """Refuse a target or a size that this task cannot give, whatever the tokenizer."""
         if not 1 <= design.t_entity <= len(self.roles):
             choices = ", ".join(f"{number} ({role})" for number, role in enumerate(self.roles, 1))
-            raise BindlibError(
-                f"t_entity is {design.t_entity}, but {self.name} has only {choices}. Choose one."
-            )
+            raise BindlibError(f"t_entity is {design.t_entity}, but {self.name} has only {choices}. Choose one.")
         if not MIN_GROUPS <= design.n_groups <= MAX_GROUPS:
             raise BindlibError(f"n_groups is {design.n_groups}. Choose from {MIN_GROUPS} to {MAX_GROUPS}.")
         require_enough(self, self.pools, design)

@@ -1,7 +1,7 @@
 """A model's way with text: its tokenizer, its chat frame and its limits, without torch or weights."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from typing import Any
@@ -47,9 +47,6 @@ class Tokenization:
         encoding = self.backend.encode(prompt, add_special_tokens=False)
         return [(0, 0)] * len(self._lacking(encoding.ids)) + encoding.offsets
 
-    def record(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
     def _lacking(self, ids: list[int]) -> list[int]:
         return [] if ids[: len(self.opening)] == self.opening else self.opening
 
@@ -59,9 +56,7 @@ def describe_tokenizer(tokenizer: Any, context_length: int | None) -> Tokenizati
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise BindlibError(f"{tokenizer.name_or_path} has no fast tokenizer. Add a tokenizer.json to it.")
     plain, framed = (tokenizer("a", add_special_tokens=added)["input_ids"] for added in (False, True))
-    opening = next(
-        framed[:start] for start in range(len(framed) + 1) if framed[start:][: len(plain)] == plain
-    )
+    opening = next(framed[:start] for start in range(len(framed) + 1) if framed[start:][: len(plain)] == plain)
     return Tokenization(
         definition=tokenizer.backend_tokenizer.to_str(),
         opening=opening,

@@ -1,0 +1,139 @@
+"""Tables in, tables out: run a replicate's interventions, and check a few of them against the reference."""
+
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
+
+from bindlib.engine.fast import run_fast
+from bindlib.engine.limits import Inexact, require_fixed_frequencies, require_separable
+from bindlib.engine.model import Model
+from bindlib.engine.reference import run_reference
+from bindlib.engine.rows import NONE, Readings, Record, Rows, parse
+from bindlib.errors import BindlibError
+from bindlib.store.schemas import PATCHES, Replicate, build_table, with_columns
+
+# How far the two paths may differ, as a share of the largest value compared (or of 1, if that is more).
+TOLERANCES = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
+_DIAGNOSED_ROWS = 16  # per replicate, beside the clean runs
+_SMALLEST_BATCH = 16
+
+
+class Executor:
+    """One job's use of a model. It remembers the batch size that fits and the longest prompt checked."""
+
+    def __init__(self, model: Model, batch_tokens: int | None = None) -> None:
+        self.model = model
+        self.batch_tokens = batch_tokens or (1024 if model.device.type == "cpu" else 16384)
+        self.checked_length = 0
+        self.largest_error = 0.0
+
+    @torch.inference_mode()
+    def run(self, replicate: Replicate) -> Replicate:
+        """The same tables, with the interventions' results and each original's clean run."""
+        prompts, patches = replicate
+        originals = pc.unique(patches["original_id"])
+        clean = build_table(PATCHES, len(originals), original_id=originals, record="logits")
+        diagnose = np.arange(len(patches) + len(clean)) >= len(patches)
+        diagnose[np.random.default_rng(0).permutation(len(patches))[:_DIAGNOSED_ROWS]] = True
+        tokens, rows = parse(prompts, pa.concat_tables([patches, clean]), diagnose, len(self.model.blocks))
+        fast = self.model.spec.engine == "fast"
+        readings = self._run_checked(tokens, rows) if fast else run_reference(self.model, tokens, rows)
+        self._require_finite(rows, readings)
+
+        results = _columns(rows, readings)
+        of_prompt = results[len(patches) :].take(pc.index_in(prompts["prompt_id"], originals))
+        best = pa.array(readings.logits[len(patches) :, : rows.candidates.shape[1]].argmax(axis=1))
+        prompts = with_columns(
+            prompts,
+            correct=pc.equal(best.take(pc.index_in(prompts["prompt_id"], originals)), prompts["query_group"]),
+            **{f"clean_{name}": of_prompt[name] for name in ("logits", "mass", "top_token")},
+        )
+        return Replicate(
+            prompts,
+            with_columns(patches, **{name: results[name][: len(patches)] for name in results.column_names}),
+        )
+
+    def _run_checked(self, tokens: np.ndarray, rows: Rows) -> Readings:
+        if not self.checked_length:
+            require_separable(self.model)
+        require_fixed_frequencies(self.model, tokens.shape[1])
+        readings = self._run_fitting(tokens, rows)
+        if tokens.shape[1] > self.checked_length:
+            self._require_finite(rows, readings)
+            self._compare(tokens, rows, readings)
+            self.checked_length = tokens.shape[1]
+        return readings
+
+    def _run_fitting(self, tokens: np.ndarray, rows: Rows) -> Readings:
+        while True:
+            try:
+                return run_fast(self.model, tokens, rows, self.batch_tokens)
+            except RuntimeError as error:
+                if not should_reduce_batch_size(error):
+                    raise
+                if self.batch_tokens <= _SMALLEST_BATCH:
+                    raise BindlibError(
+                        f"{self.model.spec.source} runs out of memory at {self.batch_tokens} tokens a batch. "
+                        "Give it more memory or GPUs, or a smaller dtype."
+                    ) from error
+            self.batch_tokens //= 2
+            clear_device_cache(garbage_collection=True)
+            print(f"Out of memory. Going on with {self.batch_tokens} tokens a batch.", file=sys.stderr)
+
+    def _compare(self, tokens: np.ndarray, rows: Rows, readings: Readings) -> None:
+        """Of each kind of row, the one with the longest prompt, as it came out of its full-size pack."""
+        lengths = (tokens != NONE).sum(axis=1)
+        length = np.maximum(lengths[rows.prompt], np.where(rows.writes, lengths[rows.source], 0))
+        kind = rows.record * 8 + rows.writes * 4 + rows.writes_heads * 2 + rows.cuts
+        # Among equals take a late row at a middle layer, which crosses both shared and skipped blocks.
+        offside = np.abs(np.maximum(rows.layer, rows.read_layer) - len(self.model.blocks) // 2)
+        ranked = np.lexsort((-rows.prompt, offside, -length))
+        sample = ranked[np.unique(kind[ranked], return_index=True)[1]]
+        expected = run_reference(self.model, tokens, rows[sample])
+        for index, row in enumerate(sample):
+            ours, theirs = _recorded(rows, readings, row), _recorded(rows[sample], expected, index)
+            error = float(np.abs(ours - theirs).max())
+            if not error <= TOLERANCES[self.model.spec.dtype] * max(1, np.abs(theirs).max()):
+                raise Inexact(self.model, f"on a prompt of {length[row]} tokens it is {error:.2g} off a whole pass")
+            self.largest_error = max(self.largest_error, error)
+
+    def _require_finite(self, rows: Rows, readings: Readings) -> None:
+        """A NaN would otherwise count as a win for the first group."""
+        scored = (rows.record == Record.LOGITS)[:, None] & (rows.scored != NONE)
+        recorded = [readings.logits[scored], *(values for values in readings.values if values is not None)]
+        if not all(np.isfinite(values).all() for values in recorded):
+            spec = self.model.spec
+            raise BindlibError(
+                f"{spec.source} gives values that are not finite in {spec.dtype}. Set `dtype` to one with a "
+                "wider range (bfloat16 or float32), or check its weights."
+            )
+
+
+def _recorded(rows: Rows, readings: Readings, row: int) -> np.ndarray:
+    values = readings.values[row]
+    return readings.logits[row, rows.scored[row] != NONE] if values is None else values
+
+
+def _columns(rows: Rows, readings: Readings) -> pa.Table:
+    def lists(flat: np.ndarray, lengths: np.ndarray) -> pa.Array:
+        return pa.ListArray.from_arrays(np.r_[0, np.cumsum(lengths)], flat, mask=pa.array(lengths == 0))
+
+    def logits(part: np.ndarray) -> pa.Array:
+        return lists(part[~np.isnan(part)], (~np.isnan(part)).sum(axis=1))
+
+    candidates, extra = np.hsplit(readings.logits, [rows.candidates.shape[1]])
+    values = [item.ravel() for item in readings.values if item is not None]
+    sizes = np.array([0 if item is None else item.size for item in readings.values])
+    return pa.table(
+        {
+            "logits": logits(candidates),
+            "extra_logits": logits(extra),
+            "values": lists(np.concatenate([np.empty(0, np.float32), *values]), sizes),
+            "mass": pa.array(readings.mass, mask=readings.top_token == NONE),
+            "top_token": pa.array(readings.top_token, mask=readings.top_token == NONE),
+        }
+    )

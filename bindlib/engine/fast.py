@@ -1,0 +1,89 @@
+"""The fast executor: read the counterfactuals up to their layers, then run the originals and their branches."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bindlib.engine.forest import packs
+from bindlib.engine.model import Model
+from bindlib.engine.rows import NONE, Readings, Record, Rows, blank_readings
+from bindlib.engine.sweep import Bank, Sweep
+
+_BATCHES_PER_PACK = 32  # a pack's states are all in memory at once
+_TOKENS_PER_FULL_ROW = 16  # a row of the whole vocabulary takes the memory of about this many tokens
+
+
+def run_fast(model: Model, tokens: np.ndarray, rows: Rows, batch_tokens: int) -> Readings:
+    bank, readings = _read_counterfactuals(model, tokens, rows, batch_tokens), blank_readings(rows)
+    for pack in packs(tokens, rows, batch_tokens * _BATCHES_PER_PACK):
+        sweep = Sweep(model, tokens, rows[pack], replace(bank, slots=bank.slots[pack]), batch_tokens)
+        _score(model, sweep.run(), rows, pack[rows.record[pack] == Record.LOGITS], readings, batch_tokens)
+        for record, reads in sweep.reads.items():
+            for read in reads:
+                owners, starts = np.unique(pack[read.row], return_index=True)
+                ends = starts + np.bincount(np.searchsorted(owners, pack[read.row]))
+                vectors = read.vectors.float().cpu().numpy()
+                for row, start, end in zip(owners, starts, ends, strict=True):
+                    readings.values[row] = vectors[start:end].T if record == Record.ATTENTION else vectors[start:end]
+    return readings
+
+
+def _read_counterfactuals(model: Model, tokens: np.ndarray, rows: Rows, batch_tokens: int) -> Bank:
+    """Each distinct (counterfactual, position, layer, site) is computed once, however many rows write it."""
+    slots = np.full(rows.source_positions.shape, NONE)
+    row, item = np.nonzero(rows.source_positions != NONE)
+    if not len(row):
+        return Bank({}, slots)
+    record = np.where(rows.writes_heads, Record.HEADS, Record.STATES)[row]
+    shape = (*tokens.shape, len(model.blocks), len(Record))
+    wanted = np.ravel_multi_index((rows.source[row], rows.source_positions[row, item], rows.layer[row], record), shape)
+    distinct, sample, which = np.unique(wanted, return_index=True, return_inverse=True)
+    prompt, position, layer, record = np.unravel_index(distinct, shape)
+    nothing = np.empty((len(distinct), 0), np.int64)
+    sources = replace(
+        rows[row[sample]],
+        prompt=prompt,
+        last=(tokens != NONE).sum(axis=1)[prompt] - 1,
+        source=np.full(len(distinct), NONE),
+        positions=nothing,
+        cut_queries=nothing,
+        record=record,
+        read_layer=layer,
+        read_positions=position[:, None],
+    )
+
+    parts: dict[Record, list[Tensor]] = defaultdict(list)
+    slot_of = np.empty(len(sources), np.int64)
+    for pack in packs(tokens, sources, batch_tokens * _BATCHES_PER_PACK):
+        sweep = Sweep(model, tokens, sources[pack], Bank({}, nothing), batch_tokens)
+        sweep.run()
+        for kind, reads in sweep.reads.items():
+            for read in reads:
+                slot_of[pack[read.row]] = sum(map(len, parts[kind])) + np.arange(len(read.row))
+                parts[kind].append(read.vectors)
+    slots[row, item] = slot_of[which]
+    return Bank({kind: torch.cat(vectors) for kind, vectors in parts.items()}, slots)
+
+
+def _score(model: Model, hidden: Tensor, rows: Rows, which: np.ndarray, into: Readings, batch_tokens: int) -> None:
+    """Only the scored rows of the head are computed, except for the few rows that are diagnosed."""
+    if not len(which):
+        return
+    scored = rows.scored[which]
+    vocabulary = np.flatnonzero(np.bincount(scored[scored != NONE]))
+    logits = torch.cat([model.read_out(part, model.send(vocabulary)) for part in hidden.split(batch_tokens)])
+    logits = logits.gather(1, model.send(np.searchsorted(vocabulary, scored)))
+    into.logits[which] = np.where(scored != NONE, logits.cpu().numpy(), np.nan)
+
+    diagnosed, size = np.flatnonzero(rows.diagnose[which]), max(1, batch_tokens // _TOKENS_PER_FULL_ROW)
+    for start in range(0, len(diagnosed), size):
+        part = diagnosed[start : start + size]
+        whole = model.read_out(hidden[model.send(part)])
+        mass = whole.softmax(1).gather(1, model.send(rows.candidates[which[part]]).long()).sum(1)
+        into.mass[which[part]], into.top_token[which[part]] = (
+            mass.cpu().numpy(),
+            whole.argmax(1).cpu().numpy(),
+        )

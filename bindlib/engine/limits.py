@@ -1,0 +1,78 @@
+"""What the fast path assumes of a model, tested on the model itself before any row runs."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bindlib.engine.attention import Scoring
+from bindlib.engine.interface import MaskRule, attending
+from bindlib.engine.model import Model
+from bindlib.errors import BindlibError
+
+# Eager attention takes no notice of these. A sliding window, for one, reaches it through the mask.
+_IDLE_ARGUMENTS = {"dropout", "sliding_window", "is_causal", "position_ids", "cache_position", "return_dict"}
+
+
+class Inexact(BindlibError):
+    """The fast path cannot be trusted with this model."""
+
+    def __init__(self, model: Model, reason: str) -> None:
+        super().__init__(
+            f"The fast engine cannot run {model.spec.source} exactly: {reason}. Set `engine: reference` for "
+            "this model, which is exact and hundreds of times slower."
+        )
+
+
+def scoring_of(model: Model, query: Tensor, mask: Any, arguments: dict[str, Any]) -> Scoring:
+    """Read the arguments of an attention call, and refuse any that would be ignored."""
+    given = {name: value for name, value in arguments.items() if value is not None and value is not False}
+    scoring = Scoring(
+        given.pop("scaling", query.shape[-1] ** -0.5), given.pop("softcap", None), given.pop("s_aux", None)
+    )
+    if unknown := given.keys() - _IDLE_ARGUMENTS:
+        raise Inexact(model, f"its attention takes the argument {min(unknown)!r}")
+    if not isinstance(mask, MaskRule) or mask.arguments.get("use_vmap"):
+        raise Inexact(model, "it builds an attention mask of its own")
+    return scoring
+
+
+def require_separable(model: Model) -> None:
+    """Tokens must meet only in attention, once per block.
+
+    With attention silenced, a NaN in one token reaches no other, unless a block is recurrent or
+    convolutional. Unlike a comparison of logits, that test is as sharp in half precision.
+    """
+    inputs: list[Tensor] = []
+
+    def silent(_: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **arguments: Any) -> Any:
+        scoring_of(model, query, attention_mask, arguments)
+        inputs.append(torch.cat([part[0, :, 1:].flatten() for part in (query, key, value)]))
+        return value.new_zeros(1, query.shape[2], query.shape[1], value.shape[3]), None
+
+    tokens = torch.arange(4, device=model.device)
+    try:
+        with attending(silent):
+            hidden, calls = model.calls(tokens, tokens)
+            hidden[0] = torch.nan
+            for layer, call in enumerate(calls):
+                inputs.clear()
+                output = model.run_block(layer, call, hidden.clone())
+                if len(inputs) != 1:
+                    raise Inexact(model, f"block {layer} calls the attention function {len(inputs)} times")
+                if output[1:].isnan().any() or inputs[0].isnan().any():
+                    raise Inexact(model, f"block {layer} mixes tokens outside attention")
+    except (AttributeError, TypeError, KeyError, IndexError, ValueError) as error:
+        raise Inexact(model, f"its blocks cannot run on their own ({type(error).__name__}: {error})") from error
+
+
+def require_fixed_frequencies(model: Model, longest: int) -> None:
+    """Past a length, some rotary embeddings depend on the longest position that they are shown."""
+    config = model.network.config.get_text_config()
+    given = getattr(config, "rope_parameters", None) or {}
+    for rope in [given, *(item for item in given.values() if isinstance(item, dict))]:
+        kind = rope.get("rope_type", "")
+        if kind == "longrope" or "dynamic" in kind:
+            limit = rope["original_max_position_embeddings"] if kind == "longrope" else config.max_position_embeddings
+            if longest > limit:
+                raise Inexact(model, f"past {limit} tokens its rotary frequencies depend on the prompt's length")

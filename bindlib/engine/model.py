@@ -1,0 +1,145 @@
+"""A decoder as the engine sees it, whatever its family: blocks, and whatever comes before and after them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from accelerate.utils import align_module_device
+from torch import Tensor, nn
+
+from bindlib.errors import BindlibError
+from bindlib.store.specs import ModelSpec
+
+
+class Enough(Exception):
+    """Ends a forward pass that has given all that is needed of it."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """The arguments that a model gives one of its blocks."""
+
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @property
+    def hidden(self) -> Tensor:
+        return self.args[0] if self.args else self.kwargs["hidden_states"]
+
+    def given(self, hidden: Tensor | None) -> "Call":
+        if self.args:
+            return Call((hidden, *self.args[1:]), self.kwargs)
+        return Call((), self.kwargs | {"hidden_states": hidden})
+
+
+@dataclass(frozen=True, repr=False)
+class Model:
+    network: Any
+    spec: ModelSpec
+    blocks: Sequence[nn.Module]
+    device: torch.device  # where its inputs go
+    extra_outputs: int | None  # how many values a block returns after the states; None for a bare tensor
+
+    @property
+    def hardware(self) -> str:
+        return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else self.device.type
+
+    def send(self, array: Any) -> Tensor:
+        """An array on the model's device, without waiting for the work that is queued there."""
+        return torch.as_tensor(array).to(self.device, non_blocking=self.device.type == "cuda")
+
+    def forward(self, ids: Tensor, **inputs: Any) -> Tensor:
+        """The model's own logits, for [token] ids."""
+        ids = ids[None]
+        # Given a mask, transformers does not take repeated positions for several packed sequences.
+        return self.network(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False, **inputs).logits[0]
+
+    def calls(self, ids: Tensor, positions: Tensor) -> tuple[Tensor, list[Call]]:
+        """The embeddings of some tokens, and each block's other arguments for them. No block runs."""
+        calls: list[Call] = []
+
+        def record(*args: Any, **kwargs: Any) -> Any:
+            calls.append(Call(args, kwargs))
+            if len(calls) == len(self.blocks):
+                raise Enough
+            return self._as_output(calls[-1].hidden)
+
+        with replacing_forward(self.blocks, record), suppress(Enough):
+            self.forward(ids, position_ids=positions[None])
+        return calls[0].hidden[0], [call.given(None) for call in calls]
+
+    def run_block(self, layer: int, call: Call, hidden: Tensor) -> Tensor:
+        call = call.given(hidden[None])
+        output = self.blocks[layer](*call.args, **call.kwargs)
+        return (output if self.extra_outputs is None else output[0])[0]
+
+    def read_out(self, hidden: Tensor, tokens: Tensor | None = None) -> Tensor:
+        """Logits from the last block's output, of `tokens` or of the whole vocabulary.
+
+        The model's own forward does it, since some families scale or cap the logits after the head.
+        """
+        with ExitStack() as stack:
+            stack.enter_context(replacing_forward(self.blocks, lambda *_, **__: self._as_output(hidden[None])))
+            head = self.network.get_output_embeddings()
+            if sliced := tokens is not None and type(head) is nn.Linear:
+                stack.enter_context(replacing_forward([head], _rows_of(head, tokens)))
+            zeros = torch.zeros(len(hidden), dtype=torch.long, device=self.device)
+            logits = self.forward(zeros, position_ids=zeros[None]).to(self.device, torch.float32)
+        return logits if sliced or tokens is None else logits[:, tokens]
+
+    def _as_output(self, hidden: Tensor) -> Any:
+        return hidden if self.extra_outputs is None else (hidden, *[None] * self.extra_outputs)
+
+
+def _rows_of(head: nn.Linear, tokens: Any) -> Callable[[Tensor], Tensor]:
+    """In float32: logits rounded to half precision would often tie, and the first group would win."""
+    with align_module_device(head):  # an offloaded head has no values until it is brought in
+        weight = head.weight[tokens.to(head.weight.device)].float()
+        bias = None if head.bias is None else head.bias[tokens.to(head.bias.device)].float()
+    return lambda hidden: nn.functional.linear(hidden.to(weight), weight, bias)
+
+
+@contextmanager
+def replacing_forward(modules: Sequence[nn.Module], forward: Callable[..., Any]) -> Iterator[None]:
+    """Under a device map a module already has a `forward` of its own, accelerate's, which must come back."""
+    own = [vars(module).get("forward") for module in modules]
+    try:
+        for module in modules:
+            vars(module)["forward"] = forward
+        yield
+    finally:
+        for module, previous in zip(modules, own, strict=True):
+            del vars(module)["forward"]
+            if previous:
+                vars(module)["forward"] = previous
+
+
+@torch.inference_mode()
+def examine(network: Any, spec: ModelSpec) -> Model:
+    """Find the blocks, and see from one short pass what they take and return."""
+    count = network.config.get_text_config().num_hidden_layers
+    lists = (module for module in network.get_decoder().modules() if isinstance(module, nn.ModuleList))
+    blocks = list(next((module for module in lists if len(module) == count), []))
+    embedding = network.get_input_embeddings()
+    with align_module_device(embedding):
+        device = embedding.weight.device
+
+    seen: list[tuple[Any, Any]] = []
+
+    def watch(_: nn.Module, args: tuple, kwargs: dict, output: Any) -> None:
+        seen.append((args[0] if args else kwargs.get("hidden_states"), output))
+
+    with ExitStack() as hooks:
+        for block in blocks:
+            hooks.enter_context(block.register_forward_hook(watch, with_kwargs=True))
+        Model(network.eval(), spec, blocks, device, None).forward(torch.arange(3, device=device))
+    shapes = {tuple(getattr(hidden, "shape", ()))[:-1] for hidden, _ in seen}
+    if len(seen) != count or shapes != {(1, 3)}:
+        raise BindlibError(
+            f"The model {spec.source} does not pass one [batch, token, hidden] tensor once through each of "
+            "its blocks, so it has no single residual stream to patch: choose another model."
+        )
+    output = seen[0][1]
+    return Model(network, spec, blocks, device, None if isinstance(output, Tensor) else len(output) - 1)

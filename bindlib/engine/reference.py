@@ -1,0 +1,127 @@
+"""The plain twin of the fast executor: whole forward passes with hooks, one row at a time.
+
+Attention is the family's own eager function. The fast path is checked against this in every job.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bindlib.engine.interface import MaskRule, attending
+from bindlib.engine.model import Call, Model
+from bindlib.engine.rows import NONE, Readings, Record, Rows, blank_readings
+from bindlib.errors import BindlibError
+
+_QUERIES_AT_ONCE = 512  # so that a long prompt's scores are never all in memory
+
+Edit = Callable[[Tensor], None]  # reads or changes a [token, …] tensor in place
+
+
+@dataclass(frozen=True)
+class Hook:
+    site: Record  # STATES: a block's input; HEADS: its heads' outputs; ATTENTION: the last token's weights
+    layer: int
+    edit: Edit
+
+
+def run_reference(model: Model, tokens: np.ndarray, rows: Rows) -> Readings:
+    readings = blank_readings(rows)
+    for row in range(len(rows)):
+        _run_row(model, tokens, rows[np.array([row])], readings, row)
+    return readings
+
+
+def _run_row(model: Model, tokens: np.ndarray, one: Rows, into: Readings, row: int) -> None:
+    hooks, layer = [], int(one.layer[0])
+    taken: list[Tensor] = []
+    if one.writes[0]:
+        site = Record.HEADS if one.writes_heads[0] else Record.STATES
+        read = Hook(site, layer, lambda states: taken.append(states[_given(one.source_positions)]))
+        _forward(model, tokens[one.source[0]], [read], None)
+
+        def write(states: Tensor) -> None:
+            part = _given(one.heads) if site == Record.HEADS else slice(None)
+            for position, state in zip(_given(one.positions), taken[0], strict=True):
+                states[position, part] = state[part]
+
+        hooks.append(Hook(site, layer, write))
+
+    def record(vectors: Tensor) -> None:
+        values = vectors[_given(one.read_positions)].float().cpu().numpy()
+        into.values[row] = values.T if one.record[0] == Record.ATTENTION else values
+
+    if one.record[0] != Record.LOGITS:
+        hooks.append(Hook(Record(one.record[0]), int(one.read_layer[0]), record))
+    logits = _forward(model, tokens[one.prompt[0]], hooks, one if one.cuts[0] else None)
+    if one.record[0] == Record.LOGITS:
+        into.logits[row, one.scored[0] != NONE] = logits[_given(one.scored)].numpy()
+        if one.diagnose[0]:
+            into.mass[row], into.top_token[row] = (
+                logits.softmax(0)[_given(one.candidates)].sum(),
+                logits.argmax(),
+            )
+
+
+def _given(padded: np.ndarray) -> list[int]:
+    return padded[padded != NONE].tolist()
+
+
+def _forward(model: Model, ids: np.ndarray, hooks: list[Hook], cut: Rows | None) -> Tensor:
+    """The last token's logits."""
+    attended: list[int] = []
+    running = [0]
+
+    def apply(site: Record, tensor: Tensor) -> Tensor:
+        for hook in hooks:
+            if (hook.site, hook.layer) == (site, running[0]):
+                hook.edit(tensor)
+        return tensor
+
+    def enter(layer: int, _: Any, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+        running[0], call = layer, Call(args, kwargs)
+        call = call.given(apply(Record.STATES, call.hidden[0].clone())[None])
+        return call.args, call.kwargs
+
+    def attend(module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **more: Any) -> Any:
+        attended.append(running[0])
+        eager, length, outputs = (
+            sys.modules[type(module).__module__].eager_attention_forward,
+            query.shape[2],
+            [],
+        )
+        size = _QUERIES_AT_ONCE if isinstance(attention_mask, MaskRule) else length
+        for start in range(0, length, size):
+            stop = min(start + size, length)
+            mask = attention_mask.rows(start, stop) if isinstance(attention_mask, MaskRule) else attention_mask
+            mask = mask.to(query.device, torch.float32, copy=True)  # float32: half-precision scores overflow
+            if cut and cut.cut_from[0] <= running[0] < cut.cut_to[0]:
+                for token in (token for token in _given(cut.cut_queries) if start <= token < stop):
+                    mask[:, :, token - start, _given(cut.cut_keys)] = -torch.inf
+            output, weights = eager(module, query[:, :, start:stop].float(), key.float(), value.float(), mask, **more)
+            outputs.append(output[0].to(query.dtype))
+        apply(Record.ATTENTION, weights[0, :, -1].T)
+        return apply(Record.HEADS, torch.cat(outputs))[None], None
+
+    only_last = "logits_to_keep" in inspect.signature(model.network.forward).parameters
+    with ExitStack() as stack:
+        stack.enter_context(attending(attend, masks_as_rules=model.spec.engine == "fast"))
+        for layer, block in enumerate(model.blocks):
+            stack.enter_context(block.register_forward_pre_hook(partial(enter, layer), with_kwargs=True))
+        logits = model.forward(model.send(ids[ids != NONE]).long(), **{"logits_to_keep": 1} if only_last else {})
+
+    inside = {hook.layer for hook in hooks if hook.site != Record.STATES}
+    inside.update(range(cut.cut_from[0], min(cut.cut_to[0], len(model.blocks))) if cut else ())
+    if missed := [layer for layer in sorted(inside) if attended.count(layer) != 1]:
+        raise BindlibError(
+            f"Block {missed[0]} of {model.spec.source} does not use transformers' attention interface exactly "
+            "once, so its attention cannot be cut, patched or read. Leave this model out of that experiment."
+        )
+    return logits[-1].float().cpu()

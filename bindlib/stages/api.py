@@ -1,0 +1,116 @@
+"""The Python calls: the workflow's own steps, in memory and without its gate."""
+
+from dataclasses import dataclass, field, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bindlib.analysis.localization import Localization
+from bindlib.errors import BindlibError
+from bindlib.stages import models
+from bindlib.stages.lab import Lab
+from bindlib.stages.localize import sweep
+from bindlib.stages.readout import Examiner
+from bindlib.store.runs import Run
+from bindlib.store.specs import Design, Style
+from bindlib.study.config import GateConfig, LocalizationConfig, ModelConfig, StudyConfig, validate
+from bindlib.study.jobs import model_spec
+from bindlib.study.origins import origin_of
+from bindlib.tasks.files import load_task
+from bindlib.tasks.task import Task
+
+
+@dataclass(frozen=True, repr=False)
+class LoadedModel:
+    """What `load_model` returns. Pass it on to `localize` and `patch_grid`."""
+
+    _lab: Lab
+    _settings: ModelConfig
+    _style: list[Style] = field(default_factory=list)  # once chosen, it holds for every task and target
+
+    def __repr__(self) -> str:
+        return f"LoadedModel({self._settings.source!r})"
+
+
+def load_model(
+    source: str | Path,
+    prompt: str = "auto",
+    *,
+    device: str | None = None,
+    batch_tokens: int | None = None,
+    **settings: Any,
+) -> LoadedModel:
+    """Load a decoder by its hub name or folder.
+
+    `settings` are a model's keys in the config, such as `revision`, `dtype`, `engine` and `options`.
+    `device` is "cuda" if there is one, else "cpu"; "auto" spreads the model over all GPUs.
+    """
+    config: ModelConfig = validate({"source": str(source), "prompt": prompt, **settings}, ModelConfig)
+    spec = model_spec(config, origin_of(config.source))
+    fetched = models.describe(spec)
+    model = models.load(spec, fetched.commit, device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    lab = Lab(
+        config.source,
+        spec,
+        fetched,
+        lambda: model,
+        batch_tokens=batch_tokens,
+        beyond_context=config.beyond_context,
+    )
+    return LoadedModel(lab, config)
+
+
+def localize(
+    model: LoadedModel,
+    task: str | Path = "boxes",
+    *,
+    n_groups: int = 10,
+    t_entity: int | None = None,
+    replicates: int = 4,
+    seed: int = 0,
+) -> Localization:
+    """Find ℓ from a sweep over all layers, by default at the last target.
+
+    The result has `layer`, the effects' `shares` by layer, and, if `layer` is None, the `failure`.
+    """
+    found = load_task(task)
+    design = Design("crossed", n_groups, len(found.roles) if t_entity is None else t_entity)
+    examiner, style = _prepare(model, found, design, replicates, seed)
+    return sweep(examiner, found, design.t_entity, style, LocalizationConfig(replicates=replicates))
+
+
+def patch_grid(
+    model: LoadedModel,
+    task: str | Path = "boxes",
+    *,
+    layer: int,
+    n_groups: int = 10,
+    t_entity: int | None = None,
+    replicates: int = 6,
+    seed: int = 0,
+    design: str = "crossed",
+) -> Run:
+    """TargetRebind at one layer: every cell (i_p, i_l, i_r) once per replicate, by default at the last target."""
+    if not isinstance(layer, Integral):
+        raise BindlibError(f"layer is {layer!r}. Give a block's index, such as the one that `localize` finds.")
+    found = load_task(task)
+    grid = Design(design, n_groups, len(found.roles) if t_entity is None else t_entity)  # type: ignore[arg-type]
+    examiner, style = _prepare(model, found, grid, replicates, seed)
+    prompting = examiner.prompting(found, grid.t_entity, style)
+    return examiner.run(examiner.lab.dataset(found, grid, prompting, int(layer)), replicates)
+
+
+def _prepare(model: LoadedModel, task: Task, design: Design, replicates: int, seed: int) -> tuple[Examiner, Style]:
+    """Check the arguments as a config's would be, and settle the prompt style on the first task asked."""
+    task.require_fit(design)
+    sizes = {"t_entity": design.t_entity, "n_groups": design.n_groups, "replicates": replicates}
+    validate({"models": model._lab.name, "tasks": task.name, "design": design.kind, **sizes}, StudyConfig)
+    if seed < 0:
+        raise BindlibError(f"seed is {seed}. Choose 0 or more.")
+    settings = model._settings
+    examiner = Examiner(replace(model._lab, seed=seed), settings, GateConfig(), design.n_groups)
+    if not model._style:
+        model._style.append(examiner.choose_style(task)[0] if settings.prompt == "auto" else settings.prompt)
+    return examiner, model._style[0]

@@ -1,0 +1,176 @@
+"""The config's shape. `config.yaml` explains each key, and the JSON schema is generated from here."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from bindlib.errors import BindlibError
+from bindlib.store.specs import (
+    MAX_GROUPS,
+    MAX_REPLICATES,
+    MIN_GROUPS,
+    Dtype,
+    Engine,
+    FitSettings,
+    Form,
+    ProbeSettings,
+    Style,
+)
+
+T = TypeVar("T")
+Several = Annotated[list[T], BeforeValidator(lambda given: given if isinstance(given, list) else [given])]
+Groups = Annotated[int, Field(ge=MIN_GROUPS, le=MAX_GROUPS)]
+Replicates = Annotated[int, Field(ge=1, le=MAX_REPLICATES)]
+Contexts = Annotated[int, Field(ge=1, le=1000)]
+Positive = Annotated[int, Field(ge=1)]
+Index = Annotated[int, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Targets = Several[Positive | Literal["first", "last", "all"]]
+Sampling = Literal["crossed", "paired"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class ModelConfig(Section):
+    source: str
+    revision: str | None = None
+    dtype: Dtype = "float32"
+    engine: Engine = "fast"
+    options: dict[str, Any] = {}
+    trust_remote_code: bool = False
+    prompt: Style | Literal["auto"] = "auto"
+    form: Form | Literal["auto"] = "auto"
+    instruction: str | None = None
+    offsets: Annotated[Several[Annotated[int, Field(le=-1)]], Field(min_length=1)] = [-1]
+    layer: Index | Literal["auto"] = "auto"
+    published_layer: Index | None = None
+    beyond_context: bool = False
+    gpus: Index | None = None
+    gpus_per_copy: Positive = 1
+    memory_gb: Positive = 16
+    minutes: Positive = 120
+
+    @field_validator("options")
+    @classmethod
+    def _leave_settings_and_secrets_out(cls, options: dict[str, Any]) -> dict[str, Any]:
+        if options.keys() & {"token", "use_auth_token"}:
+            raise ValueError("a token must not stand in a config; set HF_TOKEN instead")
+        if taken := options.keys() & {*cls.model_fields, "torch_dtype", "attn_implementation"}:
+            raise ValueError(f"bindlib sets {min(taken)} itself; remove it from the options")
+        return options
+
+
+class StudyConfig(Section):
+    models: Annotated[Several[str], Field(min_length=1)]
+    tasks: Annotated[Several[str], Field(min_length=1)]
+    t_entity: Annotated[Targets, Field(min_length=1)]
+    n_groups: Groups
+    replicates: Replicates
+    design: Sampling
+
+
+class Block(Section):
+    """Part of an experiment. What it leaves out comes from `study`, or from the experiment's defaults."""
+
+    models: Several[str] | None = None
+    tasks: Several[str] | None = None
+    t_entity: Targets | None = None
+    n_groups: Several[Groups] | None = None
+    replicates: Replicates | None = None
+    design: Sampling | None = None
+    contexts: Contexts | None = None
+    pairs: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    filler_tokens: Several[Annotated[int, Field(ge=0, le=10_000)]] | None = None
+    layer_step: Positive | None = None
+    radius: Annotated[int, Field(ge=0, le=200)] | None = None
+
+
+class LocalizationConfig(Section):
+    task: str = "boxes"
+    replicates: Replicates = 4
+    contexts: Contexts = 4
+
+
+class GateConfig(Section):
+    min_accuracy: Share = 0.5
+    warn_accuracy: Share = 0.8
+    replicates: Replicates = 6
+    contexts: Contexts = 2
+
+
+class ComputeConfig(Section):
+    """Resources. None of these is part of any spec."""
+
+    gpus: Index = 0
+    allow_cpu: bool = False
+    apple_gpu: bool = False
+    threads: Positive = 8
+    batch_tokens: Positive | None = None
+    shard_tokens: Positive = 1_000_000
+    cache: str | None = None
+
+
+class Config(Section):
+    models: dict[str, ModelConfig]
+    study: StudyConfig
+    experiments: dict[str, Several[Block]] = {}
+    localization: LocalizationConfig = LocalizationConfig()
+    gate: GateConfig = GateConfig()
+    seed: Index = 0
+    fit: FitSettings = FitSettings()
+    probes: ProbeSettings = ProbeSettings()
+    compute: ComputeConfig = ComputeConfig()
+
+
+def validate(given: Mapping[str, Any], section: type[BaseModel] = Config) -> Any:
+    """The config, or one section of it, or an error that names the setting, the value and the remedy."""
+    try:
+        return section.model_validate(given)
+    except ValidationError as error:
+        raise BindlibError(_explain(error.errors(), given, section)) from None
+
+
+def choose_from(value: str, known: Any) -> str:
+    close = difflib.get_close_matches(value, list(known), 1)
+    return (f"Did you mean {close[0]!r}? " if close else "") + f"Choose from: {', '.join(known)}."
+
+
+def _explain(problems: list[Any], given: Any, section: type[BaseModel]) -> str:
+    first = min(problems, key=lambda problem: problem["type"] == "missing")  # a typo explains a missing key
+    path = _path(first["loc"], given)
+    name = ".".join(path)
+    if first["type"] == "missing":
+        return f"The setting `{'.'.join(map(str, first['loc']))}` is missing. Add it; config.yaml explains it."
+    if first["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        return f"There is no setting `{name}`. {choose_from(path[-1], _keys(section, first['loc'][:-1]))}"
+    # A value that fits no member of a union gives one problem per member.
+    same = [problem["msg"] for problem in problems if _path(problem["loc"], given) == path]
+    remedy = ", or ".join(
+        dict.fromkeys(text.removeprefix("Input should ").removeprefix("Value error, ") for text in same)
+    )
+    if isinstance(first["input"], dict):  # it might hold a secret
+        return f"The setting `{name}` is not valid: {remedy}."
+    lead = "It should " if first["msg"].startswith("Input should") else ""
+    return f"The setting `{name}` is {first['input']!r}. {lead}{remedy}."
+
+
+def _path(location: tuple[Any, ...], given: Any) -> list[str]:
+    """Pydantic's location, less the steps that are not in the file."""
+    path = []
+    for step in location:
+        if (isinstance(given, dict) and step in given) or (isinstance(given, list) and isinstance(step, int)):
+            path.append(str(step))
+            given = given[step]
+    return path
+
+
+def _keys(section: type[BaseModel], location: tuple[Any, ...]) -> list[str]:
+    schema = node = section.model_json_schema()
+    for step in location:
+        node = node.get("properties", {}).get(step) or node.get("items") or node["additionalProperties"]
+        node = schema["$defs"][node["$ref"].rpartition("/")[2]] if "$ref" in node else node
+    return list(node["properties"])

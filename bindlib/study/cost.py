@@ -1,0 +1,51 @@
+"""How much work a replicate is, estimated from its design and the task's words alone."""
+
+from dataclasses import dataclass
+
+from bindlib.store.specs import Design
+from bindlib.tasks.task import Task
+
+_TOKENS_PER_WORD = 1.2
+_LAYER = 0.75  # ℓ, as a share of a model's depth
+_KNOCKOUT_PATHS = 7
+
+
+@dataclass(frozen=True)
+class Cost:
+    prompts: int
+    rows: int
+    tokens: float  # in whole passes: a token through half of the blocks counts as a half
+
+
+def replicate_cost(design: Design, task: Task, n_layers: int = 32, n_heads: int = 32) -> Cost:
+    n, contexts = design.n_groups, design.contexts or design.n_groups
+    clause, question = (len(text.split()) * _TOKENS_PER_WORD for text in (task.clause, task.targets[0].stem))
+    context = (design.pad_to or n) * clause + design.filler_tokens * (n - 1)
+    layers = -(-n_layers // design.layer_step) if design.layer_step else len(design.shifts)
+    below = 1.0 if design.layer_step else _LAYER
+    above = 0.5 if design.layer_step else 1 - _LAYER
+
+    match design.kind:
+        case "clean" | "states":
+            rows = contexts * n * (2 * layers if design.kind == "states" else 1)
+            return Cost(contexts * n, rows, contexts * (context + n * question))
+        case "swaps":
+            pairs = contexts * n * (1 if design.t_entity == 1 else 2)
+            return Cost(2 * pairs, pairs * layers, pairs * (context + question) * (2 + layers * above * 0.7))
+        case "knockout":
+            rows = contexts * _KNOCKOUT_PATHS * layers * (layers + 1) // 2
+            return Cost(contexts, rows, contexts * (context + question) + rows * question * 0.4)
+        case "paired":
+            pairs = design.pairs or n**3
+            prompts, prefill = 2 * pairs, pairs * (context + question) * (1 + below)
+        case "absent":
+            asked, pairs = n * len(design.absent), contexts * n * len(design.absent)
+            prompts = 4 * contexts + asked
+            prefill = contexts * (context + 4 * question) + asked * (context / 2 + question) * below
+        case _:
+            count = min(contexts, n)
+            told_apart = (n - 1) * max(n - 2, 1) / n**2 if design.contexts else 1
+            prompts, pairs = count * (min(4, n) + n), round(count**2 * n * told_apart)
+            prefill = count * (context + 4 * question + (context + n * question) * below)
+    rows = pairs * layers * (n_heads + 1 if design.kind == "heads" else 1 + design.cut_target)
+    return Cost(prompts, rows, prefill + rows * above)

@@ -1,0 +1,157 @@
+"""The units of work in a study. Each one's path holds the hash of all that determines it."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from bindlib.store.layout import label
+from bindlib.store.specs import DESIGN_VERSIONS, ENGINE_VERSION, Design, ModelSpec, digest
+from bindlib.study.catalogue import ANALYSES, VERDICT_VERSION
+from bindlib.study.config import Config, ModelConfig
+from bindlib.tasks.task import Task
+
+RESULTS = Path("results")
+
+
+def model_spec(settings: ModelConfig, origin: str) -> ModelSpec:
+    options = json.dumps(settings.options, sort_keys=True)
+    return ModelSpec(
+        settings.source,
+        origin,
+        settings.revision,
+        settings.dtype,
+        settings.engine,
+        options,
+        settings.trust_remote_code,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A model in a study."""
+
+    name: str
+    spec: ModelSpec
+    config: Config
+    localization_task: Task
+
+    @property
+    def settings(self) -> ModelConfig:
+        return self.config.models[self.name]
+
+    @property
+    def gpus(self) -> int:
+        """For a patch job. Other jobs hold one copy of the model."""
+        return self.config.compute.gpus if self.settings.gpus is None else self.settings.gpus
+
+    @property
+    def gpus_per_copy(self) -> int:
+        return min(self.gpus, self.settings.gpus_per_copy)
+
+    @property
+    def copies(self) -> int:
+        return max(1, self.gpus // self.settings.gpus_per_copy)
+
+    @cached_property
+    def fetched(self) -> Path:
+        spec = self.spec
+        return (
+            RESULTS
+            / "models"
+            / self.name
+            / f"{digest(spec.origin, spec.revision, spec.options, spec.trust_remote_code)}.json"
+        )
+
+    @cached_property
+    def localized(self) -> Path:
+        config, task = self.config, self.localization_task
+        asked = self.settings.model_dump(include={"prompt", "form", "instruction", "offsets", "layer"})
+        sweep = [task.words(Design("clean", 0, 0)), config.localization.model_dump(exclude={"task"})]
+        gate = config.gate.model_dump(exclude={"warn_accuracy"})
+        versions = [
+            ENGINE_VERSION,
+            VERDICT_VERSION,
+            *(DESIGN_VERSIONS[kind] for kind in ("clean", "crossed")),
+        ]
+        key = digest(self.spec, asked, sweep, gate, config.study.n_groups, config.seed, versions)
+        return RESULTS / "runs" / self.name / task.name / f"localize-{key}.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """A model, a task and a target: what the gate judges."""
+
+    subject: Subject
+    task: Task
+    t_entity: int
+
+    @cached_property
+    def verdict(self) -> Path:
+        subject, words = self.subject, self.task.words(Design("clean", 0, 0))
+        notes = [subject.config.gate.warn_accuracy, subject.settings.published_layer]
+        key = digest(subject.localized.name, words, self.t_entity, notes, DESIGN_VERSIONS["absent"])
+        return RESULTS / "runs" / subject.name / self.task.name / f"gate-t{self.t_entity}-{key}.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Planned:
+    """A run as configured. Its style, scored form and layer are known only once its gate has run."""
+
+    condition: Condition
+    design: Design
+
+    @cached_property
+    def stem(self) -> Path:
+        condition, design = self.condition, self.design
+        key = digest(condition.verdict.name, condition.task.words(design), design, DESIGN_VERSIONS[design.kind])
+        return Path(condition.subject.name, condition.task.name, f"{label(design)}-{key}")
+
+    @property
+    def dataset(self) -> Path:
+        return RESULTS / "datasets" / f"{self.stem}.json"
+
+    @property
+    def link(self) -> Path:
+        """Names the folder of the resolved run, or says why there is none."""
+        return RESULTS / "runs" / f"{self.stem}.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """The first so many replicates of a run, for one experiment."""
+
+    experiment: str
+    run: Planned
+    replicates: int
+
+    def table(self, analysis: str) -> "Table":
+        return Table(self.run, self.replicates, analysis)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    run: Planned
+    replicates: int
+    analysis: str
+
+    @property
+    def settings(self) -> tuple[object, ...]:
+        section = ANALYSES[self.analysis].settings
+        return (getattr(self.run.condition.subject.config, section),) if section else ()
+
+    @cached_property
+    def manifest(self) -> Path:
+        stem = self.run.stem
+        key = digest(stem.name, self.replicates, self.settings, ANALYSES[self.analysis].version)
+        return RESULTS / "tables" / stem.parent / f"{self.analysis}-{label(self.run.design)}-{key}.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    run: Planned
+    replicates: range
+
+    @property
+    def marker(self) -> Path:
+        return RESULTS / "jobs" / f"{self.run.stem}.{self.replicates.start}-{self.replicates.stop - 1}.shard"

@@ -1,0 +1,62 @@
+"""What a build leaves on record: the study for its jobs, an index of its runs, and what it reaches."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from bindlib.store.files import read_record, write_record
+from bindlib.store.specs import digest
+from bindlib.study.config import Config
+from bindlib.study.jobs import RESULTS, Request
+from bindlib.study.study import Study
+from bindlib.tasks.task import Task
+
+STUDIES = RESULTS / "studies"
+
+
+def _frozen(study: Study) -> dict[str, Any]:
+    tasks = {key: asdict(task) for key, task in study.tasks.items()}
+    config = study.config.model_dump(mode="json")
+    return {"config": config, "tasks": tasks, "origins": study.origins, "flags": study.flags}
+
+
+def frozen_path(study: Study) -> Path:
+    """Jobs read the study from here, so editing the config or a task cannot touch one that is queued."""
+    return RESULTS / "jobs" / f"study-{digest(_frozen(study))}.json"
+
+
+def thaw(path: Path) -> Study:
+    frozen = read_record(path)
+    tasks = TypeAdapter(dict[str, Task]).validate_python(frozen["tasks"])
+    return Study(Config.model_validate(frozen["config"]), tasks, frozen["origins"], frozen["flags"])
+
+
+def record(study: Study) -> None:
+    """A study is known by its flags: a build replaces the record of the last one with the same flags."""
+    write_record(frozen_path(study), _frozen(study))
+    requests = [request for requests in study.requests.values() for request in requests]
+    write_record(RESULTS / "index.json", {"flags": study.flags, "runs": list(map(_entry, requests))})
+    reached = {*study.jobs, *(request.run.link for request in requests), frozen_path(study)}
+    paths = sorted(str(path.relative_to(RESULTS)) for path in reached if path.suffix == ".json")
+    write_record(STUDIES / f"{digest(study.flags)}.json", {"flags": study.flags, "reaches": paths})
+
+
+def _entry(request: Request) -> dict[str, Any]:
+    run, design = request.run, request.run.design
+    condition = {
+        "model": run.condition.subject.name,
+        "task": run.condition.task.name,
+        "t_entity": design.t_entity,
+        "n_groups": design.n_groups,
+        "design": design.kind,
+        **{name: getattr(design, name) for name in ("contexts", "pairs", "filler_tokens", "pad_to", "paraphrase")},
+    }
+    link = str(run.link.relative_to(RESULTS))
+    return {
+        "experiment": request.experiment,
+        "condition": condition,
+        "replicates": request.replicates,
+        "link": link,
+    }

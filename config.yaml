@@ -1,0 +1,75 @@
+# The study. Edit this file, or lay another over it: snakemake --configfile mine.yaml
+# An overlay merges mappings and replaces lists. Only the work that a change affects is redone.
+
+# A catalogue. Only the models that `study` or an experiment names are run.
+models:
+  smollm2-360m:
+    source: HuggingFaceTB/SmolLM2-360M-Instruct # a hub name, a folder, or a PEFT adapter of either kind
+    prompt: completion # paper, prefill, completion; or auto (the default), which tries them
+    layer: auto # ℓ, the block whose input is patched, from 0; auto finds it by a sweep
+    # Further keys, with their defaults:
+    # revision: null           a branch, tag or commit on the hub
+    # dtype: float32           or bfloat16, float16
+    # engine: fast             or reference: whole forward passes, for models that `fast` refuses
+    # options: {}              further arguments of transformers' from_pretrained
+    # trust_remote_code: false
+    # form: auto               the scored form: spaced, bare, spaced_capitalized, bare_capitalized
+    # instruction: null        replaces each task's instruction in the chat styles
+    # offsets: [-1]            the tokens to patch, counted from the prompt's end
+    # published_layer: null    a layer from the literature, printed beside the one found
+    # beyond_context: false    allow prompts longer than the model's context
+    # gpus: null               per patch job; null takes compute.gpus
+    # gpus_per_copy: 1         spread each copy of the model over this many
+    # memory_gb: 16            host memory per copy, and
+    # minutes: 120             time per job, both asked of a cluster
+  smollm2-1.7b: {source: HuggingFaceTB/SmolLM2-1.7B-Instruct, prompt: completion}
+  smollm2-135m: {source: HuggingFaceTB/SmolLM2-135M-Instruct} # too weak for the tasks
+
+study:
+  models: [smollm2-360m]
+  # boxes, music, liquids, people, dictionary, biology, chemistry, transportation, sports, space;
+  # `all` for those ten; or the path of your own task's file (docs/tasks.md)
+  tasks: [boxes]
+  t_entity: [2] # the entity asked for, counted from 1 along the clause; or first, last, all
+  n_groups: 10 # n, from 3 to 64
+  replicates: 6 # each has all n³ cells once; intervals need three
+  design: crossed # or paired: the paper's sampling, with two whole prompts per row
+
+# Each experiment is a list of blocks, and each block inherits from `study`. An experiment that is not
+# listed is one empty block; an empty list turns it off. docs/config.md gives every experiment's keys.
+# `contexts` draws that many contexts per replicate, where the whole grid is not needed.
+experiments:
+  after_retrieval: [{contexts: 4}]
+  target_knockout: [{contexts: 4}]
+  group_count: [{n_groups: [3, 5, 10]}]
+  length_control: [{n_groups: [3, 5, 10], contexts: 4}]
+  filler_padding: [{filler_tokens: [10, 50], contexts: 3}] # per gap between groups
+  natural_errors: [{contexts: 10}]
+
+# The prompt style and ℓ are found once per model, on this task at its last target.
+localization: {task: boxes, replicates: 4, contexts: 4}
+
+# Clean accuracy, per model, task and target, on replicates × contexts × n_groups questions.
+# Under min_accuracy a condition shows no effects; under warn_accuracy its figures carry a warning.
+gate: {min_accuracy: 0.5, warn_accuracy: 0.8, replicates: 6, contexts: 2}
+
+seed: 0
+
+fit: # the mixture of Equation 2, with the paper's settings
+  learning_rate: 0.05
+  batch_size: 512
+  max_epochs: 2000
+  patience: 200
+  positional: density # or bump: a Gaussian of height 1, as in the authors' code
+  kl_floor: 1.0e-8 # the least probability in a KL divergence
+
+probes: {regularization: 1.0, max_iterations: 200} # the inverse of scikit-learn's C
+
+compute: # resources; changing these reruns nothing
+  gpus: 0 # per patch job, for models that do not say; 0 is the CPU
+  allow_cpu: false # let a job that asked for GPUs and finds none go on without
+  apple_gpu: false
+  threads: 8 # per model job, or as many as there are cores
+  batch_tokens: null # per matrix product; null suits the device, and running out of memory halves it
+  shard_tokens: 1000000 # the work of one patch job, per copy of the model
+  cache: null # where models are downloaded; null is Hugging Face's own cache

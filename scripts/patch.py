@@ -1,0 +1,10 @@
+"""Compute a shard's missing replicates. Under accelerate, the further arguments list them."""
+
+from bindlib.stages.job import job
+from bindlib.stages.patch import patch, patch_as_rank
+
+with job() as (study, output, replicates):
+    if replicates:
+        patch_as_rank(study.jobs[output], list(map(int, replicates)))
+    else:
+        patch(study.jobs[output])

@@ -1,0 +1,136 @@
+"""The ways in which patching tools give a plausible wrong number, or leave a model broken."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from bindlib.engine import executor, sweep
+from bindlib.engine.limits import Inexact
+from bindlib.engine.loading import load_weights
+from bindlib.engine.sources import locate
+from bindlib.errors import BindlibError
+from bindlib.store.specs import Design, ModelSpec
+from tests.engine.families import draw, execute, hook_loop, logits, model
+
+GRID = Design("crossed", 4, 2)
+
+
+def test_running_a_then_b_then_a_gives_the_same_a():
+    runner, first, other = executor.Executor(model("gemma2")), draw(GRID), draw(GRID, "music")
+    before, _, after = (logits(runner.run(replicate)) for replicate in (first, other, first))
+    assert np.array_equal(before, after)
+
+
+@pytest.mark.parametrize("engine", ["fast", "reference"])
+def test_a_logit_that_is_not_finite_fails(engine):
+    examined = model("llama", engine)
+    examined.network.model.norm.weight.data[0] = torch.inf
+    with pytest.raises(BindlibError, match="not finite"):
+        execute(examined, draw(Design("paired", 4, 2, pairs=2)))
+
+
+@pytest.mark.parametrize("family", ["qwen2", "gemma2"])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_precision_stays_near_float32_and_has_no_ties(family, dtype):
+    half, replicate = model(family), draw(GRID)
+    half.network.to(getattr(torch, dtype))
+    ours = logits(execute(replace(half, spec=replace(half.spec, dtype=dtype)), replicate))
+    assert 0 < np.abs(ours - logits(execute(model(family), replicate))).mean() < 0.1
+    assert all(len(set(row)) == len(row) for row in ours)
+
+
+@pytest.mark.parametrize("family", ["qwen2", "gemma2"])
+def test_scores_beyond_the_range_of_float16_are_safe(family):
+    examined, replicate = model(family, dtype="float16"), draw(GRID)
+    attention = examined.blocks[0].self_attn
+    for projection in (attention.q_proj, attention.k_proj):
+        projection.register_forward_hook(lambda _, __, output: torch.full_like(output, 200))
+    if family == "qwen2":  # Gemma's cap hides the overflow from stock attention
+        assert not np.isfinite(hook_loop(examined, replicate, [0])).all()
+    assert np.isfinite(logits(execute(examined, replicate))).all()
+
+
+@pytest.mark.parametrize("forgotten", [{"softcap": None}, {"scaling": 1.0}])
+def test_the_check_in_every_job_stops_a_fast_path_that_is_broken(monkeypatch, forgotten):
+    read = sweep.scoring_of
+    monkeypatch.setattr(sweep, "scoring_of", lambda *given: replace(read(*given), **forgotten))
+    with pytest.raises(Inexact, match="off a whole pass"):
+        execute(model("gemma2"), draw(GRID))
+
+
+def test_an_unknown_argument_of_attention_stops_the_job():
+    examined = model("llama")
+    examined.blocks[1].self_attn.register_forward_pre_hook(
+        lambda _, args, kwargs: (args, kwargs | {"indices": torch.zeros(1)}), with_kwargs=True
+    )
+    with pytest.raises(Inexact, match="'indices'"):
+        execute(examined, draw(GRID))
+
+
+def test_a_model_is_clean_after_a_failure(monkeypatch):
+    examined, replicate = model("llama"), draw(GRID)
+    before = hook_loop(examined, replicate, [0])
+    monkeypatch.setattr(sweep, "attend", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        execute(examined, replicate)
+    assert np.array_equal(hook_loop(examined, replicate, [0]), before)
+    assert not any("forward" in vars(part) or part._forward_pre_hooks for part in examined.network.modules())
+
+
+def test_out_of_memory_halves_the_batch_and_goes_on():
+    examined, replicate = model("llama"), draw(GRID)
+    expected, limit = logits(execute(examined, replicate)), [50]
+
+    def allocate(_, args):
+        if args[0].shape[1] > limit[0]:
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    examined.blocks[1].mlp.register_forward_pre_hook(allocate)
+    runner = executor.Executor(examined, 256)
+    np.testing.assert_allclose(logits(runner.run(replicate)), expected, atol=1e-4)
+    assert runner.batch_tokens in (32, 64)
+    limit[0] = 4
+    with pytest.raises(BindlibError, match="runs out of memory"):
+        runner.run(replicate)
+
+
+def test_a_model_with_blocks_and_head_on_disk_gives_the_same_logits_twice(tmp_path):
+    examined, replicate = model("llama"), draw(GRID)
+    examined.network.save_pretrained(tmp_path / "model")
+    places = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.norm", "model.layers.0"], "cpu")
+    places |= dict.fromkeys(["model.layers.1", "model.layers.2", "model.layers.3", "lm_head"], "disk")
+    files = locate(str(tmp_path / "model"))
+    spread = load_weights(ModelSpec("", ""), files, device_map=places, offload_folder=tmp_path / "offload")
+    assert spread.network.lm_head.weight.is_meta
+    for _ in range(2):
+        np.testing.assert_allclose(logits(execute(spread, replicate)), logits(execute(examined, replicate)), atol=1e-5)
+
+
+class LargestTensor(TorchDispatchMode):
+    size = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        self.size = max(self.size, result.numel() if isinstance(result, torch.Tensor) else 0)
+        return result
+
+
+def test_memory_grows_in_step_with_a_prompts_length_check_included():
+    examined, sizes = model("gemma2", num_hidden_layers=3, max_position_embeddings=8192), []
+    for gap in (300, 1200):
+        with LargestTensor() as watch:
+            execute(examined, draw(Design("paired", 3, 2, pairs=1, filler_tokens=gap)), 256)
+        sizes.append(watch.size)
+    assert sizes[1] < 5 * sizes[0]  # the square would give 16
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("family", ["llama", "gemma2"])
+def test_a_gpu_gives_the_logits_of_the_cpu(family):
+    examined, replicate = model(family), draw(Design("crossed", 5, 2, cut_target=True))
+    expected = logits(execute(examined, replicate))
+    on_gpu = replace(examined, network=examined.network.cuda(), device=torch.device("cuda", 0))
+    np.testing.assert_allclose(logits(execute(on_gpu, replicate)), expected, atol=1e-4)

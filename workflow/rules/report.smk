@@ -1,0 +1,39 @@
+# The two targets that end in the report.
+
+
+rule all:
+    """The default figures, and a report that also shows any other figure that is current."""
+    default_target: True
+    localrule: True
+    input:
+        lambda wildcards: build.report_inputs(build.reported),
+    output:
+        index="results/report/index.html",
+        stamp=str(build.progress.report_stamp(build.reported)),
+    params:
+        command=build.command("report"),
+        figures=build.reported,
+    log:
+        "results/logs/report.log",
+    conda:
+        "../../envs/analysis.yaml"
+    shell:
+        "{params.command} {output.stamp:q} {params.figures} 2>&1 | tee {log:q}"
+
+
+use rule all as everything with:
+    input:
+        lambda wildcards: build.report_inputs(list(FIGURES)),
+    output:
+        index="results/report/index.html",
+        stamp=str(build.progress.report_stamp(list(FIGURES))),
+    params:
+        command=build.command("report"),
+        figures=list(FIGURES),
+
+
+localrules:
+    everything,
+
+
+ruleorder: all > everything
