@@ -40,25 +40,30 @@ def fit_mixture(probabilities: ArrayLike, *, seed: int = 0, **settings: Any) -> 
     split = split_cells(n, means.rows[0] > 0, seed)
     fit = train(equation_2(n, chosen), means, split, chosen, seed)
     scores = scores_of(fit.predict(split.test, means.queries), means, split.test, chosen.kl_floor)
-    found: dict[str, Any] = {name: values[0] for name, values in (scores | weights_of(fit)).items()}
-    return MixtureFit(**{name: value if value.ndim else float(value) for name, value in found.items()})
+    found = (scores | weights_of(fit)).items()
+    values: dict[str, Any] = {name: value[0] if value.ndim > 1 else value.item() for name, value in found}
+    return MixtureFit(**values)
 
 
 def equation_2(n: int, settings: FitSettings) -> Model:
     return Model(n, density=settings.positional == "density")
 
 
+def jss_of(predicted: np.ndarray, means: Means, cells: np.ndarray) -> np.ndarray:
+    """Each sample's JSS on some cells."""
+    return 1 - means.over(jsd(means.probabilities[..., cells], predicted), cells)
+
+
 def scores_of(predicted: np.ndarray, means: Means, cells: np.ndarray, floor: float) -> dict[str, np.ndarray]:
     """Each sample's scores on some cells."""
-    measured = means.probabilities[..., cells]
-    divergence = means.over(jsd(measured, predicted), cells)
-    uniform = means.over(jsd(measured, np.full_like(measured, 1 / measured.shape[1])), cells)
+    measured, jss = means.probabilities[..., cells], jss_of(predicted, means, cells)
+    uniform = 1 - jss_of(np.full_like(measured, 1 / measured.shape[1]), means, cells)
     return {
-        "jss": 1 - divergence,
+        "jss": jss,
         "kl_forward": means.over(kl(measured, predicted, floor), cells),
         "kl_reverse": means.over(kl(predicted, measured, floor), cells),
         # A uniform grid leaves nothing to remove but rounding error.
-        "removed": 1 - divergence / np.where(uniform > 1e-9, uniform, np.nan),
+        "removed": 1 - (1 - jss) / np.where(uniform > 1e-9, uniform, np.nan),
     }
 
 
@@ -82,9 +87,7 @@ def _checked_settings(given: dict[str, Any]) -> FitSettings:
             raise BindlibError(f"positional is {value!r}, but must be 'density' or 'bump'.")
         kind = np.asarray(defaults[name]).dtype
         if name != "positional" and not np.can_cast(np.asarray(value).dtype, kind, "same_kind"):
-            raise BindlibError(
-                f"{name} is {value!r}, but must be a number like its default, {defaults[name]}."
-            )
+            raise BindlibError(f"{name} is {value!r}, but must be a number like its default, {defaults[name]}.")
     try:
         return FitSettings(**given)
     except ValueError as error:

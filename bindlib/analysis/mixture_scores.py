@@ -18,7 +18,7 @@ from bindlib.analysis.cell_means import (
 )
 from bindlib.analysis.mixture import equation_2, scores_of, weights_of
 from bindlib.analysis.mixture_model import GAUSSIAN, LEXICAL, REFLEXIVE, L, P, R, Term, at
-from bindlib.analysis.mixture_training import train
+from bindlib.analysis.mixture_training import train_jackknife
 from bindlib.errors import BindlibError
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run
@@ -77,7 +77,7 @@ def tabulate(run: Run, settings: FitSettings) -> Tables:
     full = equation_2(n, settings)
     models = {name: replace(full, terms=terms, oracle=name == "oracle") for name, terms in _REFITTED.items()}
     fits = {
-        name: train(model, means, split, settings, seed) for name, model in (models | {"full": full}).items()
+        name: train_jackknife(model, means, split, settings, seed) for name, model in (models | {"full": full}).items()
     }
     one_hots = Cells(n, split.test).one_hots
     predictions = {name: fit.predict(split.test, means.queries) for name, fit in fits.items()}
@@ -93,9 +93,7 @@ def tabulate(run: Run, settings: FitSettings) -> Tables:
             for metric, values in scores[name].items()
         ],
         "mixture_differences": [
-            estimate_of(
-                values - scores[other][metric], variant=name, baseline=other, metric=metric, rows=tested
-            )
+            estimate_of(values - scores[other][metric], variant=name, baseline=other, metric=metric, rows=tested)
             for name, other in _PAIRS
             for metric, values in scores[name].items()
         ],
@@ -105,10 +103,7 @@ def tabulate(run: Run, settings: FitSettings) -> Tables:
         ],
         "mixture_cells": [_cells(means, split, fits["full"].predict(np.arange(n**3), means.queries)[0])],
     }
-    return {
-        name: pl.concat([table, *parts.get(name, [])], how="diagonal_relaxed")
-        for name, table in empty.items()
-    }
+    return {name: pl.concat([table, *parts.get(name, [])], how="diagonal_relaxed") for name, table in empty.items()}
 
 
 def _cells(means: Means, split: Split, predicted: np.ndarray) -> pl.DataFrame:

@@ -1,6 +1,6 @@
 """Train a model by Adam on the JSD (§E), on every sample of a stack at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ from bindlib.analysis.mixture_model import Model, P
 from bindlib.store.specs import FitSettings
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
+_REFIT_PATIENCE = 300  # in steps, since an epoch of a large grid has many
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class _Learners(NamedTuple):
     parameters: np.ndarray
     momentum: np.ndarray
     variance: np.ndarray
-    measured: np.ndarray
+    measured: np.ndarray  # [sample, cell, answer], so that drawing a batch reads whole cache lines
     filled: np.ndarray
     oracle: np.ndarray
     queries: np.ndarray
@@ -56,8 +57,8 @@ def train(
     best = np.tile(model.start(), (count, 1))
     if start is not None:
         best[:, : len(start)] = start
-    state = best, 0 * best, 0 * best, means.probabilities, means.rows > 0, oracle, means.queries
-    learners = _Learners(np.arange(count), *(array.astype(np.float32) for array in state))
+    state = best, 0 * best, 0 * best, means.probabilities.mT, means.rows > 0, oracle, means.queries
+    learners = _Learners(np.arange(count), *(array.astype(np.float32, order="C") for array in state))
     lowest, improved_at = np.full(count, np.inf), np.zeros(count)
     rng, validation, steps = np.random.default_rng(seed), Cells(model.n, split.validation), 0
 
@@ -83,6 +84,18 @@ def train(
     return Fit(model, np.where(np.isfinite(lowest)[:, None], best, np.nan), oracle, lowest)
 
 
+def train_jackknife(model: Model, means: Means, split: Split, settings: FitSettings, seed: int) -> Fit:
+    """For the samples of `jackknife_means`. Each leave-out starts from the fit to all, so it ends sooner."""
+    whole = train(model, Means(*(array[:1] for array in means)), split, settings, seed)
+    if len(means.rows) == 1:
+        return whole
+    batches = -(-len(split.train) // settings.batch_size)
+    brief = replace(settings, patience=min(settings.patience, -(-_REFIT_PATIENCE // batches)))
+    rest = train(model, Means(*(array[1:] for array in means)), split, brief, seed, whole.parameters[0])
+    parts = ((fit.parameters, fit.oracle, fit.validation) for fit in (whole, rest))
+    return Fit(model, *map(np.concatenate, zip(*parts, strict=True)))
+
+
 def _mean_logits(means: Means, cells: Cells) -> np.ndarray:
     by_position = cells.one_hots[P].T
     filled = (means.rows[:, None, cells.flat] > 0) @ by_position
@@ -92,7 +105,8 @@ def _mean_logits(means: Means, cells: Cells) -> np.ndarray:
 def _batch(learners: _Learners, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     """The measured distributions, and each cell's weight in the mean."""
     filled = learners.filled.take(cells.flat, axis=-1)
-    return learners.measured.take(cells.flat, axis=-1), filled / np.maximum(filled.sum(1, keepdims=True), 1)
+    measured = learners.measured.take(cells.flat, axis=1).mT.copy()
+    return measured, filled / np.maximum(filled.sum(1, keepdims=True), 1)
 
 
 def _gradient(model: Model, learners: _Learners, cells: Cells) -> np.ndarray:

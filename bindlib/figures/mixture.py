@@ -17,6 +17,7 @@ _METRICS = {
     "kl_forward": ("KL(measured ‖ predicted)", "bits; lower is better"),
     "kl_reverse": ("KL(predicted ‖ measured)", "bits; lower is better"),
 }
+_LOWEST_SHARE = -0.25
 _BAR_COLOURS = {"full": COLOURS["positional"]} | dict.fromkeys(
     ("prevailing_view", "uniform", "hard_lexical", "hard_reflexive"), COLOURS["no effect"]
 )
@@ -44,7 +45,7 @@ def add_bars(figure: go.Figure, panel: int, table: pl.DataFrame, y: str, colours
     )
     figure.add_trace(bars, **at(figure, panel))
     figure.update_xaxes(showgrid=True, zeroline=True, zerolinecolor=INK, zerolinewidth=1, **at(figure, panel))
-    figure.update_yaxes(autorange="reversed", showgrid=False, ticks="", **at(figure, panel))
+    figure.update_yaxes(autorange="reversed", showgrid=False, tickcolor="white", **at(figure, panel))
 
 
 def _scores(result: Result) -> Panel:
@@ -66,11 +67,18 @@ def _scores(result: Result) -> Panel:
         figure.update_xaxes(title_text=axis, **at(figure, panel))
         columns.append(hover(rows, count=None))
     figure.update_xaxes(range=[0, 1], **at(figure, 0))
-    # A hard one-hot can be many times worse than uniform, which would squeeze the other bars.
-    figure.update_xaxes(range=[-0.25, 1], **at(figure, 1))
-    figure.update_yaxes(title_text="causal model", **at(figure, 0))
+    _cut_short(figure, 1, table.filter(metric="removed"))
+    figure.update_yaxes(title_text="causal model", title_standoff=10, **at(figure, 0))
     text = Text(["Causal model", *titles], list(zip(VARIANTS.values(), *columns, strict=True)))
     return Panel(labelled(result, table), figure, text, _notes(result))
+
+
+def _cut_short(figure: go.Figure, panel: int, table: pl.DataFrame) -> None:
+    """A hard one-hot can be many times worse than uniform. Its bar is cut, and labelled with its value."""
+    figure.update_xaxes(range=[_LOWEST_SHARE, 1], **at(figure, panel))
+    for label, value in table.filter(pl.col("value") < _LOWEST_SHARE).select("label", "value").rows():
+        text = f" ◂ {value:.2f}".replace("-", "−")
+        figure.add_annotation(x=0, y=label, text=text, xanchor="left", **at(figure, panel))
 
 
 def _weights(result: Result) -> Panel:
@@ -105,9 +113,7 @@ def _notes(result: Result) -> list[str]:
         return notes
     cells, whole = result.tables["mixture_cells"], result.design.n_groups**3
     tested = len(cells.filter(split="test"))
-    notes.append(
-        f"{len(cells):,} of the grid's {whole:,} cells hold data; {tested:,} of them are test cells."
-    )
+    notes.append(f"{len(cells):,} of the grid's {whole:,} cells hold data; {tested:,} of them are test cells.")
     if result.replicates < MIN_REPLICATES:
         notes.append(f"Intervals need {MIN_REPLICATES} replicates; this run has {result.replicates}.")
     return notes

@@ -1,0 +1,88 @@
+"""Equation 2 with further terms, on unseen cells and replicates, beside the oracle and the ceiling."""
+
+from collections.abc import Sequence
+
+import plotly.graph_objects as go
+import polars as pl
+
+from bindlib.analysis.further_terms import FURTHER
+from bindlib.figures.chart import Chart, Panel, chart, labelled
+from bindlib.figures.mixture import add_bars
+from bindlib.figures.noise_ceiling import CEILING_COLOUR, ceiling_notes
+from bindlib.figures.theme import COLOURS, at, error_bars, facets, hover
+from bindlib.store.results import Result
+
+_BETTER_COLOUR = "#2a9d8f"
+_MODELS = {
+    "equation_2": ("Equation 2", COLOURS["positional"]),
+    "better": ("with the terms", _BETTER_COLOUR),
+    "oracle": ("oracle", COLOURS["mixed"]),
+    "ceiling": ("ceiling", CEILING_COLOUR),
+}
+
+
+def better_mixture(results: Sequence[Result]) -> Chart:
+    return chart(results, lambda group: [_draw(result) for result in group])
+
+
+def _draw(result: Result) -> Panel:
+    if "better_mixture_scores" not in result.tables:
+        return Panel(pl.DataFrame(), notes=result.tables["better_mixture_notes"]["note"].to_list())
+    scores, terms = result.tables["better_mixture_scores"], result.tables.get("better_mixture_terms")
+    title = "Score on unseen cells and replicates"
+    if terms is None:
+        figure = facets([title], panel_height=340)
+    else:
+        figure = facets([title, "Each term's gain, in the order chosen", "Its weight"], panel_height=340)
+        _add_terms(figure, terms)
+    _add_scores(figure, scores.filter(pl.col("quantity").is_in(list(_MODELS))))
+    data = scores if terms is None else pl.concat([scores, terms], how="diagonal")
+    unseen = result.replicates // 2
+    halves = f"Fitted and chosen on {result.replicates - unseen} replicates, scored on the other {unseen}."
+    return Panel(labelled(result, data), figure, notes=[halves, *_findings(scores, terms), *ceiling_notes(unseen)])
+
+
+def _add_scores(figure: go.Figure, scores: pl.DataFrame) -> None:
+    labels, colours = zip(*(_MODELS[name] for name in scores["quantity"]), strict=True)
+    points = go.Scatter(
+        x=labels,
+        y=scores["value"].to_list(),
+        mode="markers",
+        marker={"color": colours, "size": 11},
+        error_y=error_bars(scores),
+        hovertext=hover(scores),
+        hoverinfo="x+text",
+        showlegend=False,
+    )
+    figure.add_trace(points, **at(figure, 0))
+    figure.update_xaxes(title_text="causal model", **at(figure, 0))
+    figure.update_yaxes(title_text="JSS", **at(figure, 0))
+
+
+def _add_terms(figure: go.Figure, terms: pl.DataFrame) -> None:
+    terms = terms.with_columns(label=pl.col("term").replace({name: term.label for name, term in FURTHER.items()}))
+    gains = terms.filter(quantity="gain")
+    colours = [_BETTER_COLOUR if helps else COLOURS["no effect"] for helps in gains["low"].fill_null(0) > 0]
+    add_bars(figure, 1, gains, "label", colours)
+    add_bars(figure, 2, terms.filter(quantity="weight"), "label", colours)
+    # The terms' names need room between the first two panels.
+    domains = (0, 0.28), (0.53, 0.78), (0.82, 1)
+    for panel, (domain, heading) in enumerate(zip(domains, figure.layout.annotations, strict=True)):
+        figure.update_xaxes(domain=domain, **at(figure, panel))
+        heading.x = sum(domain) / 2
+    figure.update_xaxes(title_text="gain in JSS", **at(figure, 1))
+    figure.update_xaxes(title_text="weight", **at(figure, 2))
+    figure.update_yaxes(showticklabels=False, **at(figure, 2))
+
+
+def _findings(scores: pl.DataFrame, terms: pl.DataFrame | None) -> list[str]:
+    if terms is None:
+        return ["No term improved on Equation 2 on the validation cells."]
+    gain, closed = scores.filter(quantity="gain"), scores.filter(quantity="closed")
+    found = [f"The terms change JSS by {hover(gain, count=None)[0]}."]
+    if closed["value"].is_null().all():
+        return [*found, "The gap to the ceiling is not clearly above zero, so no share of it is given."]
+    return [
+        *found,
+        f"Share of the gap from Equation 2 to the ceiling that they close: {hover(closed, count=None)[0]}.",
+    ]

@@ -1,0 +1,59 @@
+from functools import cache
+
+import numpy as np
+import pytest
+
+from bindlib.analysis import better_mixture as better_analysis
+from bindlib.analysis import mixture_scores as scores_analysis
+from bindlib.analysis import noise_ceiling as ceiling_analysis
+from bindlib.figures.better_mixture import better_mixture
+from bindlib.figures.mixture import mixture_scores, mixture_weights
+from bindlib.figures.noise_ceiling import noise_ceiling
+from bindlib.store.specs import FitSettings
+from tests.planted import Planted
+from tests.scripted import result
+
+FIGURES = [mixture_scores, mixture_weights, noise_ceiling, better_mixture]
+
+
+@cache
+def analysed(n, replicates, **design):
+    run = Planted(n).run(replicates, change=lambda logits, _: logits + 2 * (np.arange(n) == 0), **design)
+    tables = {}
+    for analysis in (scores_analysis, ceiling_analysis, better_analysis):
+        tables |= analysis.tabulate(run, FitSettings(learning_rate=0.3, max_epochs=20, patience=3))
+    return result("grid", run, tables)
+
+
+@pytest.mark.parametrize("figure", FIGURES)
+@pytest.mark.parametrize(("n", "replicates"), [(3, 4), (5, 6)])
+def test_every_plotted_number_is_in_the_data(figure, n, replicates):
+    drawn = figure([analysed(n, replicates)])
+    (view,) = drawn.views
+    estimates = [trace for trace in view.plot.data if trace.hovertext]
+    plotted = {value for trace in estimates for value in (trace.x if trace.orientation == "h" else trace.y)}
+    assert plotted
+    assert plotted <= set(drawn.data["value"])
+    assert drawn.data.write_csv().startswith("model,task,t_entity,n,")
+
+
+@pytest.mark.parametrize("figure", FIGURES)
+def test_a_sparse_grid_leaves_a_note_beside_the_views_that_can_be_drawn(figure):
+    sparse, whole = figure([analysed(4, 1, contexts=1), analysed(5, 6)]).views
+    assert sparse.plot is None
+    assert "cell" in sparse.notes[-1]
+    assert whole.plot is not None
+
+
+@pytest.mark.parametrize("figure", FIGURES)
+def test_one_replicate_is_said_to_be_too_few(figure):
+    (view,) = figure([analysed(4, 1)]).views
+    assert "replicates" in view.notes[-1]
+    assert view.notes[-1].endswith("has 1.")
+
+
+def test_the_scores_table_has_the_papers_rows_and_two_more():
+    (view,) = mixture_scores([analysed(5, 6)]).views
+    assert len(view.text.rows) == 13
+    assert view.text.rows[10][0] == "Uniform"
+    assert view.text.rows[10][2].startswith("0.000")
