@@ -41,7 +41,7 @@ class Executor:
         diagnose[np.random.default_rng(0).permutation(len(patches))[:_DIAGNOSED_ROWS]] = True
         tokens, rows = parse(prompts, pa.concat_tables([patches, clean]), diagnose, len(self.model.blocks))
         fast = self.model.spec.engine == "fast"
-        readings = self._run_checked(tokens, rows) if fast else run_reference(self.model, tokens, rows)
+        readings = self._run_checked(tokens, rows, len(patches)) if fast else run_reference(self.model, tokens, rows)
         self._require_finite(rows, readings)
 
         results = _columns(rows, readings)
@@ -57,14 +57,14 @@ class Executor:
             with_columns(patches, **{name: results[name][: len(patches)] for name in results.column_names}),
         )
 
-    def _run_checked(self, tokens: np.ndarray, rows: Rows) -> Readings:
+    def _run_checked(self, tokens: np.ndarray, rows: Rows, interventions: int) -> Readings:
         if not self.checked_length:
             require_separable(self.model)
         require_fixed_frequencies(self.model, tokens.shape[1])
         readings = self._run_fitting(tokens, rows)
         if tokens.shape[1] > self.checked_length:
             self._require_finite(rows, readings)
-            self._compare(tokens, rows, readings)
+            self._compare(tokens, rows[np.arange(interventions)], readings)
             self.checked_length = tokens.shape[1]
         return readings
 

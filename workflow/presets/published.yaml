@@ -1,0 +1,8 @@
+# The study behind docs/findings.md. `make published` runs it and copies its tables to results/published/.
+study: {models: [smollm2-360m, smollm2-1.7b], tasks: [boxes, music], t_entity: all, n_groups: 10, replicates: 12}
+experiments:
+  grid:
+    - {}
+    - {tasks: [boxes], n_groups: 20, replicates: 6}
+  natural_errors: [{tasks: [boxes], t_entity: last, n_groups: [10, 20], contexts: 4, replicates: 6}]
+  attention_heads: [{models: [smollm2-360m], tasks: [boxes], t_entity: last, contexts: 3, radius: 2}]
