@@ -23,7 +23,7 @@ cue: "Answer:"
 targets:
   person:
     question: "Who put the {sample} in the {equipment}?"
-    stem: "The one who put the {sample} in the {equipment} is named"
+    stem: "So the {sample} was put in the {equipment} by"
   sample:
     question: "What did {person} put in the {equipment}?"
     stem: "What {person} put in the {equipment} was the"

@@ -23,7 +23,7 @@ cue: "Answer:"
 targets:
   person:
     question: "Who added {chemical} to the {apparatus}?"
-    stem: "The one who added {chemical} to the {apparatus} is named"
+    stem: "So {chemical} was added to the {apparatus} by"
   chemical:
     question: "What did {person} add to the {apparatus}?"
     stem: "The chemical that {person} added to the {apparatus} is called"

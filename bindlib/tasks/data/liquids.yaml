@@ -23,7 +23,7 @@ cue: "Answer:"
 targets:
   person:
     question: "Who filled the {container} with {liquid}?"
-    stem: "The one who filled the {container} with {liquid} is named"
+    stem: "So the {container} was filled with {liquid} by"
   container:
     question: "What did {person} fill with {liquid}?"
     stem: "What {person} filled with {liquid} was the"

@@ -11,7 +11,7 @@ roles:
     piano, guitar, violin, drums, trumpet, organ, bass, horn, bells, whistle, triangle,
     recorder, pipes, flute, harp, lute, cello, banjo, saxophone, clarinet, accordion, tuba,
     oboe, harmonica, mandolin, sitar, gong, synthesizer, lyre, zither, rattle, tabla, koto,
-    conga, theremin, xylophone, piccolo, trombone, marimba, bongos, ukulele, didgeridoo
+    conga, xylophone, piccolo, trombone, marimba, bongos, ukulele, didgeridoo
   ]
 introduction: "At the festival,"
 clause: "{person} played {genre} on the {instrument}"
@@ -23,7 +23,7 @@ cue: "Answer:"
 targets:
   person:
     question: "Who played {genre} on the {instrument}?"
-    stem: "The one who played {genre} on the {instrument} is named"
+    stem: "So {genre} on the {instrument} was played by"
   genre:
     question: "What genre did {person} play on the {instrument}?"
     stem: "The genre that {person} played on the {instrument} is called"

@@ -23,7 +23,7 @@ cue: "Answer:"
 targets:
   person:
     question: "Who left the {object} in the {place}?"
-    stem: "The one who left the {object} in the {place} is named"
+    stem: "So the {object} was left in the {place} by"
   object:
     question: "What did {person} leave in the {place}?"
     stem: "What {person} left in the {place} was the"

@@ -23,7 +23,7 @@ cue: "Answer:"
 targets:
   person:
     question: "Who observed the {body} with the {instrument}?"
-    stem: "The one who observed the {body} with the {instrument} is named"
+    stem: "So the {body} was observed with the {instrument} by"
   body:
     question: "What did {person} observe with the {instrument}?"
     stem: "What {person} observed with the {instrument} was the"

@@ -24,7 +24,7 @@ cue: "Answer:"
 targets:
   person:
     question: "Who practiced {sport} at the {venue}?"
-    stem: "The one who practiced {sport} at the {venue} is named"
+    stem: "So {sport} at the {venue} was practiced by"
   sport:
     question: "What sport did {person} practice at the {venue}?"
     stem: "The sport that {person} practiced at the {venue} is called"

@@ -24,7 +24,7 @@ cue: "Answer:"
 targets:
   person:
     question: "Who took the {vehicle} to the {destination}?"
-    stem: "The one who took the {vehicle} to the {destination} is named"
+    stem: "So the {vehicle} was taken to the {destination} by"
   vehicle:
     question: "What did {person} take to the {destination}?"
     stem: "The vehicle that {person} took to the {destination} was the"
