@@ -1,2 +1,16 @@
+# For tables, figures and the report, under `--sdm conda`.
 channels: [conda-forge]
-dependencies: [python=3.12]
+dependencies:
+  - python=3.11
+  - jinja2>=3.1
+  - numpy>=2.0
+  - plotly>=6.1
+  - polars>=1.35
+  - pyarrow>=21
+  - pydantic>=2.11
+  - python-kaleido>=1.0
+  - pyyaml>=6
+  - rich>=13
+  - scikit-learn>=1.7
+  - scipy>=1.14
+  - tokenizers # a study's tasks import it

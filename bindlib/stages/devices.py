@@ -39,14 +39,8 @@ def reserve(subject: Subject, count: int) -> None:
     # Each SLURM allocation numbers its own GPUs from 0.
     folder = Path(tempfile.gettempdir(), f"bindlib-gpus-{os.getuid()}", os.environ.get("SLURM_JOB_ID", "local"))
     folder.mkdir(parents=True, exist_ok=True)
-    taken: dict[str, FileLock] = {}
     with FileLock(folder / "queue"):  # one job collects at a time, so two never wait for each other's
-        while len(taken) < count:
-            for gpu in [gpu for gpu in gpus if gpu not in taken]:
-                with suppress(Timeout):
-                    if len(taken) < count:
-                        taken[gpu] = FileLock(folder / gpu.replace("/", "-")).acquire(blocking=False).lock
-            time.sleep(0.5 * (len(taken) < count))
+        taken = _collect({gpu: FileLock(folder / gpu.replace("/", "-")) for gpu in gpus}, count)
     _held.extend(taken.values())
     os.environ[_VISIBLE] = ",".join(taken)
 
@@ -95,6 +89,18 @@ def join(subject: Subject, processes: int) -> int:
     if state.num_processes != processes:
         raise BindlibError(f"{processes} processes were launched, but accelerate counts {state.num_processes}.")
     return state.process_index
+
+
+def _collect(locks: dict[str, FileLock], count: int) -> dict[str, FileLock]:
+    taken = {}
+    while True:
+        for gpu, lock in locks.items():
+            with suppress(Timeout):
+                lock.acquire(blocking=False)
+                taken[gpu] = lock
+            if len(taken) == count:
+                return taken
+        time.sleep(0.5)
 
 
 def _require_cpu_allowed(subject: Subject, count: int, found: int) -> None:

@@ -1,51 +1,104 @@
-"""What the Snakefile asks of a study: each job's command and inputs."""
+"""What the Snakefile asks of a study: each job's command, inputs and resources."""
 
 import os
 import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from snakemake.io import ancient
+from snakemake.io import ancient, directory, report
+from snakemake.settings.types import DeploymentMethod
 
 from bindlib.errors import BindlibError
 from bindlib.store.files import write_atomically
-from bindlib.study.catalogue import ANALYSES, FIGURES
-from bindlib.study.jobs import Condition, Planned, Shard, Subject, Table
+from bindlib.store.specs import digest
+from bindlib.study.catalogue import ANALYSES, CATEGORY_OF, FIGURES
+from bindlib.study.code import PACKAGE
+from bindlib.study.jobs import RESULTS, Condition, Planned, Shard, Subject, Table
 from bindlib.study.progress import FIGURE_FOLDER, REPORT_FOLDER, Progress
 from bindlib.study.records import frozen_path, record, thaw
 from bindlib.study.study import read_study
 
 _FROZEN = "BINDLIB_STUDY"  # tells a cluster's job, which parses the Snakefile anew, which study it is of
+# Holds only a link to the package: its own parent may be a site-packages, which a conda environment must not see.
+_IMPORTS = Path(".snakemake", f"bindlib-{digest(str(PACKAGE))}")
 
 
 class Build:
     def __init__(self, workflow: Any) -> None:
         self.workflow = workflow
+        self.is_queued = workflow.remote_exec and _FROZEN in os.environ
+        self.uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
         with _plain_errors():
-            if workflow.remote_exec and _FROZEN in os.environ:
-                self.study = thaw(Path(os.environ[_FROZEN]))
+            if self.is_queued:
+                os.environ.pop("HF_TOKEN", None)  # only `fetch` needs it, and --verbose logs a job's environment
+                self.frozen = Path(os.environ[_FROZEN])
+                self.study = thaw(self.frozen)
             else:
                 self.study = read_study(workflow.config, _flags(workflow))
-            self.progress = Progress(self.study)
-            self.reported = self.progress.reported
-        self.frozen = frozen_path(self.study)
+                self.frozen = frozen_path(self.study)
+        self.progress = Progress(self.study)
+
+    @property
+    def reported(self) -> list[str]:
+        with _plain_errors():
+            return self.progress.reported
 
     def start(self) -> None:
         with _plain_errors():
             record(self.study)
         os.environ[_FROZEN] = str(self.frozen)
+        if self.uses_conda:
+            _IMPORTS.mkdir(exist_ok=True)
+            with suppress(FileExistsError):
+                (_IMPORTS / PACKAGE.name).symlink_to(PACKAGE)
 
     def command(self, script: str) -> str:
+        python = shlex.quote(sys.executable)
+        if self.uses_conda:
+            python = f'PYTHONPATH={_IMPORTS} PYTHONNOUSERSITE=1 "$CONDA_PREFIX/bin/python"'
         scripts = Path(self.workflow.main_snakefile).parent.parent / "scripts"
-        return shlex.join([sys.executable, str(scripts / f"{script}.py"), str(self.frozen)])
+        return f"{python} {shlex.join([str(scripts / f'{script}.py'), str(self.frozen)])}"
 
-    def subject(self, wildcards: Any) -> Subject:
-        return self.study.subjects[wildcards.model]
+    @property
+    def model_resources(self) -> dict[str, Any]:
+        """What a job that loads a model asks of a cluster. A shard holds no more copies than it has replicates."""
+
+        def subject(wildcards: Any) -> Subject:
+            return self.study.subjects[wildcards.model]
+
+        def copies(wildcards: Any) -> int:
+            first, last = map(int, wildcards.get("replicates", "0-0").split("-"))
+            return min(subject(wildcards).copies, last - first + 1)
+
+        def memory(wildcards: Any, attempt: int) -> int:
+            return subject(wildcards).settings.memory_gb * 1000 * copies(wildcards) * attempt
+
+        return {
+            "gpu": lambda wildcards: subject(wildcards).gpus_per_copy * copies(wildcards),
+            "mem_mb": memory,
+            "runtime": lambda wildcards, attempt: subject(wildcards).settings.minutes * attempt,
+            "cpus_per_task": self.study.config.compute.threads,  # `threads` may be cut to the login node's cores
+            "nodes": 1,  # or SLURM may find the GPUs on several
+        }
+
+    def packed(self, figure: str) -> Any:
+        """A folder of links to a page and what it loads. `--report` packs it, and fails on any that is absent."""
+        folder = RESULTS / "jobs" / "packed" / figure
+        with _plain_errors():
+            if not (folder.exists() and self.progress.is_current(figure)):
+                return directory(str(folder))
+        return report(
+            directory(str(folder)),
+            htmlindex=f"{figure}.html",
+            caption=str(PACKAGE / "figures" / "captions" / f"{figure}.rst"),
+            category=CATEGORY_OF[figure],
+            labels={"figure": FIGURES[figure].title},
+        )
 
     def analyses(self, heavy: bool) -> str:
         """A wildcard's constraint."""

@@ -8,21 +8,21 @@ rule fit:
         build.inputs(TABLE),
     output:
         TABLE,
-    params:
-        command=build.command("analyse"),
-    wildcard_constraints:
-        analysis=build.analyses(heavy=True),
-    resources:
-        mem_mb=lambda wildcards, attempt: 4000 * attempt,
-        runtime=lambda wildcards, attempt: 60 * attempt,
     log:
         "results/logs/analyse/{model}/{task}/{analysis}-{run}-{key}.log",
     benchmark:
         "results/logs/analyse/{model}/{task}/{analysis}-{run}-{key}.tsv"
+    wildcard_constraints:
+        analysis=build.analyses(heavy=True),
     conda:
         "../../envs/analysis.yaml"
+    resources:
+        mem_mb=lambda wildcards, attempt: 4000 * attempt,
+        runtime=lambda wildcards, attempt: 60 * attempt,
+    params:
+        command=build.command("analyse"),
     shell:
-        "{params.command} {output:q} 2>&1 | tee {log:q}"
+        RUN
 
 
 use rule fit as tabulate with:

@@ -1,8 +1,10 @@
 # The study, and what every rule may say of it. The logic is in bindlib.study.
-from bindlib.study.catalogue import CATEGORY_OF, FIGURES
+from bindlib.study.catalogue import FIGURES
 from bindlib.study.workflow import Build
 
 build = Build(workflow)
+
+RUN = "{params.command} {output:q} 2>&1 | tee {log:q}"
 
 
 wildcard_constraints:
@@ -14,23 +16,3 @@ wildcard_constraints:
 
 onstart:
     build.start()
-
-
-def gpus_of_one_copy(wildcards):
-    return build.subject(wildcards).gpus_per_copy
-
-
-def memory_of_one_copy(wildcards, attempt):
-    return build.subject(wildcards).settings.memory_gb * 1000 * attempt
-
-
-def gpus_of_all_copies(wildcards):
-    return build.subject(wildcards).gpus
-
-
-def memory_of_all_copies(wildcards, attempt):
-    return memory_of_one_copy(wildcards, attempt) * build.subject(wildcards).copies
-
-
-def minutes(wildcards, attempt):
-    return build.subject(wildcards).settings.minutes * attempt

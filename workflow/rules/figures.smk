@@ -5,7 +5,6 @@ for figure in FIGURES:
     rule:
         name:
             figure
-        localrule: True
         input:
             lambda wildcards, name=figure: build.figure_inputs(name),
         output:
@@ -13,32 +12,36 @@ for figure in FIGURES:
             numbers=f"results/figures/{figure}.csv",
             views=f"results/figures/{figure}.json",
             stamp=str(build.progress.stamps[figure]),
+            packed=build.packed(figure),
+        log:
+            f"results/logs/draw/{figure}.log",
+        localrule: True
+        conda:
+            "../../envs/analysis.yaml"
         params:
             command=build.command("draw"),
             figure=figure,
-        log:
-            f"results/logs/draw/{figure}.log",
-        conda:
-            "../../envs/analysis.yaml"
+            links=[f"../../../figures/{file}" for file in (f"{figure}.html", f"{figure}.csv", "plotly.min.js")],
         shell:
             "{params.command} {output.stamp:q} {params.figure} 2>&1 | tee {log:q}"
+            " && mkdir -p {output.packed:q} && ln -sf {params.links:q} {output.packed:q}"
 
 
 rule image:
     """One figure for a paper: results/figures/<figure>.svg, or .pdf."""
-    localrule: True
     input:
         lambda wildcards: str(build.progress.stamps[wildcards.figure]),
     output:
         "results/figures/{figure}.{suffix}",
-    params:
-        command=build.command("export"),
+    log:
+        "results/logs/export/{figure}.{suffix}.log",
     wildcard_constraints:
         figure="|".join(FIGURES),
         suffix="svg|pdf",
-    log:
-        "results/logs/export/{figure}.{suffix}.log",
+    localrule: True
     conda:
         "../../envs/analysis.yaml"
+    params:
+        command=build.command("export"),
     shell:
-        "{params.command} {output:q} 2>&1 | tee {log:q}"
+        RUN

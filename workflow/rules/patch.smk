@@ -9,18 +9,16 @@ rule patch:
         build.inputs(SHARD),
     output:
         temp(touch(SHARD)),
-    params:
-        command=build.command("patch"),
-    threads: build.study.config.compute.threads
-    resources:
-        gpu=gpus_of_all_copies,
-        mem_mb=memory_of_all_copies,
-        runtime=minutes,
     log:
         "results/logs/patch/{model}/{task}/{run}-{key}.{replicates}.log",
     benchmark:
         "results/logs/patch/{model}/{task}/{run}-{key}.{replicates}.tsv"
     conda:
         "../../envs/model.yaml"
+    threads: build.study.config.compute.threads
+    resources:
+        **build.model_resources,
+    params:
+        command=build.command("patch"),
     shell:
-        "{params.command} {output:q} 2>&1 | tee {log:q}"
+        RUN

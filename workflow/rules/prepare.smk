@@ -7,42 +7,42 @@ VERDICT = "results/runs/{model}/{task}/gate-t{t_entity}-{key}.json"
 
 rule fetch:
     """Download every model of the study, so that compute nodes need no network."""
-    localrule: True
     input:
         [str(subject.fetched) for subject in build.study.subjects.values()],
+    localrule: True
 
 
 rule fetch_model:
-    localrule: True
     output:
         "results/models/{model}/{key}.json",
-    params:
-        command=build.command("fetch"),
     log:
         "results/logs/fetch/{model}/{key}.log",
     benchmark:
         "results/logs/fetch/{model}/{key}.tsv"
+    localrule: True
     conda:
         "../../envs/model.yaml"
+    params:
+        command=build.command("fetch"),
     shell:
-        "{params.command} {output:q} 2>&1 | tee {log:q}"
+        RUN
 
 
 rule dataset:
-    localrule: True
     input:
         build.inputs(DATASET),
     output:
         DATASET,
-    params:
-        command=build.command("dataset"),
-    priority: 10  # a prompt that is too long is found before any patching
     log:
         "results/logs/dataset/{model}/{task}/{run}-{key}.log",
+    priority: 10  # a prompt that is too long is found before any patching
+    localrule: True
     conda:
         "../../envs/model.yaml"
+    params:
+        command=build.command("dataset"),
     shell:
-        "{params.command} {output:q} 2>&1 | tee {log:q}"
+        RUN
 
 
 rule localize:
@@ -50,40 +50,29 @@ rule localize:
         build.inputs(LOCALIZED),
     output:
         LOCALIZED,
-    params:
-        command=build.command("localize"),
-    threads: build.study.config.compute.threads
-    resources:
-        gpu=gpus_of_one_copy,
-        mem_mb=memory_of_one_copy,
-        runtime=minutes,
     log:
         "results/logs/localize/{model}/{task}/{key}.log",
     benchmark:
         "results/logs/localize/{model}/{task}/{key}.tsv"
     conda:
         "../../envs/model.yaml"
+    threads: build.study.config.compute.threads
+    resources:
+        **build.model_resources,
+    params:
+        command=build.command("localize"),
     shell:
-        "{params.command} {output:q} 2>&1 | tee {log:q}"
+        RUN
 
 
-rule gate:
+use rule localize as gate with:
     input:
         build.inputs(VERDICT),
     output:
         VERDICT,
-    params:
-        command=build.command("gate"),
-    threads: build.study.config.compute.threads
-    resources:
-        gpu=gpus_of_one_copy,
-        mem_mb=memory_of_one_copy,
-        runtime=minutes,
     log:
         "results/logs/gate/{model}/{task}/t{t_entity}-{key}.log",
     benchmark:
         "results/logs/gate/{model}/{task}/t{t_entity}-{key}.tsv"
-    conda:
-        "../../envs/model.yaml"
-    shell:
-        "{params.command} {output:q} 2>&1 | tee {log:q}"
+    params:
+        command=build.command("gate"),

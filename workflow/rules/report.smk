@@ -4,19 +4,19 @@
 rule all:
     """The default figures, and a report that also shows any other figure that is current."""
     default_target: True
-    localrule: True
     input:
         lambda wildcards: build.report_inputs(build.reported),
     output:
         index="results/report/index.html",
         stamp=str(build.progress.report_stamp(build.reported)),
+    log:
+        "results/logs/report.log",
+    localrule: True
+    conda:
+        "../../envs/analysis.yaml"
     params:
         command=build.command("report"),
         figures=build.reported,
-    log:
-        "results/logs/report.log",
-    conda:
-        "../../envs/analysis.yaml"
     shell:
         "{params.command} {output.stamp:q} {params.figures} 2>&1 | tee {log:q}"
 
