@@ -1,7 +1,7 @@
 """Step into any family's attention, through the interfaces that transformers offers for it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -26,14 +26,14 @@ class MaskRule:
         return eager_mask(**self.arguments | {"q_offset": start, "q_length": stop - start})
 
 
-@contextmanager
-def attending(attend: Callable[..., tuple[Tensor, None]], masks_as_rules: bool = True) -> Iterator[None]:
+def attending(attend: Callable[..., tuple[Tensor, None]]) -> AbstractContextManager[None]:
     """Let `attend` stand in for eager attention. The model stays on its eager path, which is the reference."""
-    with ExitStack() as stack:
-        stack.enter_context(_overriding(ALL_ATTENTION_FUNCTIONS, attend))
-        if masks_as_rules:
-            stack.enter_context(_overriding(ALL_MASK_ATTENTION_FUNCTIONS, MaskRule))
-        yield
+    return _overriding(ALL_ATTENTION_FUNCTIONS, attend)
+
+
+def masks_as_rules() -> AbstractContextManager[None]:
+    """Give the blocks a `MaskRule`, where a mask would take memory in the square of the tokens."""
+    return _overriding(ALL_MASK_ATTENTION_FUNCTIONS, MaskRule)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import torch
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
 
+from bindlib.engine.interface import masks_as_rules
 from bindlib.errors import BindlibError
 from bindlib.store.specs import ModelSpec
 
@@ -66,7 +67,7 @@ class Model:
                 raise Enough
             return self._as_output(calls[-1].hidden)
 
-        with replacing_forward(self.blocks, record), suppress(Enough):
+        with masks_as_rules(), replacing_forward(self.blocks, record), suppress(Enough):
             self.forward(ids, position_ids=positions[None])
         return calls[0].hidden[0], [call.given(None) for call in calls]
 
@@ -80,8 +81,8 @@ class Model:
 
         The model's own forward does it, since some families scale or cap the logits after the head.
         """
-        with ExitStack() as stack:
-            stack.enter_context(replacing_forward(self.blocks, lambda *_, **__: self._as_output(hidden[None])))
+        skipped = replacing_forward(self.blocks, lambda *_, **__: self._as_output(hidden[None]))
+        with masks_as_rules(), skipped, ExitStack() as stack:
             head = self.network.get_output_embeddings()
             if sliced := tokens is not None and type(head) is nn.Linear:
                 stack.enter_context(replacing_forward([head], _rows_of(head, tokens)))

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bindlib.engine.interface import MaskRule, attending
+from bindlib.engine.interface import MaskRule, attending, masks_as_rules
 from bindlib.engine.model import Call, Model
 from bindlib.engine.rows import NONE, Readings, Record, Rows, blank_readings
 from bindlib.errors import BindlibError
@@ -111,8 +111,9 @@ def _forward(model: Model, ids: np.ndarray, hooks: list[Hook], cut: Rows | None)
         return apply(Record.HEADS, torch.cat(outputs))[None], None
 
     only_last = "logits_to_keep" in inspect.signature(model.network.forward).parameters
-    with ExitStack() as stack:
-        stack.enter_context(attending(attend, masks_as_rules=model.spec.engine == "fast"))
+    with attending(attend), ExitStack() as stack:
+        if model.spec.engine == "fast":  # other models may need their mask as a tensor
+            stack.enter_context(masks_as_rules())
         for layer, block in enumerate(model.blocks):
             stack.enter_context(block.register_forward_pre_hook(partial(enter, layer), with_kwargs=True))
         logits = model.forward(model.send(ids[ids != NONE]).long(), **{"logits_to_keep": 1} if only_last else {})

@@ -37,7 +37,7 @@ def gate(condition: Condition) -> None:
         dropped=lexicon.dropped,
         example=clean.example,
         example_answer=clean.example_answer,
-        runs=examiner.lab.folders,
+        runs=sorted(examiner.lab.folders),
     )
     write_record(condition.verdict, asdict(verdict))
 

@@ -43,6 +43,8 @@ class Fetched:
     n_layers: int
     n_heads: int
     tokenization: Tokenization
+    width: int | None = None  # of the residual stream
+    parameters: int | None = None  # of the decoder, less its embeddings
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Lab:
     results: Path | None = None  # where replicates are stored; None keeps them in memory
     batch_tokens: int | None = None
     beyond_context: bool = False
-    folders: list[str] = field(default_factory=list)  # of the runs asked for so far
+    folders: set[str] = field(default_factory=set)  # of the runs asked for so far
 
     def dataset(self, task: Task, design: Design, prompting: Prompting, layer: int | None = None) -> Dataset:
         fetched = self.fetched
@@ -99,8 +101,8 @@ class Lab:
         if self.results is None:
             return [done for _, done in self._compute(dataset, replicates)]
         spec = self.spec_of(dataset)
-        self.folders.append(str(run_folder(self.name, spec)))
-        folder = self.results / self.folders[-1]
+        self.folders.add(str(run_folder(self.name, spec)))
+        folder = self.results / run_folder(self.name, spec)
         if missing := missing_replicates(folder, replicates):
             with ThreadPoolExecutor(1) as writer:  # one replicate is written while the next is computed
                 writing = writer.submit(lambda: None)

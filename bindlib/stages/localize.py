@@ -40,5 +40,5 @@ def localize(subject: Subject) -> None:
             found.failure and f"{found.failure} Set `layer` for this model to go on.",
         )
     fetched, is_set = lab.fetched, settings.layer != "auto"
-    localized = Localized(fetched.commit, fetched.n_layers, style, accuracy, layer, is_set, failure, lab.folders)
+    localized = Localized(fetched.commit, fetched.n_layers, style, accuracy, layer, is_set, failure, sorted(lab.folders))
     write_record(subject.localized, asdict(localized))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from bindlib.errors import BindlibError
 from bindlib.store.specs import Prompting
@@ -80,10 +81,16 @@ class Writer:
 
     def _append(self, text: str, template: str, group: Group) -> tuple[str, list[Span]]:
         """Entities are never read as templates, so one such as `{0}` stays text."""
-        literal, *rest = SLOT.split(template)
-        text, spans = text + literal, []
-        for role, literal in zip(rest[::2], rest[1::2], strict=True):
-            entity = group[self.task.roles.index(role)]
-            spans.append((len(text), len(text) + len(entity)))
-            text += entity + literal
+        opening, slots = _parts(template, self.task.roles)
+        text, spans = text + opening, []
+        for role, literal in slots:
+            spans.append((len(text), len(text) + len(group[role])))
+            text += group[role] + literal
         return text, spans
+
+
+@cache
+def _parts(template: str, roles: tuple[str, ...]) -> tuple[str, list[tuple[int, str]]]:
+    """The text before the first slot, then each slot's role with the text after it."""
+    opening, *rest = SLOT.split(template)
+    return opening, list(zip(map(roles.index, rest[::2]), rest[1::2], strict=True))

@@ -1,5 +1,6 @@
 """A model's way with text: its tokenizer, its chat frame and its limits, without torch or weights."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -12,7 +13,9 @@ from bindlib.errors import BindlibError
 from bindlib.store.specs import Style
 
 _USER, _ANSWER = "BINDLIBUSER", "BINDLIBANSWER"
-_FIXED_DAY = date(2024, 7, 26)  # some chat templates print today's date; prompts must not change with it
+# Some chat templates print today's date, and prompts must not change with it.
+_TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
+_FIXED_DAY = date(2024, 7, 26)
 
 
 @dataclass(frozen=True)
@@ -67,13 +70,11 @@ def describe_tokenizer(tokenizer: Any, context_length: int | None) -> Tokenizati
 
 
 def _chat_frame(tokenizer: Any) -> list[str]:
+    template = _TODAY.sub(lambda call: repr(_FIXED_DAY.strftime(call[2])), tokenizer.get_chat_template())
+
     def render(turns: list[dict[str, str]], begin_answer: bool) -> str:
         return tokenizer.apply_chat_template(
-            turns,
-            tokenize=False,
-            add_generation_prompt=begin_answer,
-            enable_thinking=False,
-            strftime_now=_FIXED_DAY.strftime,
+            turns, chat_template=template, tokenize=False, add_generation_prompt=begin_answer, enable_thinking=False
         )
 
     turns = [{"role": "user", "content": _USER}, {"role": "assistant", "content": _ANSWER}]

@@ -1,0 +1,181 @@
+"""Rows a second, from a task to stored logits, beside a hook loop and nnsight in the same run.
+
+It needs only torch, transformers, accelerate, pyarrow, PyYAML and Rich, so a bare GPU image can run it:
+    PYTHONPATH=. python scripts/benchmark.py --model random:gemma-2-2b --dtype bfloat16 --task music --n 20
+"""
+
+import argparse
+import resource
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
+from itertools import count
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+from baselines import Pair, Patcher, hook_loop, nnsight_batches, twin
+from rich.console import Console
+from rich.table import Table
+
+from bindlib.designs.draft import Dataset
+from bindlib.engine.executor import TOLERANCES, Executor
+from bindlib.engine.model import Model
+from bindlib.stages import models
+from bindlib.stages.lab import Lab
+from bindlib.store.parquet import open_table, read_replicate
+from bindlib.store.schemas import PROMPTS_PER_REPLICATE, Replicate, matrix
+from bindlib.store.specs import Design, ModelSpec, Prompting
+from bindlib.tasks.files import load_task
+
+
+def arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    add = parser.add_argument
+    add("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct", help="a hub name, a folder, or random:SHAPE")
+    add("--dtype", default="float32", choices=list(TOLERANCES))
+    add("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    add("--task", default="boxes")
+    add("--n", type=int, default=10)
+    add("--layer", type=int, help="by default three quarters of the depth")
+    add("--replicates", type=int, default=3, help="per repeat, as one job with its check")
+    add("--pairs", type=int, default=16, help="per repeat, for each baseline")
+    add("--repeats", type=int, default=3)
+    add("--batch-tokens", type=int)
+    return parser.parse_args()
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    """All work here ends with its results on the host, so a GPU has finished when the clock stops."""
+    started = time.perf_counter()
+    result = work()
+    return time.perf_counter() - started, result
+
+
+def matrix_rate(model: Model) -> float:
+    """The best FLOP/s of a block's largest product, over several heights."""
+    weight = max((part for part in model.blocks[0].parameters() if part.ndim == 2), key=torch.numel).detach()
+
+    def rate(height: int) -> float:
+        inputs = torch.randn(height, weight.shape[1]).to(weight)
+        times = max(1, int((1e13 if weight.is_cuda else 2e10) / (height * weight.numel())))
+        seconds, _ = timed(lambda: float(sum((inputs @ weight.T)[0, 0] for _ in range(times))))
+        return 2 * height * weight.numel() * times / seconds
+
+    return max(map(rate, (4096, 16384, 16384) if weight.is_cuda else (512, 1024, 2048)))
+
+
+def warm_up(lab: Lab, dataset: Dataset) -> tuple[Replicate, float]:
+    """One replicate, and the FLOPs of its linear layers. The check is left out of the count."""
+    executor, drawn, flops = Executor(lab.load(), lab.batch_tokens), lab.draw(dataset, 0), []
+    executor.run(Replicate(drawn.prompts, drawn.patches[:1]))
+    with ExitStack() as hooks:
+        for part in (part for block in lab.load().blocks for part in block.modules()):
+            if isinstance(part, torch.nn.Linear):
+                hook = lambda layer, _, output: flops.append(2 * output.numel() * layer.in_features)  # noqa: E731
+                hooks.enter_context(part.register_forward_hook(hook))
+        return executor.run(drawn), sum(flops)
+
+
+def sample_pairs(done: Replicate, size: int) -> tuple[list[Pair], np.ndarray]:
+    rows = done.patches.take(np.random.default_rng(0).permutation(len(done.patches))[:size])
+    prompts = done.prompts.select(["text", "candidate_ids"]).to_pylist()
+    ids = (rows[name].to_numpy() % PROMPTS_PER_REPLICATE for name in ("original_id", "counterfactual_id"))
+    pairs = [
+        Pair(prompts[a]["text"], prompts[b]["text"], prompts[a]["candidate_ids"]) for a, b in zip(*ids, strict=True)
+    ]
+    return pairs, matrix(rows["logits"])
+
+
+def baselines(lab: Lab, layer: int, pairs: list[Pair]) -> dict[str, Patcher]:
+    found = {"hook loop": hook_loop(twin(lab.load()), lab.fetched.tokenization, layer)}
+    found["hook loop"](pairs[:1])
+    if find_spec("nnsight"):
+        at_size = nnsight_batches(twin(lab.load()), lab.fetched.tokenization, layer)
+        at_size(1)(pairs[:1])
+        sizes = [size for size in (4, 8, 16, 64, 256) if size <= len(pairs)] or [len(pairs)]
+        best = min(sizes, key=lambda size: timed(partial(at_size(size), pairs[:size]))[0] / size)
+        found[f"nnsight, batches of {best}"] = at_size(best)
+    return found
+
+
+def time_for_equal_error(grids: list[Replicate], crossed: float, paired: float) -> dict[str, str]:
+    """Seconds for a standard error of 0.01, given each design's rows a second.
+
+    `paired` rows are independent, and are taken to vary as much as single `crossed` rows do.
+    """
+    shares, within_cell, variance = defaultdict(list), [], defaultdict(list)
+    for _, rows in grids:
+        logits, indices = matrix(rows["logits"]), np.array([rows[name] for name in ("i_p", "i_l", "i_r")])
+        distinct = (np.diff(np.sort(indices, axis=0), axis=0) > 0).all(axis=0)
+        for name, index in zip("PLR", indices, strict=True):
+            wins = (logits.argmax(axis=1) == index)[distinct]
+            shares[name].append(wins.mean())
+            variance[name].append(np.mean([wins[indices[0][distinct] == at].var() for at in set(indices[0])]))
+        on_i_p = torch.tensor(logits).softmax(1).numpy()[np.arange(len(logits)), indices[0]]
+        within_cell.append(on_i_p[np.lexsort(indices)])
+    cells = len(within_cell[0])
+    needed = np.var(within_cell, axis=0, ddof=1).mean() / 0.01**2 * cells  # rows, in either design
+    ours = max(np.var(values, ddof=1) for values in shares.values()) / 0.01**2 * cells
+    theirs = max(map(np.mean, variance.values())) / 0.01**2
+    return {
+        "every cell's mean to ±0.01": f"crossed {needed / crossed:,.0f} s, paired {needed / paired:,.0f} s",
+        "the overall shares to ±0.01": f"crossed {ours / crossed:,.0f} s, paired {theirs / paired:,.0f} s",
+    }
+
+
+def main(options: argparse.Namespace, scratch: Path) -> dict[str, str]:
+    spec = ModelSpec(options.model, options.model, dtype=options.dtype)
+    fetched = models.describe(spec)
+    model, task = models.load(spec, fetched.commit, options.device), load_task(options.task)
+    lab = Lab("benchmark", spec, fetched, lambda: model, results=scratch, batch_tokens=options.batch_tokens)
+    layer = fetched.n_layers * 3 // 4 if options.layer is None else options.layer
+    design = Design("crossed", options.n, len(task.roles))
+    grid = lab.dataset(task, design, Prompting("completion"), layer)
+    by_pairs = replace(grid, design=replace(design, kind="paired", pairs=2 * options.pairs))
+
+    done, flops = warm_up(lab, grid)
+    memory = f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB on the host"
+    memory += f", {torch.cuda.max_memory_allocated() / 1e9:.1f} GB on the GPU" if model.device.type == "cuda" else ""
+    pairs, expected = sample_pairs(done, options.pairs)
+    others, rates, errors, grids, numbers = baselines(lab, layer, pairs), defaultdict(list), {}, [done], count(1)
+    for _ in range(options.repeats):
+        replicates = [next(numbers) for _ in range(options.replicates)]
+        seconds, files = timed(partial(lab.run, grid, replicates))
+        rates["crossed"].append(len(files) * options.n**3 / seconds)
+        grids += [read_replicate(open_table(file)) for file in files[:10]]
+        rates["matrix"].append(matrix_rate(model))
+        rates["paired"].append(2 * options.pairs / timed(partial(lab.run, by_pairs, replicates[:1]))[0])
+        for name, patcher in others.items():
+            seconds, logits = timed(partial(patcher, pairs))
+            rates[name].append(len(pairs) / seconds)
+            errors[name] = np.abs(logits.numpy() - expected).max()
+
+    rate = {name: median(values) for name, values in rates.items()}
+    ours, achieved = rate["crossed"], rate["crossed"] * flops / options.n**3
+    lines = {
+        "work": f"{options.model}, {options.dtype}, {task.name}, n = {options.n}, layer {layer}",
+        "device": f"{model.hardware}, {torch.get_num_threads()} threads, torch {torch.__version__}",
+        "bindlib": f"{ours:,.1f} rows/s; {options.n**3 / ours:.3g} s and {flops / 1e12:.3g} TFLOP a replicate",
+    }
+    for name in others:
+        lines[name] = f"{rate[name]:,.2f} rows/s; bindlib is {ours / rate[name]:.0f}×; logits within {errors[name]:.1e}"
+    lines["arithmetic"] = f"{achieved / 1e9:,.0f} GFLOP/s, {achieved / rate['matrix']:.0%} of the matrix-product rate"
+    lines["peak memory"] = memory
+    lines["bindlib, paired design"] = f"{rate['paired']:,.2f} rows/s"
+    return lines | time_for_equal_error(grids, ours, rate["paired"])
+
+
+if __name__ == "__main__":
+    table = Table(show_header=False)
+    with tempfile.TemporaryDirectory() as folder:
+        for line in main(arguments(), Path(folder)).items():
+            table.add_row(*line)
+    Console(markup=False, width=120).print(table)

@@ -1,0 +1,182 @@
+"""What reruns after which change. Each test starts from a copy of one built study."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import pytest
+from polars.testing import assert_frame_equal
+
+import bindlib
+from bindlib.store.parquet import header_of, open_table
+from bindlib.tasks.files import BUILTIN
+from tests.conftest import save_tiny_model
+from tests.studies import ROOT
+from tests.workflow.project import SMALL, Project
+
+pytestmark = pytest.mark.xdist_group("rebuilds")
+
+EFFECTS, MIXTURE = "effects_by_position", "mixture_weights"
+SETTINGS = SMALL | {"models": {"tiny": {"source": "weights"}}, "fit": {"max_epochs": 5, "learning_rate": 0.001}}
+ALL_MODEL_JOBS = {"localize", "gate", "patch"}
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory, tiny_folder):
+    folder = tmp_path_factory.mktemp("built")
+    shutil.copytree(tiny_folder, folder / "weights")
+    Project(folder, SETTINGS).build(EFFECTS, MIXTURE)
+    return folder
+
+
+@pytest.fixture
+def project(built, tmp_path):
+    return Project(shutil.copytree(built, tmp_path / "my $(study)"), SETTINGS)
+
+
+def patches(project):
+    return bindlib.load_run(project.results, "grid").patches
+
+
+def test_a_target_builds_only_what_it_needs(project):
+    assert {path.stem for path in project.results.glob("figures/*.html")} == {EFFECTS, MIXTURE}
+    assert len(project.replicates()) == 3
+    assert project.build("positional_confusion", "-n") == {"positional_confusion": 1}
+
+
+def test_a_replicate_records_its_provenance(project):
+    header = header_of(open_table(next(iter(project.replicates()))))
+    assert header["spec"]["layer"] == 1 and header["device"] == "cpu" and header["format_version"] == 1
+    assert {"bindlib", "torch", "transformers"} <= header["versions"].keys() and "commit" in header
+
+
+def test_comments_key_order_touches_notation_and_a_lost_snakemake_folder_rerun_nothing(project):
+    command, overlay = project.command(EFFECTS, MIXTURE), project.folder / "mine.yaml"
+    overlay.write_text(
+        "# a comment\nstudy: {replicates: 3, n_groups: 4, t_entity: [2]}\ngate: {replicates: 1}\n"
+        "fit: {learning_rate: 1e-3, max_epochs: 5}\nmodels: {tiny: {source: ./weights}}\n"
+    )
+    shutil.rmtree(project.folder / ".snakemake")
+    for path in sorted(project.folder.rglob("*"), key=lambda path: "figures" not in path.parts):
+        os.utime(path)
+    assert "Nothing to be done" in subprocess.run(command, **project.options).stdout
+
+
+def test_resources_rerun_nothing(project):
+    assert not project.build(EFFECTS, MIXTURE, compute={"batch_tokens": 64, "shard_tokens": 1, "threads": 2, "gpus": 2})
+
+
+def test_a_fit_setting_reruns_the_fit_and_its_figure(project):
+    assert project.build(EFFECTS, MIXTURE, fit={"learning_rate": 0.01}) == {"fit": 1, MIXTURE: 1}
+
+
+def test_a_figures_code_reruns_that_figure(project, tmp_path):
+    project.root = tmp_path / "checkout"
+    for part in ("bindlib", "workflow", "scripts", "envs"):
+        shutil.copytree(ROOT / part, project.root / part)
+    shutil.copy(ROOT / "config.yaml", project.root)
+    for module in ("figures/mixture.py", "engine/fast.py"):
+        with (project.root / "bindlib" / module).open("a") as file:
+            file.write("EDITED = True\n")
+    assert project.build(EFFECTS, MIXTURE) == {MIXTURE: 1}
+
+
+def test_more_then_fewer_replicates_compute_only_the_new_ones_and_the_figure_follows(project):
+    before, numbers = project.replicates(), project.numbers(EFFECTS)
+    assert project.build(EFFECTS, study={"replicates": 5}) == {"patch": 1, "tabulate": 1, EFFECTS: 1}
+    assert before.items() < project.replicates().items() and len(project.replicates()) == 5
+    assert not project.numbers(EFFECTS).equals(numbers)
+    assert project.build(EFFECTS, study={"replicates": 2}) == {"tabulate": 1, EFFECTS: 1}
+    assert patches(project)["replicate"].max() == 1
+    shutil.rmtree(project.folder / ".snakemake")
+    assert project.build(f"results/figures/{EFFECTS}.html") == {EFFECTS: 1}
+    assert_frame_equal(project.numbers(EFFECTS), numbers)
+
+
+def test_one_more_task_or_model_runs_only_its_own_jobs(project):
+    own = {"dataset": 1, "gate": 1, "patch": 1, "tabulate": 1, EFFECTS: 1}
+    assert project.build(EFFECTS, "-n", study={"tasks": ["boxes", "music"]}) == own
+    more = {"models": {"other": {"source": "random:tiny"}}, "study": {"models": ["tiny", "other"]}}
+    assert project.build(EFFECTS, "-n", **more) == own | {"fetch_model": 1, "localize": 1}
+
+
+@pytest.mark.parametrize(
+    "change", [{"seed": 1}, {"models": {"tiny": {"dtype": "bfloat16"}}}, {"models": {"tiny": {"revision": "v2"}}}]
+)
+def test_the_seed_dtype_or_revision_reruns_all_that_depends_on_it(project, change):
+    assert project.build(EFFECTS, "-n", **change).keys() >= ALL_MODEL_JOBS | {"tabulate", EFFECTS}
+
+
+def test_a_tasks_words_rerun_its_jobs_and_its_comments_do_not(project):
+    text = (BUILTIN / "boxes.yaml").read_text().replace("fillers.txt", "builtin/fillers.txt")
+    own = {"study": {"tasks": ["boxes.yaml"]}}
+    (project.folder / "boxes.yaml").write_text(f"# a comment\n{text}")
+    assert not project.build(EFFECTS, **own)
+    (project.folder / "boxes.yaml").write_text(text.replace("hammer", "tea"))
+    own |= {"localization": {"task": "boxes.yaml"}, "experiments": {"across_tasks": []}}
+    assert project.build(EFFECTS, "-n", **own).keys() >= ALL_MODEL_JOBS | {"tabulate", EFFECTS}
+
+
+def test_new_weights_in_the_same_folder_give_new_logits(project):
+    before = patches(project)
+    save_tiny_model(project.folder / "weights", seed=1)
+    assert project.build(EFFECTS).keys() >= ALL_MODEL_JOBS
+    assert not (patches(project)["logits"] == before["logits"]).any()
+
+
+def test_a_new_gate_with_the_same_outcome_recomputes_no_replicate(project):
+    before = project.replicates("*/*/*")
+    assert project.build(EFFECTS, gate={"warn_accuracy": 0.01})["gate"] == 1
+    assert project.replicates("*/*/*") == before
+
+
+def test_a_truncated_replicate_and_an_altered_table_are_recomputed(project):
+    before, (damaged, *others) = patches(project), project.replicates().items()
+    damaged[0].write_bytes(damaged[0].read_bytes()[:-100])
+    assert project.build(EFFECTS) == {"patch": 1, "tabulate": 1, EFFECTS: 1}
+    assert dict(others).items() < project.replicates().items()
+    assert_frame_equal(patches(project), before)
+    table = next(project.results.glob("tables/*/*/effects-*/*.parquet"))
+    table.write_bytes(table.read_bytes().replace(b"PAR1", b"PAR2", 1))
+    assert project.build(EFFECTS) == {"tabulate": 1, EFFECTS: 1}
+
+
+def test_two_accelerate_processes_store_the_rows_of_one_at_any_shard_size(project):
+    project.build(EFFECTS, study={"replicates": 7})
+    alone = patches(project)
+    for count, shard_tokens in ((1, 10**6), (4, 500), (7, 10**6)):
+        for path in project.replicates():
+            path.unlink()
+        compute = {"gpus": 2, "allow_cpu": True, "shard_tokens": shard_tokens}
+        output = project.run(EFFECTS, study={"replicates": count}, compute=compute)
+        assert_frame_equal(patches(project), alone.filter(alone["replicate"] < count))
+        assert output.count(" replicates in ") == count  # each was computed once
+    assert "4 of 4 replicates" in output and "3 of 3 replicates" in output
+
+
+def test_a_dead_rank_fails_the_job_and_does_not_hang_it(project, monkeypatch):
+    crash = "import os\nif os.environ.get('RANK') == '1':\n    os.kill(os.getpid(), 9)\n"
+    (project.folder / "sitecustomize.py").write_text(crash)
+    options = project.options
+    options["env"]["PYTHONPATH"] += os.pathsep + str(project.folder)
+    command = project.command(EFFECTS, study={"replicates": 5}, compute={"gpus": 2, "allow_cpu": True})
+    done = subprocess.run(command, timeout=600, **options)
+    assert done.returncode and "SIGKILL" in done.stdout and "A process of this job failed" in done.stdout
+
+
+def test_a_killed_run_resumes_and_stores_the_rows_of_one_left_alone(project):
+    many = {"study": {"replicates": 60}}
+    process = subprocess.Popen(project.command(EFFECTS, **many), start_new_session=True, **project.options)
+    while len(project.replicates()) < 6 and process.poll() is None:
+        time.sleep(0.01)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    survivors = project.replicates()
+    assert 6 <= len(survivors) < 60
+    project.build(EFFECTS, **many)
+    assert survivors.items() < project.replicates().items()
+    model = bindlib.load_model(project.folder / "weights", prompt="completion")
+    alone = bindlib.patch_grid(model, "boxes", n_groups=4, t_entity=2, layer=1, replicates=60)
+    assert_frame_equal(patches(project), alone.patches, abs_tol=1e-5)

@@ -1,0 +1,50 @@
+"""Whole builds on the tiny random model."""
+
+import pytest
+
+import bindlib
+from bindlib.study.catalogue import FIGURES
+from tests.report.browser import check_report
+from tests.workflow.project import Project
+
+pytestmark = pytest.mark.xdist_group("whole")
+
+
+@pytest.fixture(scope="module")
+def everything(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("everything"), {})
+    project.build("everything")
+    return project
+
+
+@pytest.mark.parametrize("figure", FIGURES)
+def test_every_figure_has_data(everything, figure):
+    numbers = everything.numbers(figure)
+    assert len(numbers) and set(numbers["model"]) == {"tiny"}
+    assert "value" not in numbers.columns or numbers["value"].is_not_null().any()
+
+
+def test_a_second_build_does_nothing(everything):
+    assert not everything.build("everything") and not everything.build()
+
+
+def test_every_page_works_in_a_browser(everything):
+    assert len(check_report(everything.results / "report")) == len(FIGURES) + 2
+
+
+def test_a_run_is_chosen_among_several_by_its_condition(everything):
+    assert len(bindlib.load_run(everything.results, "group_count", n_groups=3).patches) == 6 * 27
+    with pytest.raises(bindlib.BindlibError, match="2 runs of 'grid'"):
+        bindlib.load_run(everything.results, "grid")
+
+
+def test_a_figure_exports_as_svg_and_pdf(everything):
+    everything.build("results/figures/layer_sweep.svg", "results/figures/layer_sweep.pdf")
+    assert "positional" in (everything.results / "figures/layer_sweep.svg").read_text()
+    assert (everything.results / "figures/layer_sweep.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_report_leaves_out_a_figure_that_has_gone_stale(everything):
+    assert everything.build(experiments={"group_count": [{"n_groups": [4]}]}) == {"all": 1}
+    pages = {path.stem for path in everything.results.glob("report/*.html")}
+    assert "group_count" not in pages and "agreement" in pages
