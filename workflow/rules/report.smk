@@ -3,7 +3,6 @@
 
 rule all:
     """The default figures, and a report that also shows any other figure that is current."""
-    default_target: True
     input:
         lambda wildcards: build.report_inputs(build.reported),
     output:
