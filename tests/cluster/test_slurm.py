@@ -1,0 +1,57 @@
+import os
+import shutil
+from pathlib import Path
+
+from tests.cluster.tiny import WORKFLOW, require, snakemake, write_study
+
+TOKEN = "hf_standInForAToken"
+THREADS = min(os.cpu_count() + 1, 32)  # more than the login node has, as far as the test's node allows
+
+# bash reads this before each rule's command. It notes what every job was given, and makes the trouble.
+HOOK = r"""
+[[ $BASH_EXECUTION_STRING =~ scripts/([a-z]+)\.py ]] || return 0
+script=${BASH_REMATCH[1]}
+[[ $BASH_EXECUTION_STRING == */models/broken/* ]] && exit 1
+[[ $SLURM_JOB_ID ]] || return 0
+
+echo "$script gpus=$CUDA_VISIBLE_DEVICES $(squeue --noheader --job "$SLURM_JOB_ID" --format '%C %m %l')" >>queued
+echo 'seed: 1' >>study.yaml
+if [[ $script == patch && ! -e cancelled ]]; then
+    touch cancelled
+    scancel "$SLURM_JOB_ID"
+    sleep 60
+fi
+"""
+
+
+def test_a_study_outlasts_a_cancelled_job_a_broken_model_and_an_edited_config(tmp_path):
+    require(shutil.which("slurmctld") and os.geteuid() == 0, "needs SLURM's daemons, and root")
+    (tmp_path / "hook.sh").write_text(HOOK)
+    write_study(
+        tmp_path,
+        models={"tiny": {"gpus": 8, "gpus_per_copy": 4}, "broken": {"source": "random:tiny"}},
+        experiments={"across_models": [{"models": ["broken"]}]},
+        compute={"allow_cpu": True, "threads": THREADS},
+    )
+    status, printed = snakemake(
+        tmp_path,
+        *["across_models", "effects_by_position", "mixture_weights", "--profile", WORKFLOW / "profiles" / "slurm"],
+        *["--slurm-status-command=squeue", "--slurm-init-seconds-before-status-checks=1"],
+        *["--slurm-keep-successful-logs", "--verbose"],
+        launcher=[Path(__file__).with_name("with-slurm.sh")],
+        BASH_ENV=str(tmp_path / "hook.sh"),
+        HF_TOKEN=TOKEN,
+    )
+
+    pages = {page.stem for page in tmp_path.glob("results/figures/*.html")}
+    assert pages == {"effects_by_position", "mixture_weights"}, printed
+    assert status == 1  # for the broken model
+    assert (tmp_path / "queued").read_text().splitlines() == [
+        f"localize gpus=0,1,2,3 {THREADS} 1000M 10:00",
+        f"gate gpus=0,1,2,3 {THREADS} 1000M 10:00",
+        f"patch gpus=0,1,2,3,4,5,6,7 {THREADS} 2000M 10:00",
+        f"patch gpus=0,1,2,3,4,5,6,7 {THREADS} 4000M 20:00",
+        "analyse gpus= 1 4000M 1:00:00",
+    ]
+    assert TOKEN not in printed
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and TOKEN.encode() in path.read_bytes()]
