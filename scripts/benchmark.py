@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from baselines import Pair, Patcher, hook_loop, nnsight_batches, twin
+from benchmark_baselines import Pair, Patcher, hook_loop, nnsight_batches, twin
 from rich.console import Console
 from rich.table import Table
 

@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint envs/constraints.txt --editable
+PUBLISHED := task_table layer_sweep effects_by_position mixture_scores noise_ceiling within_prompt \
+	better_mixture natural_errors attention_heads
+PICTURES := effects_by_position noise_ceiling attention_heads
+
+.PHONY: report install lint test test-slow bench published schema
+
+report: install
+	$(BIN)/snakemake
+	@echo "$(CURDIR)/results/report/index.html"
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml envs/constraints.txt
+	$(PYTHON) -m venv .venv
+	$(INSTALL) '.[dev]'
+	touch $@
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/snakefmt --check workflow
+	$(BIN)/snakemake --lint
+
+test: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+bench: install
+	$(INSTALL) '.[bench]'
+	$(BIN)/python scripts/benchmark.py --n 10
+	$(BIN)/python scripts/benchmark.py --n 20 --replicates 1 --pairs 8
+	$(BIN)/python scripts/benchmark_host.py
+	$(BIN)/python scripts/benchmark_drift.py
+
+published: install
+	$(BIN)/snakemake $(PUBLISHED) $(PICTURES:%=results/figures/%.svg) --configfile workflow/presets/published.yaml
+	cp $(PUBLISHED:%=results/figures/%.csv) $(PICTURES:%=results/figures/%.svg) results/published/
+
+schema: install
+	$(BIN)/python -c "import json, bindlib.study.config as c; print(json.dumps(c.Config.model_json_schema(), indent=2))" \
+		> workflow/schemas/config.schema.json

@@ -1,0 +1,86 @@
+"""All that is not a model's arithmetic, at n = 20: a patch job's host work, analysis, and Figure 5's fits.
+
+Each measurement runs in a process of its own, so that its peak memory is its own.
+"""
+
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stderr
+from io import StringIO
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bindlib.store.layout import replicate_file
+from bindlib.store.parquet import header_of, open_table, read_replicate, write_replicate
+from bindlib.store.schemas import Replicate, with_columns
+from bindlib.store.specs import Design, FitSettings, ModelSpec, Prompting
+
+N = 20
+
+
+def patch(results: Path, replicates: int) -> float:
+    """Seconds a replicate on the tiny model, whose own arithmetic is slight, in a GPU's batches."""
+    from bindlib.stages import models
+    from bindlib.stages.lab import Lab
+    from bindlib.tasks.files import load_task
+
+    spec = ModelSpec("random:tiny", "random:tiny")
+    model = models.load(spec, None, "cpu")
+    lab = Lab("tiny", spec, models.describe(spec), lambda: model, results=results, batch_tokens=16384)
+    dataset = lab.dataset(load_task("music"), Design("crossed", N, 3), Prompting("completion"), 3)
+    started = time.perf_counter()
+    with redirect_stderr(StringIO()):
+        lab.run(dataset, range(replicates))
+    return (time.perf_counter() - started) / replicates
+
+
+def plant(source: Path, folder: Path, replicates: int) -> None:
+    """Copies of a stored replicate, with a mixture and fresh noise for logits."""
+    file, rng = open_table(source), np.random.default_rng(0)
+    prompts, patches = read_replicate(file)
+    i_p, i_l, i_r = (patches[name].to_numpy()[:, None] - np.arange(N) for name in ("i_p", "i_l", "i_r"))
+    mixture = 4 * np.exp(-(i_p**2) / 8) + 2 * (i_l == 0) + 3 * (i_r == 0)
+    for replicate in range(replicates):
+        rows = with_columns(patches, replicate=replicate, logits=mixture + rng.normal(size=mixture.shape))
+        copy = Replicate(with_columns(prompts, replicate=replicate), rows)
+        write_replicate(replicate_file(folder, replicate), copy, header_of(file))
+
+
+def analyse(folder: Path, replicates: int, fits: bool) -> float:
+    from bindlib.analysis import effects, logits, mixture_scores
+    from bindlib.store.runs import open_run
+
+    run, started = open_run(folder, replicates), time.perf_counter()
+    if fits:
+        mixture_scores.tabulate(run, FitSettings())
+    else:
+        effects.tabulate(run)
+        logits.tabulate(run)
+    return time.perf_counter() - started
+
+
+def with_peak(work: Callable[..., float], *arguments: Any) -> tuple[float, float]:
+    return work(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def show(label: str, work: Callable[..., float], *arguments: Any) -> None:
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        seconds, peak = process.submit(with_peak, work, *arguments).result()
+    print(f"{label}: {seconds:.3g} s, {peak:.2f} GB", flush=True)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        scratch, planted = Path(name), Path(name, "planted")
+        for count in (15, 150):
+            show(f"a patch job of {count} replicates, per replicate", patch, scratch / str(count), count)
+        plant(next(scratch.rglob("0000.parquet")), planted, 1500)
+        for count in (150, 1500):
+            show(f"effects and mean logits of {count * N**3:,} rows", analyse, planted, count, False)
+        show("Figure 5's fits and their intervals, 150 replicates", analyse, planted, 150, True)

@@ -1,0 +1,121 @@
+"""Fingerprints of what each versioned part computes. After raising a version: python -m tests.golden"""
+
+import json
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+from bindlib.designs import draw_replicate
+from bindlib.designs.draft import Dataset
+from bindlib.engine.executor import Executor
+from bindlib.store.runs import Run
+from bindlib.store.schemas import matrix
+from bindlib.store.specs import (
+    DESIGN_VERSIONS,
+    ENGINE_VERSION,
+    Design,
+    FitSettings,
+    ProbeSettings,
+    Prompting,
+    RunSpec,
+    digest,
+)
+from bindlib.study.catalogue import ANALYSES
+from bindlib.tasks.task import Target, Task
+from bindlib.tasks.tokens import Tokenization
+from tests.engine import families
+
+FILE = Path(__file__).with_suffix(".json")
+
+# A task and a tokenizer of their own, so that editing a built-in task moves nothing here.
+POOLS = tuple(tuple(f"{role}{index}" for index in range(9)) for role in "ab")
+TARGETS = (Target("", "at {b} is"), Target("", "{a} is at"))
+TASK = Task(
+    "golden",
+    ("a", "b"),
+    POOLS,
+    TARGETS,
+    "{a} at {b}",
+    " , ",
+    " and ",
+    " .",
+    phrasings=("{a} is {b}", "{a} at {b}"),
+    fillers=("so", "so it is"),
+)
+DESIGNS = {
+    "clean": [Design("clean", 6, 2, 2)],
+    "crossed": [
+        Design("crossed", 6, 2),
+        Design("crossed", 4, 1, 2, filler_tokens=6, paraphrase=True, cut_target=True),
+        Design("crossed", 4, 1, 2, pad_to=6),
+    ],
+    "paired": [Design("paired", 6, 2, pairs=6)],
+    "absent": [Design("absent", 6, 2, 2, absent=("none", "query", "target", "both"))],
+    "swaps": [Design("swaps", 6, target, 1, layer_step=2) for target in (2, 1)],
+    "knockout": [Design("knockout", 6, 2, 2, layer_step=2)],
+    "states": [Design("states", 6, 2, 2, layer_step=3)],
+    "heads": [Design("heads", 6, 2, 2, shifts=(0, 1))],
+}
+KIND_OF = {"probes": "states", "pca": "states", "natural_errors": "clean"} | {kind: kind for kind in DESIGNS}
+SETTINGS = {None: (), "fit": (FitSettings(max_epochs=15),), "probes": (ProbeSettings(),)}
+VERSIONS = {"engine": ENGINE_VERSION}
+VERSIONS |= {f"design {kind}": version for kind, version in DESIGN_VERSIONS.items()}
+VERSIONS |= {f"analysis {name}": analysis.version for name, analysis in ANALYSES.items()}
+
+
+def draw(design, replicate=0):
+    words = [*POOLS[0], *POOLS[1], "at", "is", "so", "it", "and", ",", ".", "?"]
+    backend = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, "?"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokens = Tokenization(backend.to_str(), [], [len(words) - 1], None, None)
+    return draw_replicate(Dataset(TASK, design, Prompting("completion"), tokens, 4, 4, 2, 0), replicate)
+
+
+@cache
+def run(kind):
+    model, rng, design = families.model("llama"), np.random.default_rng(0), DESIGNS[kind][0]
+    for _, weights in sorted(model.network.named_parameters()):  # not by transformers' own initialization
+        weights.data = torch.tensor(rng.normal(weights.ndim == 1, 0.2, weights.shape), dtype=torch.float32)
+    executor, spec = (
+        Executor(model),
+        RunSpec(model.spec, None, "golden", "", design, Prompting("completion"), 2, 0, (1, 1)),
+    )
+    return Run(spec, [executor.run(draw(design, replicate)) for replicate in range(6)])
+
+
+def fingerprint(part):
+    what, _, name = part.partition(" ")
+    if what == "design":
+        return digest([[table.to_pylist() for table in draw(design)] for design in DESIGNS[name]])
+    if what == "engine":
+        columns = (run(kind).sources[0].patches[name] for kind in DESIGNS for name in ("logits", "values"))
+        return [weighted_mean(matrix(column, 0).ravel()) for column in columns]
+    tabulate = import_module(f"bindlib.analysis.{name}").tabulate
+    tables = tabulate(run(KIND_OF.get(name, "crossed")), *SETTINGS[ANALYSES[name].settings])
+    columns = (
+        table[name] for _, table in sorted(tables.items()) for name in table.select(pl.selectors.numeric()).columns
+    )
+    return [weighted_mean(np.sort(np.abs(column.cast(pl.Float64).fill_nan(None).drop_nulls()))) for column in columns]
+
+
+def weighted_mean(values):
+    return round(float(np.average(values, weights=np.linspace(1, 2, len(values)))), 6) if len(values) else 0.0
+
+
+def agree(first, second):
+    if isinstance(first, str):
+        return first == second
+    return len(first) == len(second) and np.allclose(first, second, rtol=2e-3, atol=1e-4)
+
+
+if __name__ == "__main__":
+    golden = json.loads(FILE.read_text()) if FILE.exists() else {}
+    for part, version in VERSIONS.items():
+        if golden.get(part, [None])[0] != version:  # a fingerprint is never replaced under its own version
+            golden[part] = [version, fingerprint(part)]
+    FILE.write_text("{\n" + ",\n".join(f'"{part}": {json.dumps(golden[part])}' for part in VERSIONS) + "\n}\n")
