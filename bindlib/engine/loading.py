@@ -1,9 +1,13 @@
 """Load a decoder and its tokenizer with transformers."""
 
 import json
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import dataclass
+from pathlib import Path
+from textwrap import shorten
 from typing import Any
 
 import torch
@@ -24,12 +28,22 @@ class Outline:
     n_layers: int
     n_heads: int
     context_length: int | None
+    width: int | None
+    parameters: int | None  # of the decoder, less its embeddings
 
 
 def outline(config: Any, tokenizer: Any) -> Outline:
     text = config.get_text_config()
     heads, context = getattr(text, "num_attention_heads", 0), getattr(text, "max_position_embeddings", None)
-    return Outline(tokenizer, text.num_hidden_layers, heads, context)
+    return Outline(tokenizer, text.num_hidden_layers, heads, context, getattr(text, "hidden_size", None), _count(text))
+
+
+def _count(config: Any) -> int | None:
+    """From a model without values. The count serves only estimates, so whatever prevents it is no fault."""
+    with suppress(Exception), torch.device("meta"):
+        decoder = transformers.AutoModel.from_config(deepcopy(config), trust_remote_code=False)
+        return decoder.num_parameters(exclude_embeddings=True)
+    return None
 
 
 def load_outline(spec: ModelSpec, files: Files) -> Outline:
@@ -43,9 +57,8 @@ def load_outline(spec: ModelSpec, files: Files) -> Outline:
 
 def load_weights(spec: ModelSpec, files: Files, device: str = "cpu", **placement: Any) -> Model:
     """`placement` is a device map, with its limits, in place of one device."""
-    config = _load_config(spec, files)
-    is_text_only = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or spec.trust_remote_code
-    loader = transformers.AutoModelForCausalLM if is_text_only else transformers.AutoModelForImageTextToText
+    is_multimodal = _is_multimodal(_load_config(spec, files))
+    loader = transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
     options = {"device_map": device} | placement | json.loads(spec.options)
     with _one_sentence(spec):
         if isinstance(quantization := options.get("quantization_config"), dict):
@@ -58,16 +71,30 @@ def load_weights(spec: ModelSpec, files: Files, device: str = "cpu", **placement
             output_loading_info=True,
             **options,
         )
-        if files.adapter:
-            from peft import PeftModel
-
-            network = PeftModel.from_pretrained(network, files.adapter).merge_and_unload()
     if missing := sorted(report["missing_keys"]):
         raise BindlibError(
             f"The model {spec.source} lacks {len(missing)} weights, such as {missing[0]}, which would be "
             "random: name a complete checkpoint of a language model."
         )
-    return examine(network, spec)
+    return examine(_merge(network, spec, files.adapter) if files.adapter else network, spec)
+
+
+def _merge(network: Any, spec: ModelSpec, adapter: Path) -> Any:
+    from peft import PeftModel
+
+    with _one_sentence(spec), warnings.catch_warnings():
+        # PEFT only warns of weights that do not fit the base, and the results would then be the base's.
+        warnings.filterwarnings("error", ".*(missing|unexpected) adapter keys")
+        adapted = PeftModel.from_pretrained(network, adapter)
+        if adapted.active_peft_config.is_prompt_learning:
+            raise ValueError("it adds tokens to the prompt, and cannot be merged into the weights")
+        return adapted.merge_and_unload()
+
+
+def _is_multimodal(config: Any) -> bool:
+    """Such a checkpoint loads in its own class, since the causal one may name its weights otherwise."""
+    is_listed = config.model_type in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+    return is_listed and config.get_text_config() is not config
 
 
 def _load_config(spec: ModelSpec, files: Files) -> Any:
@@ -79,8 +106,7 @@ def _load_config(spec: ModelSpec, files: Files) -> Any:
             files.weights, trust_remote_code=spec.trust_remote_code, **json.loads(spec.options)
         )
     kind = config.model_type
-    writes = kind in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or spec.trust_remote_code
-    writes = writes or kind in modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+    writes = kind in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or _is_multimodal(config) or spec.trust_remote_code
     fills_masks = kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(config, "is_decoder", False)
     if not writes or fills_masks or config.is_encoder_decoder:
         raise BindlibError(
@@ -93,11 +119,11 @@ def _load_config(spec: ModelSpec, files: Files) -> Any:
 def _one_sentence(spec: ModelSpec) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, TypeError, ImportError) as error:
-        if "trust_remote_code" in str(error):
+    except Exception as error:  # safetensors, tokenizers, PEFT and each quantizer raise errors of their own
+        if not spec.trust_remote_code and "trust_remote_code" in str(error):
             remedy = "read it, then set `trust_remote_code: true` for this model"
             raise BindlibError(f"The model {spec.source} runs its own code: {remedy}.") from error
-        cause = str(error).strip().splitlines()[0].rstrip(".")
+        cause = shorten(str(error) or type(error).__name__, 240).rstrip(".")
         raise BindlibError(
             f"The model {spec.source} cannot be loaded ({cause}): check its files and options."
         ) from error

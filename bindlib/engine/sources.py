@@ -1,14 +1,18 @@
 """Find a model's files, in a folder or on the Hugging Face hub, and pin the commit."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from huggingface_hub import constants, errors, snapshot_download
+from huggingface_hub import constants, errors, model_info, snapshot_download
 
 from bindlib.errors import BindlibError
+from bindlib.store.adapters import base_of
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
+_WEIGHTS = ["*model*.safetensors", "*model*.bin"]  # the second only if there is none of the first
 _UNUSED_FILES = ["*/*", "consolidated*"]  # exports for other runtimes
 
 
@@ -28,55 +32,86 @@ def locate(source: str, revision: str | None = None, commit: str | None = None) 
     """Download what is missing. With the `commit` of an earlier call, cached files need no network."""
     own, _, of_base = (commit or "").partition("+")
     folder, own_commit = _folder(source, revision, own or None)
-    if not (adapter := folder / "adapter_config.json").exists():
-        if not (folder / "config.json").exists():
-            raise BindlibError(f"{source} has no config.json. Name a model saved with `save_pretrained`.")
+    if not (named := base_of(folder)):
         return Files(folder, None, own_commit)
-    about = json.loads(adapter.read_bytes())
-    base, base_commit = _folder(about["base_model_name_or_path"], about.get("revision"), of_base or None)
+    base, base_commit = _folder(*named, of_base or None)
+    if base_of(base):
+        raise BindlibError(f"The base of the adapter {source} is an adapter too: merge that one into its base first.")
     return Files(base, folder, f"{own_commit or ''}+{base_commit or ''}")
 
 
 def _folder(source: str, revision: str | None, commit: str | None) -> tuple[Path, str | None]:
-    if (path := Path(source).expanduser()).is_dir():
-        return path, None
+    local = Path(source).expanduser()
     try:
-        folder = _download(source, revision, commit)
-    except errors.HFValidationError as error:
-        raise BindlibError(f"The model folder {source} does not exist: correct the model's source.") from error
-    except errors.GatedRepoError as error:
-        remedy = f"accept its terms at huggingface.co/{source}, then set HF_TOKEN or run `hf auth login`"
-        raise BindlibError(f"The model {source} is gated: {remedy}.") from error
-    except errors.RevisionNotFoundError as error:
-        raise BindlibError(f"The model {source} has no revision {revision!r}: correct `revision`.") from error
-    except errors.HfHubHTTPError as error:
-        raise BindlibError(
-            f"The model {source} is not a folder here, and the hub answers {error.response.status_code} for "
-            "it: correct the model's source, or set HF_TOKEN if it is private."
-        ) from error
-    except errors.LocalEntryNotFoundError as error:
-        raise BindlibError(
-            f"The model {source} is neither a folder nor in the cache, and the hub cannot be reached: "
-            "run the target `fetch` on a host with a network."
-        ) from error
-    return folder, folder.name
+        folder = local if local.is_dir() else _download(source, commit or revision, pinned=bool(commit))
+    except Exception as error:  # the hub's library lets the errors of its transports through
+        # Neither its text nor its traceback is kept, since they may quote a token.
+        raise BindlibError(f"The model {source} {_explain(error, source, commit or revision)}.") from None
+    if not (folder / "config.json").exists() and not base_of(folder):
+        raise BindlibError(f"The model {source} has no config.json: name one saved with `save_pretrained`.")
+    if not _has_weights(folder):
+        remedy = "name a whole checkpoint in safetensors or PyTorch's format, or finish its download"
+        raise BindlibError(f"The model {source} lacks files of weights: {remedy}.")
+    return folder, None if folder == local else folder.name
 
 
-def _download(source: str, revision: str | None, commit: str | None) -> Path:
-    def snapshot(patterns: list[str], at: str | None) -> Path:
-        return Path(snapshot_download(source, revision=at, allow_patterns=patterns, ignore_patterns=_UNUSED_FILES))
+def _download(source: str, revision: str | None, pinned: bool) -> Path:
+    if pinned:
+        with suppress(errors.LocalEntryNotFoundError):  # the library knows an unfinished snapshot by its listing
+            if _has_weights(folder := _snapshot(source, revision, offline=True)):
+                return folder
+    return _snapshot(source, revision, offline=not _hub_answers(source))
 
-    cached = Path(constants.HF_HUB_CACHE, f"models--{source.replace('/', '--')}", "snapshots", commit or "-")
-    if _has_weights(cached):
-        return cached
+
+def _snapshot(source: str, revision: str | None, offline: bool) -> Path:
+    download = partial(snapshot_download, ignore_patterns=_UNUSED_FILES, local_files_only=offline)
+    for weights in _WEIGHTS:
+        folder = Path(download(source, revision=revision, allow_patterns=[*_SMALL_FILES, weights]))
+        if _has_weights(folder):
+            break
+        revision = folder.name
+    return folder
+
+
+def _hub_answers(source: str) -> bool:
+    """A download sets no time limit, so behind a firewall that drops packets it would hang."""
     try:
-        folder = snapshot([*_SMALL_FILES, "*.safetensors"], commit or revision)
-    except errors.LocalEntryNotFoundError as error:  # also raised for a refusal, which is then its cause
-        raise (error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error) from None
-    return folder if _has_weights(folder) else snapshot(["*.bin"], folder.name)
+        model_info(source, timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except Exception as error:
+        return isinstance(error, errors.HfHubHTTPError | UnicodeError)  # the download then says what is wrong
+    return True
 
 
 def _has_weights(folder: Path) -> bool:
-    if (index := folder / "model.safetensors.index.json").exists():
-        return all((folder / name).exists() for name in json.loads(index.read_bytes())["weight_map"].values())
-    return any(folder.glob("*.safetensors")) or any(folder.glob("*model*.bin"))
+    """One file of them, or every shard that an index names."""
+    for index in folder.glob("*.index.json"):
+        with suppress(ValueError, KeyError):
+            if all((folder / name).exists() for name in json.loads(index.read_bytes())["weight_map"].values()):
+                return True
+    return any("-of-" not in file.name for weights in _WEIGHTS for file in folder.glob(weights))
+
+
+def _explain(error: BaseException, source: str, revision: str | None) -> str:
+    match error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error:
+        case errors.HFValidationError():
+            return "is a folder that does not exist: correct the model's source"
+        case errors.GatedRepoError():
+            return f"is gated: accept its terms at huggingface.co/{source}, then set HF_TOKEN or run `hf auth login`"
+        case errors.RevisionNotFoundError():
+            return f"has no revision {revision!r}: correct `revision`"
+        case errors.HfHubHTTPError(response=response) if response.status_code in (401, 403, 404):
+            return (
+                "is neither a folder here nor on the hub: correct the model's source, or set HF_TOKEN if it is private"
+            )
+        case errors.HfHubHTTPError(response=response):
+            return f"cannot be downloaded, for the hub answers {response.status_code}: try again later"
+        case UnicodeError():
+            return "cannot be downloaded with a token of such characters: correct HF_TOKEN, or run `hf auth login`"
+        case errors.LocalEntryNotFoundError():
+            return (
+                "is neither a folder here nor whole in the cache, and the hub cannot be reached: correct the "
+                "model's source, or run the target `fetch` on a host with a network"
+            )
+        case cause:
+            reason = getattr(cause, "strerror", None) or type(cause).__name__
+            return f"was not downloaded whole ({reason}): check the network and the cache's disk, then run again"

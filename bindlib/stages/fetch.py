@@ -26,7 +26,8 @@ def fetch(subject: Subject) -> None:
 def open_lab(subject: Subject, localized: Localized | None = None) -> Lab:
     """torch is imported, and the weights are loaded, only if the lab finds work."""
     stored = read_record(subject.fetched)
-    fetched = Fetched(stored["commit"], stored["n_layers"], stored["n_heads"], Tokenization(**stored["tokenization"]))
+    del stored["source"]
+    fetched = Fetched(**stored | {"tokenization": Tokenization(**stored["tokenization"])})
     if localized and localized.commit != fetched.commit:
         raise BindlibError(
             f"{subject.name} was localized at commit {localized.commit}, but is now at {fetched.commit}, and "

@@ -1,12 +1,12 @@
 """What identifies a model's weights: its hub name, or a digest of a local folder's files."""
 
 import hashlib
-import json
 import re
 from contextlib import suppress
 from pathlib import Path
 
 from bindlib.errors import BindlibError
+from bindlib.store.adapters import base_of
 from bindlib.store.files import read_record, write_record
 from bindlib.store.specs import RANDOM, digest
 
@@ -33,6 +33,6 @@ def origin_of(source: str, cache: Path | None = None) -> str:
     if cache and seen != known:
         with suppress(BindlibError):
             write_record(cache, {"files": seen})
-    if (adapter := folder / "adapter_config.json").exists():
-        parts["base"] = origin_of(json.loads(adapter.read_bytes())["base_model_name_or_path"], cache)
+    if base := base_of(folder):
+        parts["base"] = origin_of(base[0], cache)
     return f"files:{digest(parts)}"
