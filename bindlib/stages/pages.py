@@ -1,11 +1,11 @@
 """The figures' rules and the report's."""
 
-import shlex
 from importlib import import_module
 from pathlib import Path
 
 from bindlib.errors import BindlibError
 from bindlib.report.figure_page import About, write_figure
+from bindlib.stages.project import command_for
 from bindlib.store.files import read_record, write_record
 from bindlib.store.results import Result, Tables, read_tables
 from bindlib.store.verdicts import parse_verdict
@@ -51,5 +51,5 @@ def report(study: Study, figures: list[str], stamp: Path) -> None:
 
 
 def _about(study: Study, name: str) -> About:
-    figure, command = FIGURES[name], shlex.join(["snakemake", name, *study.flags])
+    figure, command = FIGURES[name], command_for(study.flags, name)
     return About(name, figure.title, figure.paper, CATEGORY_OF[name], command)

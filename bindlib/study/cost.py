@@ -8,6 +8,7 @@ from bindlib.tasks.task import Task
 _TOKENS_PER_WORD = 1.2
 _LAYER = 0.75  # ℓ, as a share of a model's depth
 _KNOCKOUT_PATHS = 7
+_FILE_BYTES, _ROW_BYTES, _TOKEN_BYTES, _FLOAT_BYTES = 18_000, 16, 0.4, 4  # in compressed Parquet
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class Cost:
     prompts: int
     rows: int
     tokens: float  # in whole passes: a token through half of the blocks counts as a half
+    length: float  # of a prompt, in tokens
+    is_exact: bool = True  # whether `rows` is, for the given model; else it is the expected number
 
 
 def replicate_cost(design: Design, task: Task, n_layers: int = 32, n_heads: int = 32) -> Cost:
@@ -22,22 +25,24 @@ def replicate_cost(design: Design, task: Task, n_layers: int = 32, n_heads: int 
     clause, question = (len(text.split()) * _TOKENS_PER_WORD for text in (task.clause, task.targets[0].stem))
     context = (design.pad_to or n) * clause + design.filler_tokens * (n - 1)
     layers = -(-n_layers // design.layer_step) if design.layer_step else len(design.shifts)
+    length = context + question
     below = 1.0 if design.layer_step else _LAYER
     above = 0.5 if design.layer_step else 1 - _LAYER
 
     match design.kind:
         case "clean" | "states":
             rows = contexts * n * (2 * layers if design.kind == "states" else 1)
-            return Cost(contexts * n, rows, contexts * (context + n * question))
+            return Cost(contexts * n, rows, contexts * (context + n * question), length)
         case "swaps":
             pairs = contexts * n * (1 if design.t_entity == 1 else 2)
-            return Cost(2 * pairs, pairs * layers, pairs * (context + question) * (2 + layers * above * 0.7))
+            return Cost(2 * pairs, pairs * layers, pairs * length * (2 + layers * above * 0.7), length)
         case "knockout":
             rows = contexts * _KNOCKOUT_PATHS * layers * (layers + 1) // 2
-            return Cost(contexts, rows, contexts * (context + question) + rows * question * 0.4)
+            tokens = contexts * length + rows * question * 0.4
+            return Cost(contexts, rows, tokens, length, is_exact=False)  # a prompt may lack a path
         case "paired":
             pairs = design.pairs or n**3
-            prompts, prefill = 2 * pairs, pairs * (context + question) * (1 + below)
+            prompts, prefill = 2 * pairs, pairs * length * (1 + below)
         case "absent":
             asked, pairs = n * len(design.absent), contexts * n * len(design.absent)
             prompts = 4 * contexts + asked
@@ -48,4 +53,16 @@ def replicate_cost(design: Design, task: Task, n_layers: int = 32, n_heads: int 
             prompts, pairs = count * (min(4, n) + n), round(count**2 * n * told_apart)
             prefill = count * (context + 4 * question + (context + n * question) * below)
     rows = pairs * layers * (n_heads + 1 if design.kind == "heads" else 1 + design.cut_target)
-    return Cost(prompts, rows, prefill + rows * above)
+    is_sampled = design.kind in ("crossed", "heads") and design.contexts is not None
+    return Cost(prompts, rows, prefill + rows * above, length, is_exact=not is_sampled)
+
+
+def reference_tokens(design: Design, cost: Cost) -> float:
+    """The reference engine makes a whole pass for each row, and another for its counterfactual."""
+    return cost.rows * cost.length * (1 if design.kind in ("clean", "states", "knockout") else 2)
+
+
+def replicate_bytes(design: Design, cost: Cost, width: int = 4096) -> float:
+    floats = {"states": width, "clean": design.n_groups * 4, "heads": design.n_groups * 2}
+    row = _ROW_BYTES + _FLOAT_BYTES * floats.get(design.kind, design.n_groups)
+    return _FILE_BYTES + cost.prompts * cost.length * _TOKEN_BYTES + cost.rows * row

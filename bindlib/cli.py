@@ -1,0 +1,133 @@
+"""The `bindlib` command. Each subcommand imports its own stage, so that `--help` is quick."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+from typer.core import TyperCommand
+
+from bindlib import __version__
+from bindlib.errors import BindlibError
+from bindlib.stages import project, terminal
+from bindlib.stages.terminal import say
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+class _Verbatim(TyperCommand):
+    """A command whose arguments are Snakemake's to read."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        super().parse_args(ctx, ["--help"] if {"--help", "-h"} & set(args) else [])
+        ctx.args = args
+        return args
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[TARGET...]", "[--configfile FILE...]", "[FLAG...]"]
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except BindlibError as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(1) from None
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say(f"bindlib {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(_: Annotated[bool, Option("--version", callback=_show_version, help="Print the version.")] = False) -> None:
+    """Measure how a language model retrieves bound entities."""
+
+
+@app.command()
+@_plain_errors()
+def init(folder: Annotated[Path, Argument(help="Made if it does not exist.")]) -> None:
+    """Start a study: write a commented config.yaml and the presets. No file is overwritten."""
+    for path, is_new in project.init(folder).items():
+        say(f"{'Wrote' if is_new else 'Kept your'} {path}")
+    say("In that folder, edit config.yaml, then try `bindlib check MODEL`, `bindlib plan` and `bindlib run`.")
+
+
+@app.command(cls=_Verbatim)
+@_plain_errors()
+def run(context: typer.Context) -> None:
+    """Build the report of the study in this folder.
+
+    A target is `all` (the default), `everything`, `fetch` or a figure's name.
+    Each --configfile is laid over ./config.yaml, and that over the defaults.
+    Any other flag goes to Snakemake: -n makes a dry run, and
+    --workflow-profile slurm submits the jobs with the packaged profile.
+    """
+    status, pages = project.run(context.args)
+    for page in pages:
+        say(page)
+    raise typer.Exit(status)
+
+
+@app.command(cls=_Verbatim)
+@_plain_errors()
+def plan(context: typer.Context) -> None:
+    """Show what is done and what remains, as rows, tokens, arithmetic and disk.
+
+    It takes the targets, --configfile and --config of `bindlib run`.
+    """
+    from bindlib.stages import plan as stage
+    from bindlib.study.study import read_study
+
+    given = project.parse(context.args)
+    terminal.show_plan(
+        stage.plan(read_study(project.merged_config(given.configfile, given.config or ())), given.targets)
+    )
+
+
+@app.command()
+@_plain_errors()
+def prune(
+    delete: Annotated[bool, Option("--delete", help="Delete what is listed.")] = False,
+    forget: Annotated[
+        list[str] | None, Option(metavar="STUDY", help="Leave out this recorded study; with --delete, for good.")
+    ] = None,
+) -> None:
+    """List the results that no recorded study reaches."""
+    from bindlib.stages import prune as stage
+
+    kept = stage.without(stage.recorded_studies(), forget or [])
+    terminal.show_unreached(kept, found := stage.unreached(kept))
+    if delete:
+        stage.delete(found)
+        stage.forget(forget or [])
+    if found or forget:
+        say("Deleted." if delete else "Nothing was changed. Add --delete for that.")
+
+
+@app.command()
+@_plain_errors()
+def check(
+    model: Annotated[str, Argument(help="A hub name, a folder, or a name under `models` in the config.")],
+    task: Annotated[str | None, Option(help="A built-in task or a file.", show_default="localization.task")] = None,
+    t_entity: Annotated[int | None, Option(help="The target, counted from 1.", show_default="the last")] = None,
+    n_groups: Annotated[int | None, Option(help="n.", show_default="study.n_groups")] = None,
+    revision: Annotated[str | None, Option(help="A branch, tag or commit on the hub.")] = None,
+    dtype: Annotated[str | None, Option(help="float32, bfloat16 or float16.")] = None,
+    engine: Annotated[str | None, Option(help="fast or reference.")] = None,
+    trust_remote_code: Annotated[bool, Option("--trust-remote-code", help="Run the model's own code.")] = False,
+    configfile: Annotated[list[Path] | None, Option(help="Laid over ./config.yaml; may be repeated.")] = None,
+) -> None:
+    """Tell in about a minute whether a study of a model is worth starting."""
+    from bindlib.stages import check as stage
+    from bindlib.study.config import validate
+
+    given = {"revision": revision, "dtype": dtype, "engine": engine, "trust_remote_code": trust_remote_code}
+    changes = {key: value for key, value in given.items() if value}
+    config = validate(project.merged_config(configfile or ()))
+    terminal.show_check(stage.check(config, model, task, t_entity, n_groups, **changes))

@@ -1,0 +1,132 @@
+"""What of a study is done and what remains, from its config and its results alone."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from math import nan
+
+from bindlib.errors import BindlibError
+from bindlib.stages.fetch import open_lab
+from bindlib.stages.gate import _COPY_REPLICATES
+from bindlib.stages.lab import Fetched
+from bindlib.stages.patch import _resolve
+from bindlib.store.layout import missing_replicates, run_folder
+from bindlib.store.specs import Design
+from bindlib.study.catalogue import FIGURES
+from bindlib.study.config import choose_from
+from bindlib.study.cost import reference_tokens, replicate_bytes, replicate_cost
+from bindlib.study.jobs import RESULTS, Planned, Request, Subject
+from bindlib.study.study import Study
+from bindlib.tasks.task import Task
+
+PREPARATION = "localize and gate"
+
+
+@dataclass(frozen=True)
+class Work:
+    """Some replicates. Only `rows` can be exact."""
+
+    rows: int = 0
+    tokens: float = 0
+    flops: float = 0  # NaN until the model's size is known
+    disk: float = 0  # in bytes
+    guessed_rows: int = 0  # those of `rows` that are an estimate
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass(frozen=True)
+class Line:
+    """An experiment's own work on one model: what an earlier line has counted is left out."""
+
+    model: str
+    experiment: str
+    done: Work
+    left: Work
+    shared: int = 0  # its runs that an earlier line has too
+    stopped: int = 0  # its runs that a verdict has ruled out
+
+
+def plan(study: Study, targets: Sequence[str] = ()) -> list[Line]:
+    figures, lines = _figures(targets), []
+    if faults := [study.faults[name] for figure in figures for name in FIGURES[figure].needs if name in study.faults]:
+        raise BindlibError(faults[0])
+    needs = [need for figure in figures for need in study.needs(figure)]
+    analysed = {request for request, tables in needs if tables}
+    for subject in study.subjects.values():
+        runs = [request.run for request, _ in needs if request.run.condition.subject is subject]
+        if not runs:
+            continue
+        ledger = _Ledger(subject)
+        lines.append(ledger.preparation(runs))
+        for name, requests in study.requests.items():
+            if own := [r for r in requests if r in analysed and r.run.condition.subject is subject]:
+                lines.append(ledger.experiment(name, own))
+    return lines
+
+
+def _figures(targets: Sequence[str]) -> list[str]:
+    named = {"all": [name for name, figure in FIGURES.items() if figure.default], "everything": list(FIGURES)}
+    named |= {name: [name] for name in FIGURES}
+    if unknown := [target for target in targets if target not in named]:
+        raise BindlibError(f"There is no target {unknown[0]!r} to plan. {choose_from(unknown[0], named)}")
+    return [figure for target in targets or ["all"] for figure in named[target]]
+
+
+class _Ledger:
+    """One model's account, in which each replicate of each run is entered once."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self.fetched: Fetched | None = open_lab(subject).fetched if subject.fetched.exists() else None
+        self.entered: dict[Planned, int] = {}
+
+    def preparation(self, runs: list[Planned]) -> Line:
+        """As if one prompt style were tried. If the sweep that finds ℓ is `layer_sweep`'s run, it counts there."""
+        subject, task = self.subject, self.subject.localization_task
+        n, gate, size = subject.config.study.n_groups, subject.config.gate, subject.config.localization
+        is_done = {(task, len(task.roles)): subject.localized.exists()}
+        is_done |= {(run.condition.task, run.design.t_entity): run.condition.verdict.exists() for run in runs}
+        work = {True: Work(), False: Work()}
+        for (asked, t_entity), done in is_done.items():
+            clean = Design("clean", n, t_entity, gate.contexts)
+            copying = replace(clean, kind="absent", absent=("target",))
+            work[done] += self._work(asked, clean, gate.replicates, is_sure=False)
+            work[done] += self._work(asked, copying, _COPY_REPLICATES, is_sure=False)
+        sweep = Design("crossed", n, len(task.roles), size.contexts, layer_step=1)
+        if subject.settings.layer == "auto" and not any(
+            (run.condition.task, run.design) == (task, sweep) for run in runs
+        ):
+            work[subject.localized.exists()] += self._work(task, sweep, size.replicates)
+        return Line(subject.name, PREPARATION, work[True], work[False])
+
+    def experiment(self, name: str, requests: list[Request]) -> Line:
+        done, left, shared, stopped = Work(), Work(), 0, 0
+        for request in requests:
+            run, task = request.run, request.run.condition.task
+            own = range(self.entered.get(run, 0), request.replicates)
+            self.entered[run] = max(own.start, own.stop)
+            shared += own.start > 0
+            if not run.condition.verdict.exists():  # ℓ is unknown, and a layer past the model's end is left out
+                left += self._work(task, run.design, len(own), is_sure=run.design.shifts == (0,))
+                continue
+            lab, dataset, failure = _resolve(run)
+            if failure:
+                stopped += 1
+                continue
+            missing = len(missing_replicates(RESULTS / run_folder(lab.name, lab.spec_of(dataset)), own))
+            design = replace(run.design, shifts=run.design.shifts[: len(dataset.layers)])
+            done, left = done + self._work(task, design, len(own) - missing), left + self._work(task, design, missing)
+        return Line(self.subject.name, name, done, left, shared, stopped)
+
+    def _work(self, task: Task, design: Design, replicates: int, is_sure: bool = True) -> Work:
+        if not replicates:
+            return Work()
+        known = self.fetched
+        cost = replicate_cost(design, task, known.n_layers, known.n_heads) if known else replicate_cost(design, task)
+        tokens = replicates * (cost.tokens if self.subject.spec.engine == "fast" else reference_tokens(design, cost))
+        disk = replicate_bytes(design, cost, known.width) if known and known.width else replicate_bytes(design, cost)
+        flops = 2 * known.parameters * tokens if known and known.parameters else nan
+        is_sure = is_sure and cost.is_exact and bool(known or not (design.layer_step or design.kind == "heads"))
+        rows = replicates * cost.rows
+        return Work(rows, tokens, flops, replicates * disk, 0 if is_sure else rows)

@@ -1,0 +1,144 @@
+"""Find the results that no recorded study reaches. Only `delete` and `forget` change anything."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from bindlib.errors import BindlibError
+from bindlib.store.files import read_record
+from bindlib.store.parquet import header_of
+from bindlib.store.specs import Design, RunSpec, parse_run_spec
+from bindlib.study.jobs import RESULTS, Condition
+from bindlib.study.records import STUDIES, thaw
+from bindlib.study.study import Study
+
+# Only what the workflow names by a hash is ever a candidate, so a user's own files are not.
+_KEY = "[0-9a-f]" * 12
+_HASHED = [f"models/*/{_KEY}.json", f"jobs/study-{_KEY}.json"]
+_HASHED += [f"{top}/*/*/*-{_KEY}{suffix}" for top in ("datasets", "runs", "tables") for suffix in ("", ".json")]
+_WRITTEN = ("models", "datasets", "runs", "tables", "jobs", "studies", "figures", "report")
+_WRITING_SECONDS = 3600  # a younger .partial file may still be open
+
+
+@dataclass(frozen=True)
+class Recorded:
+    name: str
+    flags: list[str]
+    reaches: list[Path]
+
+
+@dataclass(frozen=True)
+class Unreached:
+    path: Path
+    size: int  # in bytes
+
+
+def recorded_studies() -> list[Recorded]:
+    records = {path.stem: read_record(path) for path in sorted(STUDIES.glob("*.json"))}
+    return [
+        Recorded(name, record["flags"], [RESULTS / path for path in record["reaches"]])
+        for name, record in records.items()
+    ]
+
+
+def without(studies: list[Recorded], names: list[str]) -> list[Recorded]:
+    if not studies:
+        raise BindlibError(f"{STUDIES} records no study, so nothing can be told apart. Run each study first.")
+    known = [study.name for study in studies]
+    if unknown := [name for name in names if name not in known]:
+        raise BindlibError(f"No recorded study is named {unknown[0]!r}. Choose from: {', '.join(known)}.")
+    return [study for study in studies if study.name not in names]
+
+
+def unreached(studies: list[Recorded]) -> list[Unreached]:
+    """Results that none of these studies reaches, and what failed writes left behind."""
+    stored = {path for pattern in _HASHED for path in RESULTS.glob(pattern) if _is_inside(path)}
+    reached = {path for study in studies for path in _reached(study)}
+    specs = {path: _spec_of(path) for path in stored - reached if path.is_dir() and path.parts[1] == "runs"}
+    for study in studies if specs else ():
+        reached |= set(_reusable(_thawed(study), specs))
+    found = stored - reached
+    found |= {path for path in _leftovers() if path.parent not in found}
+    return [Unreached(path, _size(path)) for path in sorted(found)]
+
+
+def delete(found: list[Unreached]) -> None:
+    """Records go first, so that an interruption leaves none that names a folder half gone."""
+    for path in sorted((item.path for item in found), key=Path.is_dir):
+        try:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        except OSError as error:
+            raise BindlibError(f"Cannot delete {path}: {error.strerror}. Mend that and run again.") from error
+
+
+def forget(names: list[str]) -> None:
+    for name in names:
+        (STUDIES / f"{name}.json").unlink(missing_ok=True)
+
+
+def _reached(study: Recorded) -> Iterator[Path]:
+    for path in study.reaches:
+        yield from (path, path.with_suffix("") if path.parts[1] == "tables" else path)
+        if path.parts[1] == "runs" and path.exists():  # a verdict names its runs, and a link its folder
+            record = read_record(path)
+            yield from (RESULTS / folder for folder in record.get("runs", [record.get("folder")]) if folder)
+
+
+def _thawed(study: Recorded) -> Study:
+    (frozen,) = (path for path in study.reaches if path.parts[1] == "jobs")
+    if not frozen.exists():
+        remedy = f"Run that study again, or pass `--forget {study.name}`."
+        raise BindlibError(f"{frozen} is missing, so it is unknown which runs its study needs. {remedy}")
+    return thaw(frozen)
+
+
+def _reusable(study: Study, specs: dict[Path, RunSpec | None]) -> Iterator[Path]:
+    """The folders that a study's unfinished jobs may yet take up, or be writing, though no record names them.
+
+    After a new gate threshold, say, every verdict and link is to be made again, but no replicate is.
+    """
+    config, n = study.config, study.config.study.n_groups
+    waiting = [(run.condition, run.design) for run in study.shards if not run.link.exists()]
+    judged = [run.condition for run in study.shards if not run.condition.verdict.exists()]
+    for subject in study.subjects.values():
+        if not subject.localized.exists():
+            last = Condition(subject, subject.localization_task, len(subject.localization_task.roles))
+            waiting.append((last, Design("crossed", n, last.t_entity, config.localization.contexts, layer_step=1)))
+            judged.append(last)
+    for condition in set(judged):
+        waiting.append((condition, Design("clean", n, condition.t_entity, config.gate.contexts)))
+        waiting.append((condition, Design("absent", n, condition.t_entity, config.gate.contexts, absent=("target",))))
+    wanted = {(of.subject.name, of.subject.spec, of.task.words(design), design, config.seed) for of, design in waiting}
+    for path, spec in specs.items():
+        if spec and (path.parts[2], spec.model, spec.words, spec.design, spec.seed) in wanted:
+            yield path
+
+
+def _spec_of(folder: Path) -> RunSpec | None:
+    for path in folder.glob("*.parquet"):
+        with suppress(OSError, ValueError, KeyError):
+            return parse_run_spec(header_of(pq.ParquetFile(path))["spec"])
+    return None
+
+
+def _leftovers() -> Iterator[Path]:
+    for top in _WRITTEN:
+        yield from filter(_is_inside, (RESULTS / top).rglob("*.damaged"))
+        for path in filter(_is_inside, (RESULTS / top).rglob(".*.partial")):
+            with suppress(FileNotFoundError):
+                if time.time() - path.stat().st_mtime > _WRITING_SECONDS:
+                    yield path
+
+
+def _is_inside(path: Path) -> bool:
+    """The results folder may be a link, but no link within it is followed."""
+    return path.resolve() == RESULTS.resolve() / path.relative_to(RESULTS)
+
+
+def _size(path: Path) -> int:
+    return sum(file.lstat().st_size for file in (path.rglob("*") if path.is_dir() else [path]))
