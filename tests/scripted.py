@@ -48,9 +48,7 @@ def scripted_run(design, script, replicates=4, task="boxes", seed=0):
         logits = 8 * one_hot(pl.Series(prompts["query_group"]), design.n_groups)
         prompts = with_columns(
             prompts,
-            clean_logits=[
-                row.tolist() if ran else None for row, ran in zip(logits, is_original, strict=True)
-            ],
+            clean_logits=[row.tolist() if ran else None for row, ran in zip(logits, is_original, strict=True)],
             correct=[True if ran else None for ran in is_original],
         )
         sources.append(Replicate(prompts, patches))

@@ -76,13 +76,9 @@ def tabulate(run: Run) -> Tables:
 
 
 def _tabulate_replicate(prompts: pl.DataFrame, patches: pl.DataFrame) -> Tables:
-    rows = label(patches).select(
-        *_SITE, "i_p", *OTHER_INDICES, "prediction", "effect", "distinct", "agreeing"
-    )
+    rows = label(patches).select(*_SITE, "i_p", *OTHER_INDICES, "prediction", "effect", "distinct", "agreeing")
     distinct = rows.filter("distinct")
-    others = distinct.unpivot(
-        OTHER_INDICES, index=[*_SITE, "effect"], variable_name="index", value_name="position"
-    )
+    others = distinct.unpivot(OTHER_INDICES, index=[*_SITE, "effect"], variable_name="index", value_name="position")
     unexplained = distinct.filter(pl.col("effect").is_in(["positional", MIXED]))
     return {
         "effects_by_position": _count(distinct, *_SITE, "i_p", "effect"),
@@ -130,9 +126,7 @@ def contrast(counts: pl.DataFrame, score: pl.Expr, first: pl.Expr, second: pl.Ex
     Both come from the same replicates, so they are not independent and are jackknifed together.
     """
     count = pl.col("count")
-    parts = [
-        part.filter(among) for among in (first, second) for part in (count * score.cast(pl.Float64), count)
-    ]
+    parts = [part.filter(among) for among in (first, second) for part in (count * score.cast(pl.Float64), count)]
     sums = counts.group_by("replicate").agg(part.sum().alias(str(at)) for at, part in enumerate(parts))
     if sums.is_empty():
         return Estimate(*np.full(3, np.nan))

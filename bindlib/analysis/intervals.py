@@ -34,9 +34,7 @@ class Estimate(NamedTuple):
         """The columns in which every table gives an estimate."""
         parts = {"value": self.value, "low": self.low, "high": self.high, "error": self.error}
         parts["freedom"] = np.broadcast_to(self.freedom, np.shape(self.value))
-        return {
-            name: pl.Series(np.ravel(part), dtype=pl.Float64).fill_nan(None) for name, part in parts.items()
-        }
+        return {name: pl.Series(np.ravel(part), dtype=pl.Float64).fill_nan(None) for name, part in parts.items()}
 
 
 def estimates_in(table: pl.DataFrame, suffix: str = "") -> Estimate:

@@ -18,9 +18,7 @@ WINDOW = ["path", "first_layer", "last_layer"]
 def tabulate(run: Run) -> Tables:
     counts = pl.concat(_count(*replicate) for replicate in run.replicates())
     whole_model = pl.col("last_layer") - pl.col("first_layer") == pl.max("last_layer")
-    held_out = counts.filter("held_out").join(
-        _smallest_windows(counts.filter(~pl.col("held_out"))), on=WINDOW
-    )
+    held_out = counts.filter("held_out").join(_smallest_windows(counts.filter(~pl.col("held_out"))), on=WINDOW)
     return {
         "knockout_accuracy": ratio(counts, WINDOW, "correct", "rows"),
         "knockout_clean": ratio(counts.filter(whole_model), ["path"], "clean", "rows"),

@@ -45,9 +45,7 @@ def find_layer(run: Run, n_layers: int) -> Localization:
     if layer not in unchanged:
         return failed(f"{takeover} at layer {retrieval}, but the sweep skips layer {layer}")
     if unchanged[layer] > MAJORITY:
-        return failed(
-            f"{takeover} at layer {retrieval}, but at layer {layer} {unchanged[layer]:.0%} have no effect"
-        )
+        return failed(f"{takeover} at layer {retrieval}, but at layer {layer} {unchanged[layer]:.0%} have no effect")
     return Localization(layer, None, table)
 
 

@@ -30,9 +30,7 @@ def tabulate(run: Run) -> Tables:
     sums: dict[str, list[pl.DataFrame]] = {name: [] for name in selections}
     for _, patches in run.replicates():
         logits = as_matrix(patches["logits"]).astype(np.float64)
-        centred = pl.from_numpy(
-            logits - logits.mean(axis=1, keepdims=True), [str(i) for i in range(n)], orient="row"
-        )
+        centred = pl.from_numpy(logits - logits.mean(axis=1, keepdims=True), [str(i) for i in range(n)], orient="row")
         rows = label(patches).hstack(centred).filter(condition="plain", layer=run.spec.layer)
         for name, (chosen, keys) in selections.items():
             sums[name].append(_sum(rows.filter(chosen), ["replicate", *keys], centred.columns))

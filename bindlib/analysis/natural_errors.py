@@ -51,21 +51,15 @@ def compare(sums: pl.DataFrame, mixture: np.ndarray | None) -> Tables:
         sources[MIXTURE] = lambda _: mixture
 
     def table(summaries: dict[str, Summary], **keys: object) -> pl.DataFrame:
-        estimates = {
-            name: jackknife(blocks, _after(_normalized, summary)) for name, summary in summaries.items()
-        }
-        return pl.concat(
-            pl.DataFrame({"source": name} | keys | estimates[name].columns()) for name in estimates
-        )
+        estimates = {name: jackknife(blocks, _after(_normalized, summary)) for name, summary in summaries.items()}
+        return pl.concat(pl.DataFrame({"source": name} | keys | estimates[name].columns()) for name in estimates)
 
     def each(summary: Summary) -> dict[str, Summary]:
         return {name: _after(source, summary) for name, source in sources.items()}
 
     scores = {name: _similarity(source) for name, source in sources.items() if name != MEASURED}
     if mixture is not None:
-        scores[f"{MIXTURE} − {BASELINE}"] = lambda measured: (
-            scores[MIXTURE](measured) - scores[BASELINE](measured)
-        )
+        scores[f"{MIXTURE} − {BASELINE}"] = lambda measured: scores[MIXTURE](measured) - scores[BASELINE](measured)
     # The mixture's own uncertainty comes from the grid, and is unknown here rather than zero.
     unknown = pl.when(pl.col("source") != MIXTURE).then(pl.col("low", "high", "error", "freedom")).name.keep()
     return {

@@ -45,9 +45,7 @@ def _cross_validate(states: States, settings: ProbeSettings) -> pl.DataFrame:
         correct[test] = _credit(probe.decision_function(states.vectors[test]), positions[test])
         converged[test] = classifier.n_iter_.max() < settings.max_iterations
     return (
-        labels.with_columns(
-            site=pl.lit(states.site), layer=states.layer, correct=correct, converged=converged
-        )
+        labels.with_columns(site=pl.lit(states.site), layer=states.layer, correct=correct, converged=converged)
         .group_by("replicate", "site", "layer", "position")
         .agg(pl.sum("correct"), rows=pl.len().cast(pl.Int64), converged=pl.all("converged"))
         .sort("replicate", "position")

@@ -72,8 +72,6 @@ def _shares(of_cells: np.ndarray, of_prompts: np.ndarray) -> np.ndarray:
     mean = total.sum(axis=0) / count.sum(axis=0)
     centred = np.stack([count, total - count * mean, squares - 2 * mean * total + count * mean**2])
     variance = centred[2].sum(axis=0) / count.sum(axis=0)
-    parts = (
-        np.array([products / pairs for products, pairs in (_pair_products(centred), *of_prompts)]) / variance
-    )
+    parts = np.array([products / pairs for products, pairs in (_pair_products(centred), *of_prompts)]) / variance
     rest = 1 - parts[0] - np.nansum(parts[1:], axis=0)
     return np.vstack([parts, rest])

@@ -44,9 +44,7 @@ def tabulate(run: Run) -> Tables:
             continue
         mirrored = {name: _mirror(rows, name, n) for name in NAMES[1:]}
         sums.append([_sums(mirrored[active], other) for active, other in PAIRS])
-        losers += [
-            _losses(mirrored[loser], loser, winner) | {"replicate": replicate} for loser, winner in PAIRS
-        ]
+        losers += [_losses(mirrored[loser], loser, winner) | {"replicate": replicate} for loser, winner in PAIRS]
     tables = {"within_prompt_variance": variance_shares(run)}
     if sums:
         tables["within_prompt_overlap"] = _overlaps(np.array(sums))

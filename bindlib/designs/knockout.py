@@ -14,7 +14,7 @@ def knockout(draft: Draft) -> pa.Table:
     """One question per context. Windows start and end at multiples of `layer_step`, or at the model's end."""
     prompts, names, queries, keys = [], [], [], []
     for _ in range(draft.contexts):
-        prompt = draft.ask(draft.context(*draft.draw(draft.n)), draft.rng.integers(draft.n))
+        prompt = draft.ask(draft.context(*draft.draw(draft.n)), int(draft.rng.integers(draft.n)))
         for name, (from_tokens, to_tokens) in _paths(draft, prompt).items():
             if from_tokens and to_tokens:
                 prompts.append(prompt)

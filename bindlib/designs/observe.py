@@ -27,13 +27,13 @@ def states(draft: Draft) -> pa.Table:
     Condition "entity" reads the last token of a group's last entity; "last" reads the last token of a
     prompt that asks about the group. A context's n prompts have consecutive ids.
     """
-    prompts, groups, entity_ends = [], [], []
+    prompts, entity_ends = [], []
     for _ in range(draft.contexts):
         context = draft.context(*draft.draw(draft.n))
         asked = [draft.ask(context, group) for group in range(draft.n)]
         prompts += asked
-        groups += range(draft.n)
         entity_ends += [draft.entity_tokens(asked[0], group, role=-1)[-1:] for group in range(draft.n)]
+    groups = list(range(draft.n)) * draft.contexts
     sites = [
         draft.rows(prompts, condition=site, record="states", read_positions=positions, i_p=groups)
         for site, positions in (("entity", entity_ends), ("last", (-1,)))

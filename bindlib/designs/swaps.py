@@ -28,7 +28,7 @@ def _swap(draft: Draft, name: str, index: str, keys_move: bool, targets_move: bo
     n, others = draft.n, list(range(draft.n)) * draft.contexts
     originals, counterfactuals, positions, sources = [], [], [], []
     for other in others:
-        query = (other + draft.rng.integers(1, n)) % n
+        query = (other + int(draft.rng.integers(1, n))) % n
         keys, targets = draft.draw(n)
         original = draft.ask(draft.context(keys, targets), query)
         keys = swapped(keys, query, other) if keys_move else keys

@@ -23,11 +23,10 @@ def run_fast(model: Model, tokens: np.ndarray, rows: Rows, batch_tokens: int) ->
         _score(model, sweep.run(), rows, pack[rows.record[pack] == Record.LOGITS], readings, batch_tokens)
         for record, reads in sweep.reads.items():
             for read in reads:
-                owners, starts = np.unique(pack[read.row], return_index=True)
-                ends = starts + np.bincount(np.searchsorted(owners, pack[read.row]))
-                vectors = read.vectors.float().cpu().numpy()
-                for row, start, end in zip(owners, starts, ends, strict=True):
-                    readings.values[row] = vectors[start:end].T if record == Record.ATTENTION else vectors[start:end]
+                owners, starts = np.unique(read.row, return_index=True)  # a row's items lie together
+                by_row = np.split(read.vectors.float().cpu().numpy(), starts[1:])
+                for row, values in zip(pack[owners], by_row, strict=True):
+                    readings.values[row] = values.T if record == Record.ATTENTION else values
     return readings
 
 

@@ -46,32 +46,38 @@ class Batch:
 
 
 class Sweep:
+    layer: int  # the block that is running
+    alive: np.ndarray  # the nodes that have keys in it
+    keys_and_values: list[Tensor]  # its own, for every node
+    batch: Batch  # the nodes that are in it now
+
     def __init__(self, model: Model, tokens: np.ndarray, rows: Rows, bank: Bank, batch_tokens: int) -> None:
         self.model, self.rows, self.bank, self.batch_tokens = model, rows, bank, batch_tokens
         self.forest = grow(tokens, rows, len(model.blocks))
         self.sight = Sight(model, self.forest, rows, batch_tokens)
         self.reads: dict[Record, list[Read]] = defaultdict(list)
         self.writes_heads = rows.writes_heads
-        self.keys_and_values: list[Tensor] = []
+        self.enters_heads = self.writes_heads.any() or np.isin(rows.record, (Record.ATTENTION, Record.HEADS)).any()
 
     def run(self) -> Tensor:
         """Fill `reads`, and return the last block's output for each row that records logits."""
         model, forest, rows = self.model, self.forest, self.rows
-        with attending(self._attend):
-            embedded = [self._calls(part)[0] for part in self._split(np.arange(forest.n_clean))]
-            hidden = torch.cat(embedded)[model.send(forest.twin)]
-            batches, planned = [], np.empty(0)
-            for self.layer in range(len(model.blocks)):
-                self._enter_block(hidden)
-                born = forest.birth <= self.layer
-                role = born * np.where(self.layer < forest.depth, 2, self.layer < forest.needed)
-                if not np.array_equal(role, planned):
-                    batches, planned = self._plan(role), role
-                self.keys_and_values = []
-                for self.batch in batches:
-                    with suppress(Enough):
-                        output = model.run_block(self.layer, self.batch.calls[self.layer], hidden[self.batch.index])
-                        hidden[self.batch.index] = output.to(hidden.device)
+        embedded = [self._calls(part)[0] for part in self._split(np.arange(forest.n_clean))]
+        hidden = torch.cat(embedded)[model.send(forest.twin)]  # [node, width]
+        batches: list[Batch] = []
+        planned = None
+        for layer in range(len(model.blocks)):
+            self.layer, self.keys_and_values = layer, []
+            self._enter_block(hidden)
+            born = forest.birth <= layer
+            active = born & (layer < forest.needed), born & (layer < forest.depth)
+            if planned is None or not np.array_equal(active, planned):
+                batches, planned = self._plan(*active), active
+            for batch in batches:
+                self.batch = batch
+                with attending(self._attend), suppress(Enough):
+                    output = model.run_block(layer, batch.calls[layer], hidden[batch.index])
+                    hidden[batch.index] = output.to(hidden.device)
         answering = np.flatnonzero(rows.record == Record.LOGITS)
         return hidden[model.send(forest.nodes(answering, rows.last[answering]))]
 
@@ -79,21 +85,19 @@ class Sweep:
         return np.array_split(nodes, -(-len(nodes) // self.batch_tokens)) if len(nodes) else []
 
     def _calls(self, nodes: np.ndarray) -> tuple[Tensor, list[Call]]:
-        return self.model.calls(*(self.model.send(part[nodes]) for part in (self.forest.token, self.forest.position)))
+        send, forest = self.model.send, self.forest
+        return self.model.calls(send(forest.token[nodes]), send(forest.position[nodes]))
 
-    def _plan(self, role: np.ndarray) -> list[Batch]:
-        """Nodes that give only keys and values (role 1) go first. Among the rest, ancestors come first."""
-        self.alive = np.flatnonzero(role)
-        return [
-            Batch(
-                nodes,
-                self.model.send(nodes),
-                self._calls(nodes)[1],
-                self.sight.tiles(nodes, self.alive) if whole else None,
-            )
-            for whole in (False, True)
-            for nodes in self._split(np.flatnonzero(role == 1 + whole))
-        ]
+    def _plan(self, attended: np.ndarray, running: np.ndarray) -> list[Batch]:
+        """Nodes that give only keys and values go first. Among the rest, ancestors come first."""
+        self.alive = np.flatnonzero(attended | running)
+
+        def batch(nodes: np.ndarray, whole: bool) -> Batch:
+            tiles = self.sight.tiles(nodes, self.alive) if whole else None
+            return Batch(nodes, self.model.send(nodes), self._calls(nodes)[1], tiles)
+
+        first = [batch(nodes, whole=False) for nodes in self._split(np.flatnonzero(attended & ~running))]
+        return first + [batch(nodes, whole=True) for nodes in self._split(np.flatnonzero(running))]
 
     def _enter_block(self, hidden: Tensor) -> None:
         """Start this layer's branches, write its patches, and read its states."""
@@ -140,7 +144,7 @@ class Sweep:
             mask = self.sight.mask(tiles, attention_mask, self.layer).to(device)
             places, seen = tiles.places.to(device), tiles.keys.to(device)
             output[places] = attend(_take(query, places), _take(keys, seen), _take(values, seen), mask, scoring)
-        if self.writes_heads.any() or (self.rows.record >= Record.ATTENTION).any():
+        if self.enters_heads:
             self._touch_heads(output)
             self._read_attention(query, keys, attention_mask, scoring)
         return output[None], None

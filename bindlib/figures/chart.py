@@ -75,9 +75,7 @@ def chart(
         ran = [result for result in group if result.failure is None]
         drawn = draw(ran) if ran else []
         for panel in [drawn] if isinstance(drawn, Panel) else drawn:
-            views.append(
-                View(selectors | (panel.selectors or {}), panel.plot, panel.text, [*notes, *panel.notes])
-            )
+            views.append(View(selectors | (panel.selectors or {}), panel.plot, panel.text, [*notes, *panel.notes]))
             data.append(panel.data)
         if not ran:
             views.append(View(selectors, None, None, notes))
@@ -89,9 +87,7 @@ def _notes(group: Sequence[Result]) -> list[str]:
     for result in group:
         found = result.verdict.localized
         layer = "no layer ℓ" if found.layer is None else f"ℓ = {found.layer}"
-        settings.append(
-            f"{result.model}: prompt style {found.style}, {layer}{' (set)' * found.layer_is_set}."
-        )
+        settings.append(f"{result.model}: prompt style {found.style}, {layer}{' (set)' * found.layer_is_set}.")
         where = f"{result.model}, {result.task}, t_entity {result.design.t_entity}"
         sentences = [f"not shown. {result.failure}"] if result.failure else result.verdict.warnings
         problems += [f"{where}: {sentence}" for sentence in sentences]

@@ -43,13 +43,10 @@ def _confusions(sites: dict[str, Site]) -> list[Tile]:
 
 def _logits(sites: dict[str, Site]) -> list[Tile]:
     """Of distinct rows, so that a whole grid and a sample of it average over the same cells."""
-    tables = {
-        name: site.labelled(site.result.tables["logits_of_distinct_rows"]) for name, site in sites.items()
-    }
+    tables = {name: site.labelled(site.result.tables["logits_of_distinct_rows"]) for name, site in sites.items()}
     site, limit = sites["crossed"], extent(*tables.values())
     tiles = [
-        heatmap(f"mean logits, {name}", table, "candidate", "i_p", site.n, limit)
-        for name, table in tables.items()
+        heatmap(f"mean logits, {name}", table, "candidate", "i_p", site.n, limit) for name, table in tables.items()
     ]
     return [*tiles, _gap_map(f"mean logits, {_GAP}", tiles, site, "candidate")]
 
@@ -87,8 +84,7 @@ def _reading(overall: pl.DataFrame) -> list[str]:
     apart = overall.filter(_EXCLUDES_ZERO).select("effect", "value", "low", "high").rows()
     if apart:
         return [
-            "Over all i_P, crossed less paired is {1:+.3f} [{2:+.3f}, {3:+.3f}] for {0}.".format(*row)
-            for row in apart
+            "Over all i_P, crossed less paired is {1:+.3f} [{2:+.3f}, {3:+.3f}] for {0}.".format(*row) for row in apart
         ]
     reach = max(abs(bound) for bound in [*overall["low"], *overall["high"]])
     return [f"No overall share is shown to differ; the intervals allow differences of up to {reach:.3f}."]

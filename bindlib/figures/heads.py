@@ -42,8 +42,7 @@ def _heads(result: Result) -> Panel:
 
 def _maps(measure: str, table: pl.DataFrame, scale: str) -> list[Tile]:
     return [
-        shared_map(f"{name}: {measure}", table.filter(mechanism=name), "head", "layer", scale)
-        for name in MECHANISMS
+        shared_map(f"{name}: {measure}", table.filter(mechanism=name), "head", "layer", scale) for name in MECHANISMS
     ]
 
 

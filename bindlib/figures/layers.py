@@ -53,9 +53,7 @@ def after_retrieval(results: Sequence[Result]) -> Chart:
     """The grid gives ℓ for comparison, in the conditions that were also patched later."""
     later = [result for result in results if result.experiment != "grid"]
     conditions = [condition_of(result) for result in later]
-    grids = [
-        result for result in results if result.experiment == "grid" and condition_of(result) in conditions
-    ]
+    grids = [result for result in results if result.experiment == "grid" and condition_of(result) in conditions]
 
     def draw(group: Sequence[Result]) -> Panel:
         runs = [

@@ -17,9 +17,7 @@ _SAMPLED = "This run samples the grid, so it has no cell in which i_L or i_R equ
 def positional_logits(results: Sequence[Result]) -> Chart:
     def draw(group: Sequence[Result]) -> Panel:
         tiles = [
-            _profiles(
-                joined("one line per i_P", name), Site(result), result.tables["logits_by_position"], "i_p"
-            )
+            _profiles(joined("one line per i_P", name), Site(result), result.tables["logits_by_position"], "i_p")
             for name, result in named(group)
         ]
         return _legend(tiled(tiles, columns=1, notes=_notes(group)), "i_P")
@@ -41,9 +39,7 @@ def interplay(results: Sequence[Result]) -> Chart:
         return profiles + maps
 
     def draw(group: Sequence[Result]) -> Panel:
-        panel = tiled(
-            [t for name, result in named(group) for t in tiles(name, Site(result))], notes=_notes(group)
-        )
+        panel = tiled([t for name, result in named(group) for t in tiles(name, Site(result))], notes=_notes(group))
         if panel.plot:  # a cell has one row per replicate, and n wide bands would hide the lines
             panel.plot.update_traces(visible=False, selector={"fill": "toself"})
         return _legend(panel, "varied index")

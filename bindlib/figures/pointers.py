@@ -55,9 +55,7 @@ def target_knockout(results: Sequence[Result]) -> Chart:
     return chart(results, draw)
 
 
-def _absent_chart(
-    results: Sequence[Result], tiles: Callable[[str, Result], list[Tile]], columns: int
-) -> Chart:
+def _absent_chart(results: Sequence[Result], tiles: Callable[[str, Result], list[Tile]], columns: int) -> Chart:
     def draw(group: Sequence[Result]) -> Panel:
         notes = []
         for result in group:

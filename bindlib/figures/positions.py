@@ -52,8 +52,6 @@ def agreement(results: Sequence[Result]) -> Chart:
     def draw(group: Sequence[Result]) -> Panel:
         sampled = any(result.design.contexts or result.design.pairs for result in group)
         notes = ["A sample of the grid leaves out the cells that agree: unset contexts and pairs."] * sampled
-        return tiled(
-            [tile(name, Site(result), b) for name, result in named(group) for b in BANDS], notes=notes
-        )
+        return tiled([tile(name, Site(result), b) for name, result in named(group) for b in BANDS], notes=notes)
 
     return chart(results, draw)

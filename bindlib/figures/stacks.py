@@ -80,9 +80,7 @@ def stack(title: str, table: pl.DataFrame, x: str, x_title: str | None = None) -
         place = theme.at(figure, panel)
         places = pl.Series([theme.plain(name) for name in table[x]]) if is_named else table[x]
         for trace in _stack_traces(table.with_columns(x=places)):
-            trace.update(
-                legendgroup=trace.name, showlegend=bool(trace.name) and theme.is_new(figure, trace.name)
-            )
+            trace.update(legendgroup=trace.name, showlegend=bool(trace.name) and theme.is_new(figure, trace.name))
             figure.add_trace(trace, **place)
         figure.update_xaxes({"type": "category"} if is_named else whole_ticks(table[x]), **place)
         figure.update_yaxes(range=[0, 1.01], **place)
@@ -122,9 +120,7 @@ def _stack_traces(table: pl.DataFrame) -> Iterator[go.Bar | go.Scatter]:
 def by_position(title: str, site: Site) -> Tile:
     tile, n_layers = stack(title, site.shares(["i_p"]), "i_p"), site.result.verdict.localized.n_layers
     if site.layer is not None and site.layer >= n_layers:
-        return replace(
-            tile, notes=[f"{site.result.model} has {n_layers} layers, so no layer {site.layer_name}."]
-        )
+        return replace(tile, notes=[f"{site.result.model} has {n_layers} layers, so no layer {site.layer_name}."])
     return tile
 
 

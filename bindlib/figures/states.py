@@ -84,9 +84,7 @@ def _site(results: Sequence[Result], site: str, notes: Sequence[str]) -> Panel:
     by_size = {result.design.n_groups: result for result in results}
     colours = {f"n = {n}": colour for n, colour in zip(by_size, shades(len(by_size)), strict=True)}
     pooled = pl.concat(table(result, "probe_by_layer") for result in results)
-    overall = replace(
-        lines("all positions", pooled, "layer", "series", colours, ""), axes=("layer", _ACCURACY)
-    )
+    overall = replace(lines("all positions", pooled, "layer", "series", colours, ""), axes=("layer", _ACCURACY))
     chance = {1 / n: "chance" if n == min(by_size) else "" for n in by_size}
     maps = [
         shared_map(f"n = {n}, chance {1 / n:.2f}", table(result, "probe_by_position"), "layer", "position")

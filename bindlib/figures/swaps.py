@@ -35,8 +35,6 @@ def _map(swap: str, result: Result) -> Tile:
 
 def _pooled(swap: str, result: Result) -> Tile:
     unpatched = result.tables["swap_unpatched"].filter(swap=swap)["value"].item()
-    table = labelled(result, result.tables["swap_by_layer"].filter(swap=swap)).with_columns(
-        unpatched=unpatched
-    )
+    table = labelled(result, result.tables["swap_by_layer"].filter(swap=swap)).with_columns(unpatched=unpatched)
     tile = lines("all indices", table, "layer", "swap", {swap: COLOURS[SWAPS[swap]]}, "accuracy")
     return with_levels(tile, {unpatched: "no patch"}, range=[-0.03, 1.03])

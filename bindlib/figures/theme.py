@@ -54,9 +54,7 @@ def facets(titles: Sequence[str], columns: int = 3, panel_height: int = 300, **o
     rows = -(-len(titles) // columns)
     height = rows * panel_height + 125
     spacing = {"vertical_spacing": 90 / (height - 125) if rows > 1 else 0, "horizontal_spacing": 0.07}
-    figure = make_subplots(
-        rows, columns, subplot_titles=[plain(title) for title in titles], **spacing | options
-    )
+    figure = make_subplots(rows, columns, subplot_titles=[plain(title) for title in titles], **spacing | options)
     figure.update_annotations(font_size=13)
     return figure.update_layout(template=TEMPLATE, height=height, meta={"columns": columns})
 
@@ -91,9 +89,7 @@ def error_bars(table: pl.DataFrame) -> dict[str, Any]:
     return {"array": above.to_list(), "arrayminus": below.to_list(), "thickness": 1, "width": 2, "color": INK}
 
 
-def add_line(
-    figure: go.Figure, panel: int, table: pl.DataFrame, x: str, name: str, colour: str, **style: Any
-) -> None:
+def add_line(figure: go.Figure, panel: int, table: pl.DataFrame, x: str, name: str, colour: str, **style: Any) -> None:
     """A line of estimates inside the band of their intervals. Each name enters the legend once."""
     name, known = plain(name), table.drop_nulls("low")
     band = go.Scatter(

@@ -24,18 +24,12 @@ def _mixing(result: Result) -> Panel:
         table = labelled(result, result.tables[f"within_prompt_{name}"].drop_nulls("value"))
         return grouped_bars(title, table, x, series, _COLOURS, axes)
 
-    tiles = [
-        bars("variance", "what a logit varies with", "source", "mechanism", ("source", "share of variance"))
-    ]
+    tiles = [bars("variance", "what a logit varies with", "source", "mechanism", ("source", "share of variance"))]
     if "within_prompt_overlap" in result.tables:
         overlap = bars("overlap", "do two act in one row?", "active", "other", ("where this acts", "overlap"))
-        losers = bars(
-            "losers", "do losers stand out?", "winner", "loser", ("where this wins", "lead (logits)")
-        )
+        losers = bars("losers", "do losers stand out?", "winner", "loser", ("where this wins", "lead (logits)"))
         tiles = [with_levels(overlap, {0: "picks", 1: "blends"}), losers, *tiles]
-    return laid_out(
-        tiled(tiles, notes=[*_no_overlap(result), *_no_variance(result)]), barmode="group", bargap=0.25
-    )
+    return laid_out(tiled(tiles, notes=[*_no_overlap(result), *_no_variance(result)]), barmode="group", bargap=0.25)
 
 
 def _no_overlap(result: Result) -> list[str]:

@@ -15,7 +15,7 @@ from bindlib.stages.localize import sweep
 from bindlib.stages.readout import Examiner
 from bindlib.store.runs import Run
 from bindlib.store.specs import Design, Style
-from bindlib.study.config import GateConfig, LocalizationConfig, ModelConfig, StudyConfig, validate
+from bindlib.study.config import GateConfig, LocalizationConfig, ModelConfig, Sampling, StudyConfig, validate
 from bindlib.study.jobs import model_spec
 from bindlib.study.origins import origin_of
 from bindlib.tasks.files import load_task
@@ -90,13 +90,13 @@ def patch_grid(
     t_entity: int | None = None,
     replicates: int = 6,
     seed: int = 0,
-    design: str = "crossed",
+    design: Sampling = "crossed",
 ) -> Run:
     """TargetRebind at one layer: every cell (i_p, i_l, i_r) once per replicate, by default at the last target."""
     if not isinstance(layer, Integral):
         raise BindlibError(f"layer is {layer!r}. Give a block's index, such as the one that `localize` finds.")
     found = load_task(task)
-    grid = Design(design, n_groups, len(found.roles) if t_entity is None else t_entity)  # type: ignore[arg-type]
+    grid = Design(design, n_groups, len(found.roles) if t_entity is None else t_entity)
     examiner, style = _prepare(model, found, grid, replicates, seed)
     prompting = examiner.prompting(found, grid.t_entity, style)
     return examiner.run(examiner.lab.dataset(found, grid, prompting, int(layer)), replicates)

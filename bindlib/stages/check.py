@@ -100,7 +100,7 @@ def _open(settings: ModelConfig, config: Config) -> Lab:
 
 
 def _error_of_patches(examiner: Examiner, task: Task, design: Design) -> float:
-    """Patch at the middle layer. The executor compares a patched row and a clean one with whole passes."""
+    """Patch at the middle layer. The executor compares a row with whole passes."""
     from bindlib.engine.executor import Executor
 
     lab, layer = examiner.lab, examiner.lab.fetched.n_layers // 2

@@ -27,7 +27,7 @@ def open_lab(subject: Subject, localized: Localized | None = None) -> Lab:
     """torch is imported, and the weights are loaded, only if the lab finds work."""
     stored = read_record(subject.fetched)
     del stored["source"]
-    fetched = Fetched(**stored | {"tokenization": Tokenization(**stored["tokenization"])})
+    fetched = Fetched(tokenization=Tokenization(**stored.pop("tokenization")), **stored)
     if localized and localized.commit != fetched.commit:
         raise BindlibError(
             f"{subject.name} was localized at commit {localized.commit}, but is now at {fetched.commit}, and "

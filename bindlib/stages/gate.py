@@ -6,12 +6,11 @@ from bindlib.analysis.localization import copy_rate
 from bindlib.stages.fetch import open_lab
 from bindlib.stages.readout import Clean, Examiner
 from bindlib.store.files import read_record, write_record
-from bindlib.store.specs import Design
 from bindlib.store.verdicts import Localized, Verdict
 from bindlib.study.jobs import Condition
+from bindlib.study.preparation import COPY_REPLICATES, copy_design
 
 _LOW_MASS = 0.5
-_COPY_REPLICATES = 3
 
 
 def gate(condition: Condition) -> None:
@@ -55,10 +54,10 @@ def _failure(clean: Clean, localized: Localized, examiner: Examiner, localizatio
 def _copied(examiner: Examiner, clean: Clean, localized: Localized) -> float | None:
     """This never chooses ℓ, so that the test of §3.4 stays independent."""
     plain = clean.dataset
-    design = Design("absent", examiner.n_groups, plain.design.t_entity, examiner.gate.contexts, absent=("target",))
+    design = copy_design(examiner.gate, examiner.n_groups, plain.design.t_entity)
     prompting = examiner.prompting(plain.task, design.t_entity, localized.style)
     dataset = examiner.lab.dataset(plain.task, design, prompting, localized.layer)
-    return float(copy_rate(examiner.run(dataset, _COPY_REPLICATES)).value) if dataset.has_enough_words else None
+    return float(copy_rate(examiner.run(dataset, COPY_REPLICATES)).value) if dataset.has_enough_words else None
 
 
 def _warnings(clean: Clean, copied: float | None, localized: Localized, examiner: Examiner) -> list[str]:

@@ -6,15 +6,16 @@ from bindlib.analysis.localization import Localization, find_layer
 from bindlib.stages.fetch import open_lab
 from bindlib.stages.readout import Examiner
 from bindlib.store.files import write_record
-from bindlib.store.specs import Design, Style
+from bindlib.store.specs import Style
 from bindlib.store.verdicts import Localized
 from bindlib.study.config import LocalizationConfig
 from bindlib.study.jobs import Subject
+from bindlib.study.preparation import sweep_design
 from bindlib.tasks.task import Task
 
 
 def sweep(examiner: Examiner, task: Task, t_entity: int, style: Style, size: LocalizationConfig) -> Localization:
-    design = Design("crossed", examiner.n_groups, t_entity, size.contexts, layer_step=1)
+    design = sweep_design(size, examiner.n_groups, t_entity)
     dataset = examiner.lab.dataset(task, design, examiner.prompting(task, t_entity, style))
     return find_layer(examiner.run(dataset, size.replicates), dataset.n_layers)
 
@@ -39,6 +40,6 @@ def localize(subject: Subject) -> None:
             found.layer,
             found.failure and f"{found.failure} Set `layer` for this model to go on.",
         )
-    fetched, is_set = lab.fetched, settings.layer != "auto"
-    localized = Localized(fetched.commit, fetched.n_layers, style, accuracy, layer, is_set, failure, sorted(lab.folders))
+    fetched, is_set, runs = lab.fetched, settings.layer != "auto", sorted(lab.folders)
+    localized = Localized(fetched.commit, fetched.n_layers, style, accuracy, layer, is_set, failure, runs)
     write_record(subject.localized, asdict(localized))

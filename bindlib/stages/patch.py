@@ -13,7 +13,7 @@ from bindlib.study.jobs import RESULTS, Planned, Shard
 
 def patch(shard: Shard) -> None:
     run, subject = shard.run, shard.run.condition.subject
-    lab, dataset, failure = _resolve(run)
+    lab, dataset, failure = resolve(run)
     folder = None if failure else run_folder(subject.name, lab.spec_of(dataset))
     write_record(run.link, {"folder": folder and str(folder), "failure": failure})
     if folder is None:
@@ -30,11 +30,11 @@ def patch_as_rank(shard: Shard, replicates: list[int]) -> None:
     subject = shard.run.condition.subject
     processes = min(subject.copies, len(replicates))
     rank = devices.join(subject, processes)
-    lab, dataset, _ = _resolve(shard.run)
+    lab, dataset, _ = resolve(shard.run)
     lab.run(dataset, replicates[rank::processes])
 
 
-def _resolve(run: Planned) -> tuple[Lab, Dataset, str | None]:
+def resolve(run: Planned) -> tuple[Lab, Dataset, str | None]:
     """The dataset in the style, form and layer that were found, and why it cannot run, if it cannot."""
     verdict = parse_verdict(read_record(run.condition.verdict))
     found, subject = verdict.localized, run.condition.subject

@@ -6,15 +6,15 @@ from math import nan
 
 from bindlib.errors import BindlibError
 from bindlib.stages.fetch import open_lab
-from bindlib.stages.gate import _COPY_REPLICATES
 from bindlib.stages.lab import Fetched
-from bindlib.stages.patch import _resolve
+from bindlib.stages.patch import resolve
 from bindlib.store.layout import missing_replicates, run_folder
 from bindlib.store.specs import Design
 from bindlib.study.catalogue import FIGURES
 from bindlib.study.config import choose_from
 from bindlib.study.cost import reference_tokens, replicate_bytes, replicate_cost
 from bindlib.study.jobs import RESULTS, Planned, Request, Subject
+from bindlib.study.preparation import COPY_REPLICATES, clean_design, copy_design, sweep_design
 from bindlib.study.study import Study
 from bindlib.tasks.task import Task
 
@@ -89,11 +89,9 @@ class _Ledger:
         is_done |= {(run.condition.task, run.design.t_entity): run.condition.verdict.exists() for run in runs}
         work = {True: Work(), False: Work()}
         for (asked, t_entity), done in is_done.items():
-            clean = Design("clean", n, t_entity, gate.contexts)
-            copying = replace(clean, kind="absent", absent=("target",))
-            work[done] += self._work(asked, clean, gate.replicates, is_sure=False)
-            work[done] += self._work(asked, copying, _COPY_REPLICATES, is_sure=False)
-        sweep = Design("crossed", n, len(task.roles), size.contexts, layer_step=1)
+            work[done] += self._work(asked, clean_design(gate, n, t_entity), gate.replicates, is_sure=False)
+            work[done] += self._work(asked, copy_design(gate, n, t_entity), COPY_REPLICATES, is_sure=False)
+        sweep = sweep_design(size, n, len(task.roles))
         if subject.settings.layer == "auto" and not any(
             (run.condition.task, run.design) == (task, sweep) for run in runs
         ):
@@ -110,7 +108,7 @@ class _Ledger:
             if not run.condition.verdict.exists():  # ℓ is unknown, and a layer past the model's end is left out
                 left += self._work(task, run.design, len(own), is_sure=run.design.shifts == (0,))
                 continue
-            lab, dataset, failure = _resolve(run)
+            lab, dataset, failure = resolve(run)
             if failure:
                 stopped += 1
                 continue

@@ -12,8 +12,9 @@ import pyarrow.parquet as pq
 from bindlib.errors import BindlibError
 from bindlib.store.files import read_record
 from bindlib.store.parquet import header_of
-from bindlib.store.specs import Design, RunSpec, parse_run_spec
+from bindlib.store.specs import RunSpec, parse_run_spec
 from bindlib.study.jobs import RESULTS, Condition
+from bindlib.study.preparation import clean_design, copy_design, sweep_design
 from bindlib.study.records import STUDIES, thaw
 from bindlib.study.study import Study
 
@@ -108,11 +109,10 @@ def _reusable(study: Study, specs: dict[Path, RunSpec | None]) -> Iterator[Path]
     for subject in study.subjects.values():
         if not subject.localized.exists():
             last = Condition(subject, subject.localization_task, len(subject.localization_task.roles))
-            waiting.append((last, Design("crossed", n, last.t_entity, config.localization.contexts, layer_step=1)))
+            waiting.append((last, sweep_design(config.localization, n, last.t_entity)))
             judged.append(last)
     for condition in set(judged):
-        waiting.append((condition, Design("clean", n, condition.t_entity, config.gate.contexts)))
-        waiting.append((condition, Design("absent", n, condition.t_entity, config.gate.contexts, absent=("target",))))
+        waiting += [(condition, of(config.gate, n, condition.t_entity)) for of in (clean_design, copy_design)]
     wanted = {(of.subject.name, of.subject.spec, of.task.words(design), design, config.seed) for of, design in waiting}
     for path, spec in specs.items():
         if spec and (path.parts[2], spec.model, spec.words, spec.design, spec.seed) in wanted:

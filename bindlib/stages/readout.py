@@ -10,8 +10,9 @@ from bindlib.designs.draft import Dataset
 from bindlib.stages.datasets import promptings
 from bindlib.stages.lab import Lab
 from bindlib.store.runs import Run, as_matrix, softmax
-from bindlib.store.specs import FORMS, Design, Form, Prompting, Style
+from bindlib.store.specs import FORMS, Form, Prompting, Style
 from bindlib.study.config import GateConfig, ModelConfig
+from bindlib.study.preparation import clean_design
 from bindlib.tasks.task import Task, require_enough
 
 
@@ -79,7 +80,7 @@ class Examiner:
         return best, {style: accuracy[style] for style in styles}
 
     def _dataset(self, task: Task, t_entity: int, prompting: Prompting) -> Dataset:
-        return self.lab.dataset(task, Design("clean", self.n_groups, t_entity, self.gate.contexts), prompting)
+        return self.lab.dataset(task, clean_design(self.gate, self.n_groups, t_entity), prompting)
 
 
 def _mass_by_form(rows: pl.DataFrame) -> dict[Form, float]:

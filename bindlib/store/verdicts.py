@@ -1,6 +1,7 @@
 """What localization found for a model, and what the gate found for a condition."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from bindlib.store.specs import Form, Style
 
@@ -44,5 +45,5 @@ class Verdict:
         return self.failure is None
 
 
-def parse_verdict(stored: dict) -> Verdict:
-    return Verdict(**stored | {"localized": Localized(**stored["localized"])})
+def parse_verdict(stored: dict[str, Any]) -> Verdict:
+    return Verdict(localized=Localized(**stored.pop("localized")), **stored)

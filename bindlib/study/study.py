@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import pairwise, product
 from pathlib import Path
@@ -100,15 +101,21 @@ def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Stud
             _check_model(config, name, where)
             origins[name] = origin_of(config.models[name].source, RESULTS / "models" / "digests.json")
 
-    study = config.study
-    for key in [*_task_keys(study.tasks), config.localization.task]:
-        targets = ["last"] if key == config.localization.task and key not in study.tasks else study.t_entity
+    asked: list[tuple[str, str, list[Any]]]
+    asked = [("study", key, config.study.t_entity) for key in _task_keys(config.study.tasks)]
+    for where, key, targets in [*asked, ("localization.task", config.localization.task, ["last"])]:
         for t_entity in _targets(targets, tasks[key]):
-            try:
-                tasks[key].require_fit(Design("crossed", study.n_groups, t_entity))
-            except BindlibError as error:
-                raise BindlibError(f"In `study`: {error}") from None
+            with _within(where):
+                tasks[key].require_fit(Design("crossed", config.study.n_groups, t_entity))
     return Study(config, tasks, origins, flags or [])
+
+
+@contextmanager
+def _within(setting: str) -> Iterator[None]:
+    try:
+        yield
+    except BindlibError as error:
+        raise BindlibError(f"In `{setting}`: {error}") from None
 
 
 def _load_tasks(config: Config, sections: list[tuple[str, Settings]]) -> dict[str, Task]:
@@ -116,12 +123,10 @@ def _load_tasks(config: Config, sections: list[tuple[str, Settings]]) -> dict[st
     named += [(f"{where}.tasks", key) for where, section in sections for key in _task_keys(section["tasks"])]
     tasks: dict[str, Task] = {}
     for where, key in named:
-        try:
+        with _within(where):
             task = tasks[key] = tasks.get(key) or load_task(key)
-        except BindlibError as error:
-            raise BindlibError(f"In `{where}`: {error}") from None
-        if twins := [other for other in tasks if tasks[other].name == task.name and tasks[other] != task]:
-            raise BindlibError(f"In `{where}`: {key} and {twins[0]} are both named {task.name}. Rename a file.")
+            if twins := [other for other in tasks if tasks[other].name == task.name and tasks[other] != task]:
+                raise BindlibError(f"{key} and {twins[0]} are both named {task.name}. Rename a file.")
     return tasks
 
 

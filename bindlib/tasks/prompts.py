@@ -58,7 +58,8 @@ class Writer:
     def ask(self, context: Context, query_group: int) -> Prompt:
         task, style = self.task, self.prompting.style
         target, group = task.targets[self.t_entity - 1], context.groups[query_group]
-        text, spans = context.text + task.space, []
+        text = context.text + task.space
+        spans: list[Span] = []
         if style != "completion":
             instruction = task.instruction if self.prompting.instruction is None else self.prompting.instruction
             text += instruction + task.space if instruction else ""

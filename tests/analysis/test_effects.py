@@ -92,9 +92,7 @@ def test_the_confusion_holds_positional_and_mixed_answers_only():
 
 
 def test_effects_are_also_counted_by_each_other_index():
-    counts = tables_of(pl.when(L == 2).then(L).otherwise(P), Design("crossed", 5, 2))[
-        "effects_by_other_index"
-    ]
+    counts = tables_of(pl.when(L == 2).then(L).otherwise(P), Design("crossed", 5, 2))["effects_by_other_index"]
     lexical = shares(counts, ["lexical"], ["index", "position"])
     assert lexical.filter(index="i_l")["value"].to_list() == [0, 0, 1, 0, 0]
     assert lexical.filter(index="i_r")["value"].to_list() == [0.25, 0.25, 0, 0.25, 0.25]

@@ -48,9 +48,7 @@ def test_a_difference_of_means_has_welchs_interval():
     rng = np.random.default_rng(4)
     first, second = rng.normal(0, 1, 4), rng.normal(1, 3, 9)
     gap = difference(mean(first), mean(second))
-    assert (gap.low, gap.high) == pytest.approx(
-        stats.ttest_ind(first, second, equal_var=False).confidence_interval()
-    )
+    assert (gap.low, gap.high) == pytest.approx(stats.ttest_ind(first, second, equal_var=False).confidence_interval())
 
 
 def test_the_two_jackknives_agree_and_use_ten_blocks_at_most():

@@ -11,9 +11,7 @@ from tests.scripted import result, scripted_run
 
 N = 4
 # [query, answer]: the middle groups lean towards the next one, and group 2 loses to it.
-LOST = np.array(
-    [[0.94, 0.02, 0.02, 0.02], [0.05, 0.6, 0.3, 0.05], [0.05, 0.05, 0.3, 0.6], [0.02, 0.02, 0.02, 0.94]]
-)
+LOST = np.array([[0.94, 0.02, 0.02, 0.02], [0.05, 0.6, 0.3, 0.05], [0.05, 0.05, 0.3, 0.6], [0.02, 0.02, 0.02, 0.94]])
 
 
 def clean(distributions, replicates=3):
@@ -64,6 +62,4 @@ def test_the_baseline_wins_where_errors_ignore_position():
 def test_another_models_mixture_is_not_used():
     figure = figure_of([clean(LOST, 1), grid(LOST, model="other")])
     (view,) = figure.views
-    assert "mixture" not in figure.data["source"] and any(
-        "mixture is not shown" in note for note in view.notes
-    )
+    assert "mixture" not in figure.data["source"] and any("mixture is not shown" in note for note in view.notes)

@@ -19,9 +19,7 @@ def model(picks, width=0.01, wander=0, liking=0.0, strengths=(3, 3, 3)):
         centre = patches["i_p"].to_numpy() + wander * rng.normal(size=len(patches))
         bump = np.exp(-0.5 * ((np.arange(N) - centre[:, None]) / width) ** 2)
         terms = np.stack([bump, one_hot(patches["i_l"], N), one_hot(patches["i_r"], N)], axis=-1)
-        weights = (
-            np.eye(3)[rng.integers(3, size=len(patches))] if picks else np.full((len(patches), 3), 1 / 3)
-        )
+        weights = np.eye(3)[rng.integers(3, size=len(patches))] if picks else np.full((len(patches), 3), 1 / 3)
         noise = 0.7 * rng.normal(size=(len(patches), N))
         return np.einsum("rgm,rm->rg", terms, weights * strengths) + liking + noise
 
@@ -43,9 +41,7 @@ def test_the_overlap_is_0_for_a_noisy_picker_and_1_for_a_noisy_blender(picks, sh
 
 def test_a_blenders_losers_lead_their_mirrors_and_a_diffuse_pickers_do_not():
     blender, picker = (
-        tables_of(model(picks, width=1.5, strengths=(9, 9, 9)), 4)["within_prompt_losers"].filter(
-            winner="positional"
-        )
+        tables_of(model(picks, width=1.5, strengths=(9, 9, 9)), 4)["within_prompt_losers"].filter(winner="positional")
         for picks in (False, True)
     )
     assert blender["low"].min() > 1.5

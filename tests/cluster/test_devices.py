@@ -13,7 +13,7 @@ import yaml
 from bindlib.errors import BindlibError
 from bindlib.stages import devices
 from bindlib.study.study import read_study
-from tests.cluster.tiny import WORKFLOW
+from tests.studies import ROOT
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 # Prints its GPUs once it has them, or "waiting" when it first has to wait, and holds them until its input ends.
@@ -33,7 +33,7 @@ sys.stdin.read()
 
 
 def subject(gpus, gpus_per_copy=1, **compute):
-    config = yaml.safe_load((WORKFLOW.parent / "config.yaml").read_bytes())
+    config = yaml.safe_load((ROOT / "config.yaml").read_bytes())
     config["models"] = {"tiny": {"source": "random:tiny", "gpus": gpus, "gpus_per_copy": gpus_per_copy}}
     config["study"]["models"] = ["tiny"]
     return read_study(config | {"compute": compute}).subjects["tiny"]

@@ -2,7 +2,9 @@ import os
 import shutil
 from pathlib import Path
 
-from tests.cluster.tiny import WORKFLOW, require, snakemake, write_study
+from tests.needs import require
+from tests.studies import ROOT
+from tests.workflow.project import Project
 
 TOKEN = "hf_standInForAToken"
 THREADS = min(os.cpu_count() + 1, 32)  # more than the login node has, as far as the test's node allows
@@ -15,7 +17,7 @@ script=${BASH_REMATCH[1]}
 [[ $SLURM_JOB_ID ]] || return 0
 
 echo "$script gpus=$CUDA_VISIBLE_DEVICES $(squeue --noheader --job "$SLURM_JOB_ID" --format '%C %m %l')" >>queued
-echo 'seed: 1' >>study.yaml
+echo 'seed: 1' >>mine.yaml
 if [[ $script == patch && ! -e cancelled ]]; then
     touch cancelled
     scancel "$SLURM_JOB_ID"
@@ -24,28 +26,23 @@ fi
 """
 
 
-def test_a_study_outlasts_a_cancelled_job_a_broken_model_and_an_edited_config(tmp_path):
+def test_a_study_outlasts_a_cancelled_job_a_broken_model_and_an_edited_config(tmp_path, monkeypatch):
     require(shutil.which("slurmctld") and os.geteuid() == 0, "needs SLURM's daemons, and root")
     (tmp_path / "hook.sh").write_text(HOOK)
-    write_study(
-        tmp_path,
+    monkeypatch.setenv("BASH_ENV", str(tmp_path / "hook.sh"))
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    printed = Project(tmp_path, launcher=[Path(__file__).with_name("with-slurm.sh")]).run(
+        *["across_models", "effects_by_position", "mixture_weights", "--profile", ROOT / "workflow/profiles/slurm"],
+        *["--slurm-status-command=squeue", "--slurm-init-seconds-before-status-checks=1"],
+        *["--slurm-keep-successful-logs", "--verbose"],
+        succeeds=False,  # for the broken model
         models={"tiny": {"gpus": 8, "gpus_per_copy": 4}, "broken": {"source": "random:tiny"}},
         experiments={"across_models": [{"models": ["broken"]}]},
         compute={"allow_cpu": True, "threads": THREADS},
     )
-    status, printed = snakemake(
-        tmp_path,
-        *["across_models", "effects_by_position", "mixture_weights", "--profile", WORKFLOW / "profiles" / "slurm"],
-        *["--slurm-status-command=squeue", "--slurm-init-seconds-before-status-checks=1"],
-        *["--slurm-keep-successful-logs", "--verbose"],
-        launcher=[Path(__file__).with_name("with-slurm.sh")],
-        BASH_ENV=str(tmp_path / "hook.sh"),
-        HF_TOKEN=TOKEN,
-    )
 
     pages = {page.stem for page in tmp_path.glob("results/figures/*.html")}
     assert pages == {"effects_by_position", "mixture_weights"}, printed
-    assert status == 1  # for the broken model
     assert (tmp_path / "queued").read_text().splitlines() == [
         f"localize gpus=0,1,2,3 {THREADS} 1000M 10:00",
         f"gate gpus=0,1,2,3 {THREADS} 1000M 10:00",

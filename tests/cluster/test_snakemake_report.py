@@ -3,17 +3,15 @@ from zipfile import ZipFile
 
 from bindlib.study.catalogue import CATEGORY_OF
 from bindlib.study.code import PACKAGE
-from tests.cluster.tiny import snakemake, write_study
 from tests.report.browser import check_report
+from tests.workflow.project import Project
 
 FIGURE = "effects_by_position"
 
 
 def test_snakemakes_report_packs_the_figures_that_were_built_and_they_draw(tmp_path):
-    write_study(tmp_path)
-    for arguments in ([FIGURE], ["--report", "report.zip"]):
-        status, printed = snakemake(tmp_path, *arguments)
-        assert status == 0, printed
+    Project(tmp_path).run(FIGURE)
+    Project(tmp_path).run("--report", "report.zip")
     with ZipFile(tmp_path / "report.zip") as archive:
         archive.extractall(tmp_path)
 

@@ -1,14 +1,14 @@
 """Open a report's pages from disk in headless Chromium, and use them as a reader would."""
 
-import os
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
-import pytest
 from playwright.sync_api import expect, sync_playwright
+
+from tests.needs import require
 
 # What a reader sees, less the selectors themselves.
 _SHOWN = """() => JSON.stringify([
@@ -22,11 +22,8 @@ _CHOICES = "() => views.map((view) => JSON.stringify(view.selectors))"
 
 
 def chromium():
-    """The browser's path. Without one a test is skipped, but never in CI."""
-    if path := shutil.which("chromium"):
-        return path
-    stop = pytest.fail if os.environ.get("CI") else pytest.skip
-    return stop("chromium is not on PATH")
+    require(path := shutil.which("chromium"), "chromium is not on PATH")
+    return path
 
 
 @contextmanager

@@ -17,9 +17,9 @@ SMALL = {"study": {"t_entity": [2], "n_groups": 4, "replicates": 3}, "gate": {"r
 
 
 class Project:
-    def __init__(self, folder, settings=SMALL, root=ROOT, preset="test"):
+    def __init__(self, folder, settings=SMALL, root=ROOT, preset="test", launcher=()):
         self.folder, self.settings, self.root, self.preset = folder, settings, root, preset
-        self.results = folder / "results"
+        self.launcher, self.results = launcher, folder / "results"
 
     def command(self, *arguments, **changes):
         settings = deepcopy(self.settings)
@@ -27,11 +27,11 @@ class Project:
         (self.folder / "mine.yaml").write_text(yaml.safe_dump(settings, allow_unicode=True))
         presets = [str(PRESETS / f"{self.preset}.yaml")] if self.preset else []
         snakemake = [sys.executable, "-m", "snakemake", "-s", str(self.root / "workflow" / "Snakefile")]
-        return [*snakemake, *arguments, "--configfile", *presets, "mine.yaml"]
+        return [*self.launcher, *snakemake, *arguments, "--configfile", *presets, "mine.yaml"]
 
     @property
     def options(self):
-        environment = os.environ | {"PYTHONPATH": str(self.root), "CUDA_VISIBLE_DEVICES": ""}
+        environment = os.environ | {"PYTHONPATH": str(self.root)}
         return {
             "cwd": self.folder,
             "env": environment,

@@ -4,6 +4,7 @@ import pytest
 
 import bindlib
 from bindlib.study.catalogue import FIGURES
+from tests.docs import examples
 from tests.report.browser import check_report
 from tests.workflow.project import Project
 
@@ -36,6 +37,14 @@ def test_a_run_is_chosen_among_several_by_its_condition(everything):
     assert len(bindlib.load_run(everything.results, "group_count", n_groups=3).patches) == 6 * 27
     with pytest.raises(bindlib.BindlibError, match="2 runs of 'grid'"):
         bindlib.load_run(everything.results, "grid")
+
+
+def test_the_docs_query_of_the_stored_logits_gives_the_plotted_shares(everything, monkeypatch):
+    monkeypatch.chdir(everything.folder)
+    printed = []
+    exec(examples("results.md", "python")[0], {"print": printed.append})
+    plotted = everything.numbers("effects_by_position").filter(t_entity=2, effect="positional").sort("i_p")
+    assert printed[0]["share"].to_list() == pytest.approx(plotted["value"].to_list())
 
 
 def test_a_figure_exports_as_svg_and_pdf(everything):

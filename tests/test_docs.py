@@ -1,0 +1,49 @@
+"""The docs' examples run, and their tables and links are complete."""
+
+import re
+from dataclasses import replace
+
+import pytest
+import yaml
+
+import bindlib
+from bindlib.study.catalogue import FIGURES
+from bindlib.study.experiments import EXPERIMENTS
+from tests.docs import examples
+from tests.studies import ROOT, study
+
+
+def test_the_python_example_runs(tiny_folder, monkeypatch):
+    localize, names = bindlib.localize, {}
+    # A random model has no binding layer, so it is given one.
+    monkeypatch.setattr(bindlib, "localize", lambda *given, **more: replace(localize(*given, **more), layer=2), False)
+    exec(examples("results.md", "python")[1].replace("HuggingFaceTB/SmolLM2-360M-Instruct", str(tiny_folder)), names)
+    assert len(names["run"].patches) == 4000 and 0 < names["fit"].jss <= 1
+
+
+def test_the_walk_through_gives_a_study_of_the_new_task(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    task, config = examples("tasks.md", "yaml")
+    (tmp_path / "pets.yaml").write_text(task)
+    (tmp_path / "cities.txt").write_text(examples("tasks.md", "text")[0])
+    planned = study(yaml.safe_load(config))
+    assert {request.run.condition.task.name for request, _ in planned.needs("layer_sweep")} == {"pets"}
+
+
+@pytest.mark.parametrize("page", ["config.md", "models.md", "cluster.md"])
+def test_the_example_configs_are_valid(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    below = [ROOT / "workflow/presets/paper.yaml"] if page == "cluster.md" else []
+    assert not study(*below, yaml.safe_load(examples(page, "yaml")[0])).faults
+
+
+def test_every_figure_and_experiment_is_documented():
+    rows = re.findall(r"^\| `(\w+)` (★ )?\|", (ROOT / "docs/figures.md").read_text(), re.MULTILINE)
+    assert {name: bool(star) for name, star in rows} == {name: figure.default for name, figure in FIGURES.items()}
+    assert all(f"`{name}`" in (ROOT / "docs/config.md").read_text() for name in EXPERIMENTS)
+
+
+def test_every_link_leads_to_a_file():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} → {target}"
