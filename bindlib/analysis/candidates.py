@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from bindlib.analysis.effects import MECHANISMS
+from bindlib.analysis.effects import CELL
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,10 @@ class Candidates:
 
 
 def candidates_of(rows: pl.DataFrame, n: int) -> Candidates:
-    indices = rows.select(*MECHANISMS.values(), "i_query").to_numpy()
+    indices = rows.select(*CELL, "i_query").to_numpy()
     return Candidates(indices[:, :-1], (indices[:, :, None] != np.arange(n)).all(axis=1))
 
 
 def apart(patches: pl.DataFrame) -> pl.DataFrame:
     """The rows whose i_P, i_L, i_R and original query all differ."""
-    return patches.filter(pl.concat_list(*MECHANISMS.values(), "i_query").list.n_unique() == 4)
+    return patches.filter(pl.concat_list(*CELL, "i_query").list.n_unique() == 4)

@@ -11,6 +11,7 @@ from bindlib.store.results import Tables
 from bindlib.store.runs import Run, as_matrix
 
 MECHANISMS = {"positional": "i_p", "lexical": "i_l", "reflexive": "i_r"}
+CELL = tuple(MECHANISMS.values())  # the columns that name a cell of the grid
 MIXED, NO_EFFECT, ABSENT = "mixed", "no effect", "absent answer"
 # Two mechanisms that predict one group cannot be told apart, so they form one band.
 BANDS = {f"{first} or {second}": (first, second) for first, second in combinations(MECHANISMS, 2)}
@@ -41,7 +42,7 @@ def label(patches: pl.DataFrame) -> pl.DataFrame:
 
     followed = names({name: equal(index, "prediction") for name, index in MECHANISMS.items()})
     ties = {band: equal(MECHANISMS[first], MECHANISMS[second]) for band, (first, second) in BANDS.items()}
-    query_differs = ~pl.any_horizontal(equal(index, "i_query") for index in MECHANISMS.values())
+    query_differs = ~pl.any_horizontal(equal(index, "i_query") for index in CELL)
     # Three groups leave no room for four different indices, so there i_L may equal i_R.
     confusing = [tie for band, tie in ties.items() if n > 3 or band != LEXICAL_OR_REFLEXIVE]
     winners = pl.Series(np.column_stack([logits, absent_logit]).argmax(axis=1), dtype=pl.Int32)

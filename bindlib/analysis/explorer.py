@@ -2,11 +2,9 @@
 
 import polars as pl
 
-from bindlib.analysis.effects import label
+from bindlib.analysis.effects import CELL, label
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run
-
-CELL = ("i_p", "i_l", "i_r")
 
 
 def tabulate(run: Run) -> Tables:

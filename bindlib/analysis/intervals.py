@@ -102,3 +102,10 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
         freedom = (one + other) ** 2 / (one**2 / first.freedom + other**2 / second.freedom)
     freedom = np.where(np.isfinite(freedom), freedom, np.minimum(first.freedom, second.freedom))
     return Estimate(first.value - second.value, np.sqrt(one + other), freedom)
+
+
+def subtract(first: pl.DataFrame, second: pl.DataFrame, on: Sequence[str]) -> pl.DataFrame:
+    """The differences between the estimates of two independent runs, where both have one."""
+    both = first.join(second, on=on, suffix="_second", maintain_order="left")
+    gap = difference(estimates_in(both), estimates_in(both, "_second"))
+    return both.select(*on, rows=pl.col("rows") + pl.col("rows_second")).with_columns(**gap.columns())

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from bindlib.analysis.effects import MECHANISMS, label
+from bindlib.analysis.effects import CELL, label
 from bindlib.analysis.intervals import ratio
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run, as_matrix
@@ -20,7 +20,7 @@ def fixed_places(varied: str, n: int) -> dict[str, int]:
 
 def tabulate(run: Run) -> Tables:
     """Of the plain patch at ℓ. Each row's logits are centred, which leaves their softmax as it was."""
-    n, indices = run.spec.design.n_groups, list(MECHANISMS.values())
+    n, indices = run.spec.design.n_groups, list(CELL)
     lines = [pl.all_horizontal(pl.col(i) == at for i, at in fixed_places(v, n).items()) for v in indices]
     selections = {
         "logits_by_position": (pl.lit(True), ["i_p"]),

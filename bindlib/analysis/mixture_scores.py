@@ -16,6 +16,7 @@ from bindlib.analysis.cell_means import (
     jackknife_means,
     split_cells,
 )
+from bindlib.analysis.effects import CELL
 from bindlib.analysis.mixture import equation_2, scores_of, weights_of
 from bindlib.analysis.mixture_model import GAUSSIAN, LEXICAL, REFLEXIVE, L, P, R, Term, at
 from bindlib.analysis.mixture_training import train_jackknife
@@ -58,7 +59,7 @@ _SCHEMAS: dict[str, Mapping[str, Any]] = {
     "mixture_scores": {"variant": str, "metric": str} | _ESTIMATE,
     "mixture_differences": {"variant": str, "baseline": str, "metric": str} | _ESTIMATE,
     "mixture_weights": {"parameter": str, "index": int} | _ESTIMATE,
-    "mixture_cells": dict.fromkeys(("i_p", "i_l", "i_r"), int)
+    "mixture_cells": dict.fromkeys(CELL, int)
     | {"split": str, "rows": int}
     | dict.fromkeys(("measured", "predicted"), pl.List(pl.Float32)),
     "mixture_notes": {"note": str},
@@ -109,7 +110,7 @@ def tabulate(run: Run, settings: FitSettings) -> Tables:
 def _cells(means: Means, split: Split, predicted: np.ndarray) -> pl.DataFrame:
     cells = np.flatnonzero(means.rows[0])
     labels = np.select([np.isin(cells, part) for part in split], Split._fields, "")
-    indices = dict(zip(("i_p", "i_l", "i_r"), Cells(len(predicted), cells).indices, strict=True))
+    indices = dict(zip(CELL, Cells(len(predicted), cells).indices, strict=True))
     distributions = {"measured": means.probabilities[0], "predicted": predicted}
     table = pl.DataFrame(
         indices

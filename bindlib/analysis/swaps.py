@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from bindlib.analysis.effects import MECHANISMS, label
+from bindlib.analysis.effects import CELL, label
 from bindlib.analysis.intervals import ratio
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run
@@ -24,7 +24,7 @@ def _count(prompts: pl.DataFrame, patches: pl.DataFrame) -> pl.DataFrame:
     return (
         label(patches)
         .join(clean, on="original_id")
-        .with_columns(swap="condition", index=pl.coalesce(MECHANISMS.values()))
+        .with_columns(swap="condition", index=pl.coalesce(CELL))
         .group_by("replicate", "swap", "layer", "index")
         .agg(
             moved=(pl.col("prediction") == pl.col("index")).sum(),

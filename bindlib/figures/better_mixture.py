@@ -7,15 +7,14 @@ import polars as pl
 
 from bindlib.analysis.further_terms import FURTHER
 from bindlib.figures.chart import Chart, Panel, chart, labelled
-from bindlib.figures.mixture import add_bars
 from bindlib.figures.noise_ceiling import CEILING_COLOUR, ceiling_notes
-from bindlib.figures.theme import COLOURS, at, error_bars, facets, hover
+from bindlib.figures.theme import COLOURS, TEAL, at, facets
+from bindlib.figures.traces import add_bars, add_points, hover
 from bindlib.store.results import Result
 
-_BETTER_COLOUR = "#2a9d8f"
 _MODELS = {
     "equation_2": ("Equation 2", COLOURS["positional"]),
-    "better": ("with the terms", _BETTER_COLOUR),
+    "better": ("with the terms", TEAL),
     "oracle": ("oracle", COLOURS["mixed"]),
     "ceiling": ("ceiling", CEILING_COLOUR),
 }
@@ -44,17 +43,7 @@ def _draw(result: Result) -> Panel:
 
 def _add_scores(figure: go.Figure, scores: pl.DataFrame) -> None:
     labels, colours = zip(*(_MODELS[name] for name in scores["quantity"]), strict=True)
-    points = go.Scatter(
-        x=labels,
-        y=scores["value"].to_list(),
-        mode="markers",
-        marker={"color": colours, "size": 11},
-        error_y=error_bars(scores),
-        hovertext=hover(scores),
-        hoverinfo="x+text",
-        showlegend=False,
-    )
-    figure.add_trace(points, **at(figure, 0))
+    add_points(figure, 0, scores, labels, color=colours, size=11)
     figure.update_xaxes(title_text="causal model", **at(figure, 0))
     figure.update_yaxes(title_text="JSS", **at(figure, 0))
 
@@ -62,7 +51,7 @@ def _add_scores(figure: go.Figure, scores: pl.DataFrame) -> None:
 def _add_terms(figure: go.Figure, terms: pl.DataFrame) -> None:
     terms = terms.with_columns(label=pl.col("term").replace({name: term.label for name, term in FURTHER.items()}))
     gains = terms.filter(quantity="gain")
-    colours = [_BETTER_COLOUR if helps else COLOURS["no effect"] for helps in gains["low"].fill_null(0) > 0]
+    colours = [TEAL if helps else COLOURS["no effect"] for helps in gains["low"].fill_null(0) > 0]
     add_bars(figure, 1, gains, "label", colours)
     add_bars(figure, 2, terms.filter(quantity="weight"), "label", colours)
     # The terms' names need room between the first two panels.

@@ -57,6 +57,17 @@ def labelled(result: Result, table: pl.DataFrame) -> pl.DataFrame:
     return table.select(*labels, pl.exclude(list(condition_of(result))))
 
 
+def named(results: Sequence[Result], template: str = "") -> list[tuple[str, Result]]:
+    """Each result with a name of its own, from a template over its condition and `design`."""
+    names = [template.format(**condition_of(result), design=result.design) for result in results]
+    return [
+        (f"{name} ({result.design.kind}, run {names[:at].count(name) + 1})".strip(), result)
+        if names.count(name) > 1
+        else (name, result)
+        for at, (name, result) in enumerate(zip(names, results, strict=True))
+    ]
+
+
 def chart(
     results: Iterable[Result],
     draw: Callable[[Sequence[Result]], Panel | Sequence[Panel]],

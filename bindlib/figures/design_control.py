@@ -1,15 +1,16 @@
 """Whether the crossed design measures what the paper's paired sampling does."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import plotly.graph_objects as go
 import polars as pl
 
-from bindlib.figures import theme
-from bindlib.figures.chart import Chart, Panel, chart, labelled
+from bindlib.analysis.intervals import subtract
+from bindlib.figures.chart import Chart, Panel, chart, labelled, named
+from bindlib.figures.maps import extent, heatmap
 from bindlib.figures.stacks import EFFECT_COLOURS, Site, by_position, confusion, overall_difference
-from bindlib.figures.tiles import Tile, extent, heatmap, lines, named, subtract, tiled
+from bindlib.figures.theme import INK, at
+from bindlib.figures.tiles import Tile, lines, overlaid, tiled
 from bindlib.store.results import Result
 
 _GAP = "crossed − paired"
@@ -58,24 +59,21 @@ def _gap(tiles: Sequence[Tile], site: Site, column: str) -> pl.DataFrame:
 def _gap_map(title: str, tiles: Sequence[Tile], site: Site, x: str) -> Tile:
     """A dot marks an interval that excludes zero, unless it has no width, as happens with few rows."""
     gap = _gap(tiles, site, x)
-    tile, apart = (
-        heatmap(title, gap, x, "i_p", site.n, extent(gap)),
-        gap.filter(_EXCLUDES_ZERO & (pl.col("error") > 0)),
-    )
+    tile = heatmap(title, gap, x, "i_p", site.n, extent(gap))
+    apart = gap.filter(_EXCLUDES_ZERO & (pl.col("error") > 0))
 
     def draw(figure: go.Figure, panel: int) -> None:
-        tile.draw(figure, panel)
         figure.add_scatter(
             x=apart[x].to_list(),
             y=apart["i_p"].to_list(),
             mode="markers",
-            marker={"color": theme.INK, "size": 5, "line": {"color": "white", "width": 1}},
+            marker={"color": INK, "size": 5, "line": {"color": "white", "width": 1}},
             hoverinfo="skip",
             showlegend=False,
-            **theme.at(figure, panel),
+            **at(figure, panel),
         )
 
-    return replace(tile, draw=draw)
+    return overlaid(tile, draw)
 
 
 def _reading(overall: pl.DataFrame) -> list[str]:

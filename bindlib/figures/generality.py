@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from bindlib.figures.chart import Chart, Panel, chart
+from bindlib.figures.chart import Chart, Panel, chart, named
 from bindlib.figures.stacks import Runs, Site, accuracy, by_position, by_run, overall_difference
-from bindlib.figures.tiles import Tile, named, tiled
+from bindlib.figures.tiles import Tile, tiled
 from bindlib.store.results import Result
 
 

@@ -8,9 +8,9 @@ import polars as pl
 from bindlib.analysis.effects import MECHANISMS
 from bindlib.analysis.heads import HEAD, MIN_GROUPS
 from bindlib.figures.chart import Chart, Panel, Text, chart, labelled
-from bindlib.figures.marks import colour_scale, laid_out, shared_map
-from bindlib.figures.theme import hover
-from bindlib.figures.tiles import Tile, extent, tiled
+from bindlib.figures.maps import colour_scale, extent, shared_map
+from bindlib.figures.tiles import Tile, laid_out, tiled
+from bindlib.figures.traces import hover
 from bindlib.store.results import Result
 
 _SETS = ("top", "random", "top − random")

@@ -8,13 +8,13 @@ import polars as pl
 
 from bindlib.analysis.knockout import WINDOW
 from bindlib.figures.chart import Chart, Panel, Text, chart, labelled
-from bindlib.figures.marks import colour_scale, laid_out, shared_map
-from bindlib.figures.theme import at, hover, is_new
-from bindlib.figures.tiles import Tile, tiled
+from bindlib.figures.maps import colour_scale, shared_map
+from bindlib.figures.theme import at
+from bindlib.figures.tiles import Tile, laid_out, overlaid, tiled
+from bindlib.figures.traces import hover, legend_entry
 from bindlib.store.results import Result
 
 _HEADER = ["Path", "Clean accuracy", "Cut in all layers", "Smallest window", "Held-out drop in accuracy"]
-_RING = "smallest window that works"
 
 
 def attention_paths(results: Sequence[Result]) -> Chart:
@@ -39,21 +39,18 @@ def _windows(path: str, windows: pl.DataFrame) -> Tile:
     tile = shared_map(f"{path} (clean {windows['clean'][0]:.2f})", windows, "first_layer", "last_layer")
 
     def draw(figure: go.Figure, panel: int) -> None:
-        tile.draw(figure, panel)
         for first, last in windows.filter("works").select("first_layer", "last_layer").rows():
             figure.add_scatter(
                 x=[first],
                 y=[last],
                 mode="markers",
                 marker={"symbol": "circle-open", "size": 12, "color": "#e4572e", "line_width": 3},
-                name=_RING,
                 hoverinfo="skip",
-                legendgroup=_RING,
-                showlegend=is_new(figure, _RING),
+                **legend_entry(figure, "smallest window that works"),
                 **at(figure, panel),
             )
 
-    return replace(tile, draw=draw, axes=("first layer cut", "last layer cut"))
+    return replace(overlaid(tile, draw), axes=("first layer cut", "last layer cut"))
 
 
 def _finding(chosen: pl.DataFrame) -> str:

@@ -1,14 +1,15 @@
 """Effects by layer: the sweep that finds ℓ, and the layers after it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import plotly.graph_objects as go
 
-from bindlib.figures import theme
-from bindlib.figures.chart import Chart, Panel, chart, condition_of
+from bindlib.figures.chart import Chart, Panel, chart, condition_of, named
+from bindlib.figures.labels import joined
 from bindlib.figures.stacks import Site, by_position, stack
-from bindlib.figures.tiles import Tile, joined, named, tiled
+from bindlib.figures.theme import INK, at
+from bindlib.figures.tiles import Tile, overlaid, tiled
+from bindlib.figures.traces import legend_entry
 from bindlib.store.results import Result
 
 
@@ -32,21 +33,17 @@ def _sweep(name: str, result: Result) -> list[Tile]:
 
 def _marked(tile: Tile, layer: int) -> Tile:
     def draw(figure: go.Figure, panel: int) -> None:
-        tile.draw(figure, panel)
-        name = f"ℓ = {layer}"
         figure.add_scatter(
             x=[layer - 0.5, layer - 0.5, layer + 0.5, layer + 0.5],
             y=[0, 1, 1, 0],
-            name=name,
             mode="lines",
-            line={"color": theme.INK, "width": 3},
+            line={"color": INK, "width": 3},
             hoverinfo="skip",
-            legendgroup=name,
-            showlegend=theme.is_new(figure, name),
-            **theme.at(figure, panel),
+            **legend_entry(figure, f"ℓ = {layer}"),
+            **at(figure, panel),
         )
 
-    return replace(tile, draw=draw)
+    return overlaid(tile, draw)
 
 
 def after_retrieval(results: Sequence[Result]) -> Chart:

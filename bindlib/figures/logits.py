@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import polars as pl
 
 from bindlib.analysis.logits import PAPER_PLACES, fixed_places
-from bindlib.figures import theme
-from bindlib.figures.chart import Chart, Panel, chart
+from bindlib.figures.chart import Chart, Panel, chart, named
+from bindlib.figures.labels import joined, symbol
+from bindlib.figures.maps import extent, heatmap
 from bindlib.figures.stacks import Site
-from bindlib.figures.tiles import Tile, extent, heatmap, joined, lines, named, symbol, tiled
+from bindlib.figures.theme import shades
+from bindlib.figures.tiles import Tile, laid_out, lines, tiled
 from bindlib.store.results import Result
 
 _SAMPLED = "This run samples the grid, so it has no cell in which i_L or i_R equals i_P, and may lack others."
@@ -48,14 +50,12 @@ def interplay(results: Sequence[Result]) -> Chart:
 
 
 def _profiles(title: str, site: Site, table: pl.DataFrame, index: str) -> Tile:
-    colours = dict(enumerate(theme.shades(site.n)))
+    colours = dict(enumerate(shades(site.n)))
     return lines(title, site.labelled(table), "candidate", index, colours, "mean centred logit")
 
 
 def _legend(panel: Panel, title: str) -> Panel:
-    if panel.plot:
-        panel.plot.update_layout(legend_title_text=title, margin_t=90)
-    return panel
+    return laid_out(panel, legend_title_text=title, margin_t=90)
 
 
 def _notes(group: Sequence[Result]) -> list[str]:

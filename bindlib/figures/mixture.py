@@ -8,7 +8,8 @@ import polars as pl
 from bindlib.analysis.intervals import MIN_REPLICATES
 from bindlib.analysis.mixture_scores import VARIANTS
 from bindlib.figures.chart import Chart, Panel, Text, chart, labelled
-from bindlib.figures.theme import COLOURS, INK, add_line, at, error_bars, facets, hover
+from bindlib.figures.theme import COLOURS, at, facets
+from bindlib.figures.traces import add_bars, add_columns, add_line, hover
 from bindlib.store.results import Result
 
 _METRICS = {
@@ -31,23 +32,6 @@ def mixture_weights(results: Sequence[Result]) -> Chart:
     return chart(results, lambda group: [_weights(result) for result in group])
 
 
-def add_bars(figure: go.Figure, panel: int, table: pl.DataFrame, y: str, colours: Sequence[str]) -> None:
-    """Horizontal bars of estimates, from the top down."""
-    bars = go.Bar(
-        x=table["value"].to_list(),
-        y=table[y].to_list(),
-        orientation="h",
-        marker_color=colours,
-        error_x=error_bars(table),
-        hovertext=hover(table),
-        hoverinfo="y+text",
-        showlegend=False,
-    )
-    figure.add_trace(bars, **at(figure, panel))
-    figure.update_xaxes(showgrid=True, zeroline=True, zerolinecolor=INK, zerolinewidth=1, **at(figure, panel))
-    figure.update_yaxes(autorange="reversed", showgrid=False, tickcolor="white", **at(figure, panel))
-
-
 def _scores(result: Result) -> Panel:
     table = result.tables["mixture_scores"].with_columns(label=pl.col("variant").replace(VARIANTS))
     if table.is_empty():
@@ -57,13 +41,7 @@ def _scores(result: Result) -> Panel:
     columns = []
     for panel, (metric, (_, axis)) in enumerate(_METRICS.items()):
         rows = table.filter(metric=metric)
-        add_bars(
-            figure,
-            panel,
-            rows,
-            "label",
-            [_BAR_COLOURS.get(name, COLOURS["mixed"]) for name in rows["variant"]],
-        )
+        add_bars(figure, panel, rows, "label", [_BAR_COLOURS.get(name, COLOURS["mixed"]) for name in rows["variant"]])
         figure.update_xaxes(title_text=axis, **at(figure, panel))
         columns.append(hover(rows, count=None))
     figure.update_xaxes(range=[0, 1], **at(figure, 0))
@@ -90,17 +68,8 @@ def _weights(result: Result) -> Panel:
     add_line(figure, 0, table.filter(parameter="w_lex"), "index", "w_lex", COLOURS["lexical"])
     add_line(figure, 0, table.filter(parameter="w_ref"), "index", "w_ref", COLOURS["reflexive"])
     add_line(figure, 1, table.filter(parameter="sigma"), "index", "σ", COLOURS["positional"])
-    w_pos = table.filter(parameter="w_pos")
-    bar = go.Bar(
-        x=["every i_P"],
-        y=w_pos["value"].to_list(),
-        marker_color=COLOURS["positional"],
-        error_y=error_bars(w_pos),
-        hovertext=hover(w_pos),
-        hoverinfo="text",
-        showlegend=False,
-    )
-    figure.add_trace(bar, **at(figure, 2))
+    style = {"marker_color": COLOURS["positional"], "hoverinfo": "text", "showlegend": False}
+    add_columns(figure, 2, table.filter(parameter="w_pos"), ["every i_P"], **style)
     axes = [("i_L or i_R", "weight (logits)"), ("i_P", "σ (groups)"), ("index", "w_pos")]
     for panel, (x, y) in enumerate(axes):
         figure.update_xaxes(title_text=x, dtick=1 + result.design.n_groups // 12, **at(figure, panel))

@@ -9,12 +9,13 @@ import polars as pl
 
 from bindlib.analysis.natural_errors import BASELINE, MEASURED, MIXTURE, agreeing_cells, compare
 from bindlib.figures.chart import Chart, Panel, Text, chart, condition_of, labelled
-from bindlib.figures.marks import with_levels
-from bindlib.figures.theme import INK, add_line, hover
-from bindlib.figures.tiles import Tile, extent, heatmap, lines, tiled
+from bindlib.figures.maps import extent, heatmap
+from bindlib.figures.theme import INK, MAGENTA
+from bindlib.figures.tiles import Tile, lines, overlaid, tiled, with_levels
+from bindlib.figures.traces import add_line, hover
 from bindlib.store.results import Result
 
-_COLOURS = {MEASURED: INK, MIXTURE: "#c2407a", BASELINE: "#9aa3ad"}
+_COLOURS = {MEASURED: INK, MIXTURE: MAGENTA, BASELINE: "#9aa3ad"}
 _QUERIED = "the queried group"
 _FIXED = "The mixture is taken as fitted to the grid, so its curves have no band."
 _NO_MIXTURE = "The mixture is not shown: that takes a fit to a whole grid of this model, task, target and n."
@@ -62,10 +63,9 @@ def _wrong_answers(table: pl.DataFrame, n: int) -> Tile:
     tile = heatmap("where wrong answers fall", table, "prediction", "i_query", n)
 
     def draw(figure: go.Figure, panel: int) -> None:
-        tile.draw(figure, panel)
         figure.update_traces(zmax=extent(table), selector="heatmap")
 
-    return replace(tile, draw=draw, axes=("the group answered", _QUERIED))
+    return replace(overlaid(tile, draw), axes=("the group answered", _QUERIED))
 
 
 def _by_offset(table: pl.DataFrame) -> Tile:

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 import polars as pl
 
 from bindlib.figures.chart import Chart, Panel, chart, labelled
-from bindlib.figures.theme import COLOURS, INK, add_line, at, facets
+from bindlib.figures.theme import COLOURS, INK, MAGENTA, SLATE, at, facets
+from bindlib.figures.traces import add_line
 from bindlib.store.results import Result
 
-CEILING_COLOUR = "#c2407a"
+CEILING_COLOUR = MAGENTA
 _CURVES = {
     "ceiling": (0, "ceiling", CEILING_COLOUR),
     "equation_2": (0, "Equation 2", COLOURS["positional"]),
-    "gap": (1, "gap", "#5c677d"),
+    "gap": (1, "gap", SLATE),
 }
 _TRUSTED_FROM = 6  # replicates
 
@@ -45,10 +46,6 @@ def _draw(result: Result) -> Panel:
     figure.update_xaxes(title_text="replicates", type="log", tickvals=ticks)
     figure.update_yaxes(title_text="JSS", **at(figure, 0))
     figure.update_yaxes(
-        title_text="ceiling − Equation 2",
-        rangemode="tozero",
-        zeroline=True,
-        zerolinecolor=INK,
-        **at(figure, 1),
+        title_text="ceiling − Equation 2", rangemode="tozero", zeroline=True, zerolinecolor=INK, **at(figure, 1)
     )
     return Panel(labelled(result, table), figure, notes=ceiling_notes(result.replicates))

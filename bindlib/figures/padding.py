@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from bindlib.figures.chart import Chart, Panel, chart
+from bindlib.figures.chart import Chart, Panel, chart, named
 from bindlib.figures.stacks import Site, accuracy, by_run, confusion
-from bindlib.figures.tiles import named, tiled
+from bindlib.figures.tiles import tiled
 from bindlib.store.results import Result
 
 _FILLER = "filler tokens per gap"

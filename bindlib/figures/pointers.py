@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 import polars as pl
 
 from bindlib.analysis.effects import ABSENT, share
-from bindlib.figures.chart import Chart, Panel, chart
+from bindlib.figures.chart import Chart, Panel, chart, named
+from bindlib.figures.labels import joined
 from bindlib.figures.stacks import Site, accuracy, by_position, confusion
-from bindlib.figures.tiles import Tile, joined, named, tiled
+from bindlib.figures.tiles import Tile, tiled
 from bindlib.store.results import Result
 
 _CONDITIONS = {

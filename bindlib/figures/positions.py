@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from bindlib.analysis.effects import BANDS, MECHANISMS, OTHER_INDICES
-from bindlib.figures.chart import Chart, Panel, chart
+from bindlib.figures.chart import Chart, Panel, chart, named
+from bindlib.figures.labels import AXES, joined, symbol
 from bindlib.figures.stacks import Site, by_position, confusion, stack
-from bindlib.figures.tiles import AXES, Tile, joined, named, symbol, tiled
+from bindlib.figures.tiles import Tile, tiled
 from bindlib.store.results import Result
 
 _ALL_BUT_TARGET = ("model", "task", "n")

@@ -7,24 +7,28 @@ import plotly.graph_objects as go
 import polars as pl
 
 from bindlib.analysis.effects import ABSENT, LEXICAL_OR_REFLEXIVE, MIXED, NO_EFFECT, possible_effects, shares
-from bindlib.figures import theme
+from bindlib.analysis.intervals import subtract
 from bindlib.figures.chart import labelled
-from bindlib.figures.tiles import AXES, Tile, heatmap, points, subtract, whole_ticks
+from bindlib.figures.labels import AXES
+from bindlib.figures.maps import heatmap
+from bindlib.figures.theme import COLOURS, MAGENTA, at, plain, whole_ticks
+from bindlib.figures.tiles import Tile, points
+from bindlib.figures.traces import error_bars, hover, legend_entry
 from bindlib.store.results import Result
 
 Runs = Sequence[tuple[str, Result]]  # as `named` gives them
 
 # In stacking order.
 EFFECT_COLOURS = {
-    "positional": theme.COLOURS["positional"],
+    "positional": COLOURS["positional"],
     "positional or lexical": "#16787f",
     "positional or reflexive": "#6b4c9a",
-    "lexical": theme.COLOURS["lexical"],
+    "lexical": COLOURS["lexical"],
     "lexical or reflexive": "#b5a335",
-    "reflexive": theme.COLOURS["reflexive"],
-    ABSENT: "#c2407a",
-    MIXED: theme.COLOURS[MIXED],
-    NO_EFFECT: theme.COLOURS[NO_EFFECT],
+    "reflexive": COLOURS["reflexive"],
+    ABSENT: MAGENTA,
+    MIXED: COLOURS[MIXED],
+    NO_EFFECT: COLOURS[NO_EFFECT],
 }
 
 
@@ -77,10 +81,10 @@ def stack(title: str, table: pl.DataFrame, x: str, x_title: str | None = None) -
     is_named = table.schema[x] == pl.String
 
     def draw(figure: go.Figure, panel: int) -> None:
-        place = theme.at(figure, panel)
-        places = pl.Series([theme.plain(name) for name in table[x]]) if is_named else table[x]
+        place = at(figure, panel)
+        places = pl.Series([plain(name) for name in table[x]]) if is_named else table[x]
         for trace in _stack_traces(table.with_columns(x=places)):
-            trace.update(legendgroup=trace.name, showlegend=bool(trace.name) and theme.is_new(figure, trace.name))
+            trace.update(legend_entry(figure, trace.name) if trace.name else {"showlegend": False})
             figure.add_trace(trace, **place)
         figure.update_xaxes({"type": "category"} if is_named else whole_ticks(table[x]), **place)
         figure.update_yaxes(range=[0, 1.01], **place)
@@ -106,12 +110,12 @@ def _stack_traces(table: pl.DataFrame) -> Iterator[go.Bar | go.Scatter]:
             **xy(band),
             name=effect,
             marker={"color": EFFECT_COLOURS[effect], "line_width": 0},
-            hovertext=theme.hover(band),
+            hovertext=hover(band),
             hoverinfo="x+text+name",
             legendrank=list(EFFECT_COLOURS).index(effect),
         )
     lowest = next(iter(bands.values()))
-    bars = theme.error_bars(lowest) | {"color": "white"}
+    bars = error_bars(lowest) | {"color": "white"}
     yield go.Scatter(**xy(lowest), mode="none", error_y=bars, hoverinfo="skip")
     if len(guessed := lowest.drop_nulls("chance")):
         yield go.Scatter(**xy(guessed, "chance"), name="chance", line={"color": "#e8305a", "dash": "dot"})

@@ -8,9 +8,9 @@ import polars as pl
 
 from bindlib.analysis.states import SITES
 from bindlib.figures.chart import Chart, Panel, chart, labelled
-from bindlib.figures.marks import colour_scale, laid_out, shared_map, with_levels
+from bindlib.figures.maps import colour_scale, shared_map
 from bindlib.figures.theme import at, facets, shades
-from bindlib.figures.tiles import lines, tiled
+from bindlib.figures.tiles import laid_out, lines, tiled, with_levels
 from bindlib.store.results import Result
 
 _ACCURACY = "held-out accuracy"

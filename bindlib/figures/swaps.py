@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bindlib.figures.chart import Chart, Panel, chart, labelled
-from bindlib.figures.marks import colour_scale, laid_out, shared_map, with_levels
+from bindlib.figures.maps import colour_scale, shared_map
 from bindlib.figures.theme import COLOURS
-from bindlib.figures.tiles import Tile, lines, tiled
+from bindlib.figures.tiles import Tile, laid_out, lines, tiled, with_levels
 from bindlib.store.results import Result
 
 SWAPS = {"PosSwap": "positional", "LexSwap": "lexical", "RefSwap": "reflexive"}

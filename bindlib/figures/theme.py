@@ -1,4 +1,4 @@
-"""One look for every figure, and the traces that several figures share."""
+"""One look for every figure: its colours, its grid of panels and its ticks."""
 
 from collections.abc import Sequence
 from html import escape
@@ -6,7 +6,7 @@ from typing import Any
 
 import plotly.graph_objects as go
 import polars as pl
-from plotly.colors import hex_to_rgb, sample_colorscale
+from plotly.colors import sample_colorscale
 from plotly.subplots import make_subplots
 
 # The paper's colours, in stacking order, and grey for no effect.
@@ -17,7 +17,7 @@ COLOURS = {
     "mixed": "#9cc7ea",
     "no effect": "#b8b8b8",
 }
-INK = "#222831"
+INK, SLATE, MAGENTA, TEAL = "#222831", "#5c677d", "#c2407a", "#2a9d8f"
 WIDTH = 1100  # at which a figure is designed and exported; on a page it takes the width it is given
 
 _AXIS = {
@@ -32,7 +32,7 @@ TEMPLATE = go.layout.Template(
         "font": {"family": "Helvetica, Arial, sans-serif", "size": 13, "color": INK},
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
-        "colorway": ["#1f3f8f", "#c2407a", "#2a9d8f", "#8a6d3b", "#7b5ea7", "#5c677d"],
+        "colorway": [COLOURS["positional"], MAGENTA, TEAL, "#8a6d3b", "#7b5ea7", SLATE],
         "xaxis": _AXIS | {"showgrid": False},
         "yaxis": _AXIS,
         "margin": {"l": 60, "r": 20, "t": 70, "b": 55},
@@ -69,55 +69,8 @@ def shades(count: int) -> list[str]:
     return sample_colorscale("Viridis", [0.92 * index / max(count - 1, 1) for index in range(count)])
 
 
-def translucent(colour: str, alpha: float = 0.18) -> str:
-    channels = ",".join(map(str, hex_to_rgb(colour))) if colour.startswith("#") else colour[4:-1]
-    return f"rgba({channels},{alpha})"
-
-
-def hover(table: pl.DataFrame, count: str | None = "rows") -> list[str]:
-    """Each estimate with its interval, and with the number of rows behind it if the table has that."""
-    texts = []
-    for row in table.iter_rows(named=True):
-        text = "no data" if row["value"] is None else f"{row['value']:.3f}"
-        text += " (no interval)" if row["low"] is None else f" [{row['low']:.3f}, {row['high']:.3f}]"
-        texts.append(text + (f", {row[count]:,} {count}" if count in row else ""))
-    return texts
-
-
-def error_bars(table: pl.DataFrame) -> dict[str, Any]:
-    above, below = table["high"] - table["value"], table["value"] - table["low"]
-    return {"array": above.to_list(), "arrayminus": below.to_list(), "thickness": 1, "width": 2, "color": INK}
-
-
-def add_line(figure: go.Figure, panel: int, table: pl.DataFrame, x: str, name: str, colour: str, **style: Any) -> None:
-    """A line of estimates inside the band of their intervals. Each name enters the legend once."""
-    name, known = plain(name), table.drop_nulls("low")
-    band = go.Scatter(
-        x=[*known[x], *known[x].reverse()],
-        y=[*known["high"], *known["low"].reverse()],
-        mode="lines",
-        fill="toself",
-        fillcolor=translucent(colour),
-        line_width=0,
-        hoverinfo="skip",
-        legendgroup=name,
-        showlegend=False,
-    )
-    line = go.Scatter(
-        x=table[x].to_list(),
-        y=table["value"].to_list(),
-        name=name,
-        mode="lines+markers",
-        line={"color": colour, "width": 2} | style,
-        marker_size=4,
-        hovertext=hover(table),
-        hoverinfo="x+text+name",
-        legendgroup=name,
-        showlegend=is_new(figure, name),
-    )
-    figure.add_traces([band, line], rows=at(figure, panel)["row"], cols=at(figure, panel)["col"])
-
-
-def is_new(figure: go.Figure, name: str) -> bool:
-    """Whether the legend still lacks this name."""
-    return all(trace.name != name for trace in figure.data)
+def whole_ticks(indices: pl.Series) -> dict[str, list[int]]:
+    """Plotly would put ticks between two groups, and past the last."""
+    span = int(indices.to_numpy().max()) + 1
+    step = next((step for step in (1, 2, 5) if span <= 10 * step), 10)
+    return {"tickvals": list(range(0, span, step))}

@@ -7,9 +7,8 @@ import polars as pl
 from bindlib.analysis.effects import MECHANISMS
 from bindlib.analysis.within_prompt import MIN_GROUPS
 from bindlib.figures.chart import Chart, Panel, chart, labelled
-from bindlib.figures.marks import grouped_bars, laid_out, with_levels
 from bindlib.figures.theme import COLOURS
-from bindlib.figures.tiles import Tile, tiled
+from bindlib.figures.tiles import Tile, grouped_bars, laid_out, tiled, with_levels
 from bindlib.store.results import Result
 
 _COLOURS = {name: COLOURS[name] for name in MECHANISMS}

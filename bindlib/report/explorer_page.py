@@ -7,8 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from bindlib.analysis.effects import MECHANISMS
-from bindlib.analysis.explorer import CELL
+from bindlib.analysis.effects import CELL, MECHANISMS
 from bindlib.figures.chart import Panel, chart
 from bindlib.figures.theme import COLOURS
 from bindlib.report.figure_page import Navigation

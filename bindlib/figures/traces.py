@@ -1,0 +1,101 @@
+"""Lines, bars and points of estimates, each with its interval and its text on hover."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import plotly.graph_objects as go
+import polars as pl
+from plotly.colors import hex_to_rgb
+
+from bindlib.figures.theme import INK, at, plain
+
+
+def hover(table: pl.DataFrame, count: str | None = "rows") -> list[str]:
+    """Each estimate with its interval, and with the number of rows behind it if the table has that."""
+    texts = []
+    for row in table.iter_rows(named=True):
+        text = "no data" if row["value"] is None else f"{row['value']:.3f}"
+        text += " (no interval)" if row["low"] is None else f" [{row['low']:.3f}, {row['high']:.3f}]"
+        texts.append(text + (f", {row[count]:,} {count}" if count in row else ""))
+    return texts
+
+
+def error_bars(table: pl.DataFrame) -> dict[str, Any]:
+    above, below = table["high"] - table["value"], table["value"] - table["low"]
+    return {"array": above.to_list(), "arrayminus": below.to_list(), "thickness": 1, "width": 2, "color": INK}
+
+
+def legend_entry(figure: go.Figure, name: str) -> dict[str, Any]:
+    """For a trace that is about to be added: all of one name share one entry."""
+    return {"name": name, "legendgroup": name, "showlegend": all(trace.name != name for trace in figure.data)}
+
+
+def add_line(figure: go.Figure, panel: int, table: pl.DataFrame, x: str, name: str, colour: str, **style: Any) -> None:
+    """A line of estimates inside the band of their intervals. Each name enters the legend once."""
+    name, known = plain(name), table.drop_nulls("low")
+    band = go.Scatter(
+        x=[*known[x], *known[x].reverse()],
+        y=[*known["high"], *known["low"].reverse()],
+        mode="lines",
+        fill="toself",
+        fillcolor=_translucent(colour),
+        line_width=0,
+        hoverinfo="skip",
+        legendgroup=name,
+        showlegend=False,
+    )
+    line = go.Scatter(
+        x=table[x].to_list(),
+        y=table["value"].to_list(),
+        mode="lines+markers",
+        line={"color": colour, "width": 2} | style,
+        marker_size=4,
+        hovertext=hover(table),
+        hoverinfo="x+text+name",
+        **legend_entry(figure, name),
+    )
+    figure.add_traces([band, line], rows=at(figure, panel)["row"], cols=at(figure, panel)["col"])
+
+
+def add_points(figure: go.Figure, panel: int, table: pl.DataFrame, names: Iterable[str], **marker: Any) -> None:
+    figure.add_scatter(
+        x=[plain(name) for name in names],
+        y=table["value"].to_list(),
+        mode="markers",
+        marker=marker,
+        error_y=error_bars(table),
+        hovertext=hover(table),
+        hoverinfo="x+text",
+        showlegend=False,
+        **at(figure, panel),
+    )
+
+
+def add_columns(figure: go.Figure, panel: int, table: pl.DataFrame, names: Iterable[str], **style: Any) -> None:
+    """Upright bars."""
+    heights = table["value"].to_list()
+    figure.add_bar(
+        x=list(names), y=heights, error_y=error_bars(table), hovertext=hover(table), **style, **at(figure, panel)
+    )
+
+
+def add_bars(figure: go.Figure, panel: int, table: pl.DataFrame, y: str, colours: Sequence[str]) -> None:
+    """Horizontal bars of estimates, from the top down."""
+    bars = go.Bar(
+        x=table["value"].to_list(),
+        y=table[y].to_list(),
+        orientation="h",
+        marker_color=colours,
+        error_x=error_bars(table),
+        hovertext=hover(table),
+        hoverinfo="y+text",
+        showlegend=False,
+    )
+    figure.add_trace(bars, **at(figure, panel))
+    figure.update_xaxes(showgrid=True, zeroline=True, zerolinecolor=INK, zerolinewidth=1, **at(figure, panel))
+    figure.update_yaxes(autorange="reversed", showgrid=False, tickcolor="white", **at(figure, panel))
+
+
+def _translucent(colour: str) -> str:
+    channels = ",".join(map(str, hex_to_rgb(colour))) if colour.startswith("#") else colour[4:-1]
+    return f"rgba({channels},0.18)"
