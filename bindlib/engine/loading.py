@@ -61,6 +61,8 @@ def load_weights(spec: ModelSpec, files: Files, device: str = "cpu", **placement
     loader = transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
     options = {"device_map": device} | placement | json.loads(spec.options)
     with _one_sentence(spec):
+        if limits := options.get("max_memory"):  # JSON has made the GPUs' numbers text
+            options["max_memory"] = {int(key) if str(key).isdigit() else key: size for key, size in limits.items()}
         if isinstance(quantization := options.get("quantization_config"), dict):
             options["quantization_config"] = transformers.quantizers.AutoQuantizationConfig.from_dict(quantization)
         network, report = loader.from_pretrained(

@@ -90,6 +90,21 @@ class Model:
             logits = self.forward(zeros, position_ids=zeros[None]).to(self.device, torch.float32)
         return logits if sliced or tokens is None else logits[:, tokens]
 
+    @contextmanager
+    def unrounded(self, tokens: Tensor) -> Iterator[None]:
+        """Whole passes in half precision give these tokens' logits in float32, as `read_out` does."""
+        head = self.network.get_output_embeddings()
+        if type(head) is not nn.Linear or self.spec.dtype == "float32":
+            yield
+            return
+        rows = _rows_of(head, tokens)
+
+        def replace(_: nn.Module, inputs: tuple[Tensor], logits: Tensor) -> Tensor:
+            return logits.float().index_copy(-1, tokens.to(logits.device), rows(inputs[0]).to(logits.device))
+
+        with head.register_forward_hook(replace):
+            yield
+
     def _as_output(self, hidden: Tensor) -> Any:
         return hidden if self.extra_outputs is None else (hidden, *[None] * self.extra_outputs)
 

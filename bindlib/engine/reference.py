@@ -60,7 +60,8 @@ def _run_row(model: Model, tokens: np.ndarray, one: Rows, into: Readings, row: i
 
     if one.record[0] != Record.LOGITS:
         hooks.append(Hook(Record(one.record[0]), int(one.read_layer[0]), record))
-    logits = _forward(model, tokens[one.prompt[0]], hooks, one if one.cuts[0] else None)
+    with model.unrounded(model.send(_given(one.scored))):
+        logits = _forward(model, tokens[one.prompt[0]], hooks, one if one.cuts[0] else None)
     if one.record[0] == Record.LOGITS:
         into.logits[row, one.scored[0] != NONE] = logits[_given(one.scored)].numpy()
         if one.diagnose[0]:

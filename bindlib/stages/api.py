@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from numbers import Integral
+from operator import index
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from bindlib.stages.localize import sweep
 from bindlib.stages.readout import Examiner
 from bindlib.store.runs import Run
 from bindlib.store.specs import Design, Style
-from bindlib.study.config import GateConfig, LocalizationConfig, ModelConfig, Sampling, StudyConfig, validate
+from bindlib.study.config import Block, GateConfig, LocalizationConfig, ModelConfig, Sampling, validate
 from bindlib.study.jobs import model_spec
 from bindlib.study.origins import origin_of
 from bindlib.tasks.files import load_task
@@ -76,8 +77,8 @@ def localize(
     The result has `layer`, the effects' `shares` by layer, and, if `layer` is None, the `failure`.
     """
     found = load_task(task)
-    design = Design("crossed", n_groups, len(found.roles) if t_entity is None else t_entity)
-    examiner, style = _prepare(model, found, design, replicates, seed)
+    design = _design(found, "crossed", n_groups, t_entity, replicates)
+    examiner, style = _prepare(model, found, design, seed)
     return sweep(examiner, found, design.t_entity, style, LocalizationConfig(replicates=replicates))
 
 
@@ -96,21 +97,26 @@ def patch_grid(
     if not isinstance(layer, Integral):
         raise BindlibError(f"layer is {layer!r}. Give a block's index, such as the one that `localize` finds.")
     found = load_task(task)
-    grid = Design(design, n_groups, len(found.roles) if t_entity is None else t_entity)
-    examiner, style = _prepare(model, found, grid, replicates, seed)
+    grid = _design(found, design, n_groups, t_entity, replicates)
+    examiner, style = _prepare(model, found, grid, seed)
     prompting = examiner.prompting(found, grid.t_entity, style)
     return examiner.run(examiner.lab.dataset(found, grid, prompting, int(layer)), replicates)
 
 
-def _prepare(model: LoadedModel, task: Task, design: Design, replicates: int, seed: int) -> tuple[Examiner, Style]:
-    """Check the arguments as a config's would be, and settle the prompt style on the first task asked."""
+def _design(task: Task, kind: Sampling, n_groups: int, t_entity: int | None, replicates: int) -> Design:
+    """The arguments are checked as a config's would be."""
+    design = Design(kind, index(n_groups), len(task.roles) if t_entity is None else index(t_entity))
     task.require_fit(design)
-    sizes = {"t_entity": design.t_entity, "n_groups": design.n_groups, "replicates": replicates}
-    validate({"models": model._lab.name, "tasks": task.name, "design": design.kind, **sizes}, StudyConfig)
+    validate({"design": kind, "replicates": replicates}, Block)
+    return design
+
+
+def _prepare(model: LoadedModel, task: Task, design: Design, seed: int) -> tuple[Examiner, Style]:
+    """The prompt style is settled on the first task asked."""
     if seed < 0:
         raise BindlibError(f"seed is {seed}. Choose 0 or more.")
     settings = model._settings
-    examiner = Examiner(replace(model._lab, seed=seed), settings, GateConfig(), design.n_groups)
+    examiner = Examiner(replace(model._lab, seed=index(seed)), settings, GateConfig(), design.n_groups)
     if not model._style:
         model._style.append(examiner.choose_style(task)[0] if settings.prompt == "auto" else settings.prompt)
     return examiner, model._style[0]

@@ -60,7 +60,8 @@ def placement(subject: Subject) -> tuple[str, dict[str, Any]]:
     if (found := torch.cuda.device_count()) < subject.gpus_per_copy:
         _require_cpu_allowed(subject, subject.gpus_per_copy, found)
         return "cpu", {}
-    return "cuda", {"device_map": "balanced"} if subject.gpus_per_copy > 1 else {}
+    # A rank sees only its own GPUs, and transformers would read a bare "cuda" as the rank's number.
+    return "cuda:0", {"device_map": "balanced"} if subject.gpus_per_copy > 1 else {}
 
 
 def launch(subject: Subject, processes: int, arguments: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """The config's shape. `config.yaml` explains each key, and the JSON schema is generated from here."""
 
 import difflib
+import json
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -61,7 +62,10 @@ class ModelConfig(Section):
             raise ValueError("a token must not stand in a config; set HF_TOKEN instead")
         if taken := options.keys() & {*cls.model_fields, "torch_dtype", "attn_implementation"}:
             raise ValueError(f"bindlib sets {min(taken)} itself; remove it from the options")
-        return options
+        try:
+            return json.loads(json.dumps(options))  # as they stand in a spec
+        except TypeError as error:
+            raise ValueError(f"{error}; give mappings, lists, numbers and text") from None
 
 
 class StudyConfig(Section):

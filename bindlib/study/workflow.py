@@ -42,6 +42,7 @@ class Build:
                 self.study = read_study(workflow.config, _flags(workflow))
                 self.frozen = frozen_path(self.study)
         self.progress = Progress(self.study)
+        self._is_recorded = False
 
     @property
     def reported(self) -> list[str]:
@@ -49,8 +50,7 @@ class Build:
             return self.progress.reported
 
     def start(self) -> None:
-        with _plain_errors():
-            record(self.study)
+        self._record()
         os.environ[_FROZEN] = str(self.frozen)
         if self.uses_conda:
             _IMPORTS.mkdir(exist_ok=True)
@@ -152,7 +152,15 @@ class Build:
             return paths
         if not current:
             return [*paths, self._now]
+        if self.workflow.execution_settings and not self.workflow.dryrun and not self.is_queued:
+            self._record()  # a build with nothing to do never reaches `start`, yet is the last study built
         return paths if forcing.forcerun or forcing.forceall else list(map(ancient, paths))
+
+    def _record(self) -> None:
+        if not self._is_recorded:
+            with _plain_errors():
+                record(self.study)
+            self._is_recorded = True
 
     @cached_property
     def _now(self) -> str:

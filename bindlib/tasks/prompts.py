@@ -65,7 +65,8 @@ class Writer:
             text += instruction + task.space if instruction else ""
             text, spans = self._append(text, target.question, group)
             text += task.space + task.cue if style == "paper" and task.cue else ""
-            text += self._frame()[1]
+            # A space before the answer belongs to the answer's first token.
+            text += self._frame()[1].rstrip(" ") if style == "paper" else self._frame()[1]
         if style != "paper":
             text, in_stem = self._append(text, target.stem, group)
             spans += in_stem

@@ -7,6 +7,7 @@ from datetime import date
 from functools import cached_property
 from typing import Any
 
+from jinja2 import TemplateError
 from tokenizers import Tokenizer
 
 from bindlib.errors import BindlibError
@@ -69,21 +70,30 @@ def describe_tokenizer(tokenizer: Any, context_length: int | None) -> Tokenizati
     )
 
 
-def _chat_frame(tokenizer: Any) -> list[str]:
+def _chat_frame(tokenizer: Any) -> list[str] | None:
+    """None if the template shows neither a turn's plain text nor, as multimodal ones do, its parts."""
     template = _TODAY.sub(lambda call: repr(_FIXED_DAY.strftime(call[2])), tokenizer.get_chat_template())
 
-    def render(turns: list[dict[str, str]], begin_answer: bool) -> str:
-        return tokenizer.apply_chat_template(
-            turns, chat_template=template, tokenize=False, add_generation_prompt=begin_answer, enable_thinking=False
-        )
+    def render(texts: dict[str, str], in_parts: bool) -> str:
+        turns = [
+            {"role": role, "content": [{"type": "text", "text": text}] if in_parts else text}
+            for role, text in texts.items()
+        ]
+        options = {"add_generation_prompt": len(turns) == 1, "enable_thinking": False}
+        try:
+            return tokenizer.apply_chat_template(turns, chat_template=template, tokenize=False, **options)
+        except (TemplateError, TypeError):
+            return ""
 
-    turns = [{"role": "user", "content": _USER}, {"role": "assistant", "content": _ANSWER}]
-    before, _, after = render(turns[:1], begin_answer=True).partition(_USER)
+    in_parts = _USER not in render({"user": _USER}, in_parts=False)
+    before, shown, after = render({"user": _USER}, in_parts).partition(_USER)
+    if not shown:
+        return None
     # The next token must be the answer's. A finished turn shows what a template puts before an answer
-    # (an empty thought, a channel's name); a thought that the template leaves open is closed.
-    lead, answered, _ = render(turns, begin_answer=False).partition(_USER)[2].partition(_ANSWER)
-    if answered and lead.rstrip(" ").startswith(after):
-        after = lead.rstrip(" ")
+    # (a space, an empty thought, a channel's name); a thought that the template leaves open is closed.
+    lead, answered, _ = render({"user": _USER, "assistant": _ANSWER}, in_parts).partition(_USER)[2].partition(_ANSWER)
+    if answered and lead.startswith(after):
+        after = lead
     if after.rstrip().endswith("<think>"):
         after += "\n</think>\n\n"
     return [before, after]

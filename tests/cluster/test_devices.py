@@ -89,7 +89,7 @@ def test_eight_gpus_at_two_per_copy_give_four_disjoint_pairs_and_a_device_map(mo
         as_rank(monkeypatch, rank, of=large.copies)
         monkeypatch.setenv(VISIBLE, "7,6,5,4,3,2,1,0")
         assert devices.join(large, large.copies) == rank
-        assert devices.placement(large) == ("cuda", {"device_map": "balanced"})
+        assert devices.placement(large) == ("cuda:0", {"device_map": "balanced"})
         pairs.append(os.environ[VISIBLE])
     assert pairs == ["7,6", "5,4", "3,2", "1,0"]
 
@@ -101,7 +101,7 @@ def test_a_rank_refuses_a_world_of_another_size_than_was_launched(monkeypatch):
 
 
 def test_a_copy_on_one_gpu_sees_only_that_one_and_has_no_device_map():
-    assert devices.placement(subject(8)) == ("cuda", {})
+    assert devices.placement(subject(8)) == ("cuda:0", {})
     assert os.environ[VISIBLE] == "0"
 
 

@@ -34,8 +34,9 @@ def test_a_logit_that_is_not_finite_fails(engine):
 
 @pytest.mark.parametrize("family", ["qwen2", "gemma2"])
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_half_precision_stays_near_float32_and_has_no_ties(family, dtype):
-    half, replicate = model(family), draw(GRID)
+@pytest.mark.parametrize("engine", ["fast", "reference"])
+def test_half_precision_stays_near_float32_and_has_no_ties(family, dtype, engine):
+    half, replicate = model(family, engine), draw(GRID)
     half.network.to(getattr(torch, dtype))
     ours = logits(execute(replace(half, spec=replace(half.spec, dtype=dtype)), replicate))
     assert 0 < np.abs(ours - logits(execute(model(family), replicate))).mean() < 0.1

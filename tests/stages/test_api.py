@@ -112,3 +112,20 @@ def test_a_job_holds_no_more_tables_or_tensors_after_ten_times_the_replicates(mo
 def test_importing_the_package_imports_nothing_heavy():
     code = "import sys, bindlib, bindlib.study.study; assert not {'torch', 'polars'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_numpy_integers_serve_as_arguments(model):
+    four, two, one = np.array([4, 2, 1])
+    run = bindlib.patch_grid(model, n_groups=four, t_entity=two, layer=one, replicates=one, seed=one)
+    assert run.patches.equals(bindlib.patch_grid(model, n_groups=4, t_entity=2, layer=1, replicates=1, seed=1).patches)
+
+
+def test_memory_limits_reach_transformers_with_their_gpus_numbers(tiny_folder, monkeypatch):
+    load, given = AutoModelForCausalLM.from_pretrained, []
+    monkeypatch.setattr(
+        AutoModelForCausalLM, "from_pretrained", lambda *a, max_memory, **k: given.append(max_memory) or load(*a, **k)
+    )
+    bindlib.load_model(tiny_folder, options={"max_memory": {0: "1GiB", "cpu": "2GiB"}})
+    assert given == [{0: "1GiB", "cpu": "2GiB"}]
+    with pytest.raises(bindlib.BindlibError, match="give mappings"):
+        bindlib.load_model(tiny_folder, options={"quantization_config": object()})

@@ -93,3 +93,22 @@ def test_no_two_targets_share_a_first_token_and_what_was_dropped_is_said():
     assert lexicon.pools[0] == ("pen", "key") and len(set(lexicon.token.values())) == 2
     assert lexicon.dropped["penqq"] == "shares its first token with 'pen'"
     assert lexicon.dropped.keys() == {"penqq", "<|end|>", "龍"}
+
+
+def test_the_space_before_an_answer_comes_before_a_stem_but_does_not_end_a_prompt(tokenizer):
+    template = (
+        "{% for t in messages %}{{ '[I] ' + t.content + ' [/I]' if t.role == 'user' else ' ' + t.content }}{% endfor %}"
+    )
+    tokens = with_template(tokenizer, template)
+    assert prompt(tokens, "prefill").endswith("[/I] The key is in Box") and prompt(tokens, "paper").endswith("[/I]")
+
+
+def test_a_template_that_wants_a_turn_in_parts_gets_the_task_in_the_users_turn(tokenizer):
+    in_parts = CHAT_TEMPLATE.replace("{{ turn.content }}", "{% for part in turn.content %}{{ part.text }}{% endfor %}")
+    expected = prompt(with_template(tokenizer, CHAT_TEMPLATE), "paper")
+    assert prompt(with_template(tokenizer, in_parts), "paper") == expected
+
+
+@pytest.mark.parametrize("template", ["Hello", "{{ raise_exception('needs a system turn') }}"])
+def test_a_template_that_does_not_show_the_turn_offers_no_chat_style(tokenizer, template):
+    assert with_template(tokenizer, template).styles == ("completion",)

@@ -95,6 +95,12 @@ def test_more_then_fewer_replicates_compute_only_the_new_ones_and_the_figure_fol
     assert_frame_equal(project.numbers(EFFECTS), numbers)
 
 
+def test_a_build_with_nothing_to_do_is_still_the_last_study_and_a_dry_run_is_not(project):
+    project.build("positional_confusion", study={"replicates": 2})
+    assert not project.build(EFFECTS, "-n") and patches(project)["replicate"].max() == 1
+    assert not project.build(EFFECTS) and patches(project)["replicate"].max() == 2
+
+
 def test_one_more_task_or_model_runs_only_its_own_jobs(project):
     own = {"dataset": 1, "gate": 1, "patch": 1, "tabulate": 1, EFFECTS: 1}
     assert project.build(EFFECTS, "-n", study={"tasks": ["boxes", "music"]}) == own
