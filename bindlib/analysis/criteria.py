@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
@@ -96,15 +97,15 @@ def agreement_wins(results: Sequence[Result]) -> list[Check]:
 
 
 def weakens_with_n(results: Sequence[Result]) -> list[Check]:
-    runs = {result.design.n_groups: result for result in results}
-    if len(runs) == 1:
+    fewest, most = min(results, key=_size), max(results, key=_size)
+    if fewest is most:
         raise UntestableError("It needs two values of n.")
-    return [_middle_weakens(runs[min(runs)], runs[max(runs)])]
+    return [_middle_weakens(fewest, most)]
 
 
 def is_not_length(results: Sequence[Result]) -> list[Check]:
-    plain = {result.design.n_groups: result for result in results if result.design.pad_to is None}
-    for result in sorted(results, key=lambda result: result.design.n_groups):
+    plain = {result.design.n_groups: result for result in reversed(results) if result.design.pad_to is None}
+    for result in sorted(results, key=_size):
         if (length := result.design.pad_to) in plain:
             return [_middle_weakens(result, plain[length])]
     raise UntestableError("It needs a padded run, and a plain run of that length.")
@@ -112,15 +113,15 @@ def is_not_length(results: Sequence[Result]) -> list[Check]:
 
 def fillers_weaken_lexical(results: Sequence[Result]) -> list[Check]:
     _groups(results[0], at_least=4)
-    counts = {result.design.filler_tokens: counts_at_layer(result) for result in results}
-    if 0 not in counts or len(counts) == 1:
+    padded = max(results, key=lambda result: result.design.filler_tokens)
+    if not (plain := _control(padded, results, filler_tokens=0)):
         raise UntestableError("It needs a run with fillers and one without.")
-    shares = (share(counts[tokens], _is("lexical")) for tokens in (0, max(counts)))
-    return [_between_runs(f"lexical share, no fillers less {max(counts)} tokens a gap", *shares)]
+    shares = (share(counts_at_layer(result), _is("lexical")) for result in (plain, padded))
+    return [_between_runs(f"lexical share, no fillers less {padded.design.filler_tokens} tokens a gap", *shares)]
 
 
 def middle_is_harder(results: Sequence[Result]) -> list[Check]:
-    result = max(results, key=lambda result: result.design.n_groups)
+    result = max(results, key=_size)
     n, found = result.design.n_groups, result.verdict.localized.layer
     if found is None or "probe_counts" not in result.tables:
         raise UntestableError("It needs a layer ℓ, and two contexts to probe.")
@@ -139,20 +140,26 @@ def middle_is_harder(results: Sequence[Result]) -> list[Check]:
 
 
 def phrasing_is_idle(results: Sequence[Result]) -> list[Check]:
-    counts = {result.design.paraphrase: counts_at_layer(result) for result in results}
-    if len(counts) == 1:
+    varied = max(results, key=lambda result: result.design.paraphrase)
+    if not (plain := _control(varied, results, paraphrase=False)):
         raise UntestableError("It needs a run with paraphrases and one without.")
     n = results[0].design.n_groups
     changes = (
         _between_runs(
             f"{effect} share {place}, paraphrased less plain",
-            *(share(counts[paraphrase].filter(rows), _is(effect)) for paraphrase in (True, False)),
+            *(share(counts_at_layer(result).filter(rows), _is(effect)) for result in (varied, plain)),
         )
         for effect in possible_effects(n)
         if effect not in (MIXED, NO_EFFECT)
         for place, rows in (("at the ends", _ends(n)), ("in the middle", _middle(n)))
     )
     return [replace(change, above=-SAME_MARGIN, below=SAME_MARGIN) for change in changes]
+
+
+def _control(treated: Result, results: Sequence[Result], **untreated: Any) -> Result | None:
+    """The run that differs in these settings alone, so that no change of design passes for their effect."""
+    design = replace(treated.design, **untreated)
+    return next((result for result in results if result.design == design != treated.design), None)
 
 
 def _middle_weakens(fewer: Result, more: Result) -> Check:
@@ -194,6 +201,10 @@ def _ends(n: int) -> pl.Expr:
 
 def _middle(n: int) -> pl.Expr:
     return pl.col("i_p").is_between(n // 3, n - 1 - n // 3)
+
+
+def _size(result: Result) -> int:
+    return result.design.n_groups
 
 
 def _groups(result: Result, at_least: int) -> int:

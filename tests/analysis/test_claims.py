@@ -200,3 +200,11 @@ def test_the_chance_of_a_neighbour_is_lower_at_the_ends():
     columns = ["replicate", "condition", "layer", "i_p", "prediction", "count"]
     even = replace(counted(MIXTURE), tables={"effects_confusion": pl.DataFrame(cells, columns, orient="row")})
     assert judged("mixed", [even]).weakest.estimate.value == pytest.approx(0)
+
+
+@pytest.mark.parametrize(("name", "change"), [("fillers", FILLED), ("phrasing", PARAPHRASED)])
+def test_a_change_of_design_does_not_pass_for_an_effect(name, change):
+    crossed = two_runs(follows(1), follows(1), {}, change)
+    paired = counted(follows(0, 1), kind="paired", pairs=12)
+    for results in ([*crossed, paired], [paired, *crossed]):
+        assert judged(name, results).weakest.estimate.value == 0
