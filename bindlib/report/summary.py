@@ -76,4 +76,6 @@ def _measured(results: Sequence[Result]) -> ConditionSummary:
         shares = {effect: share(counts, pl.col("effect") == effect) for effect in possible_effects(n)}
     if fitted := next((result for result in results if len(result.tables.get("mixture_scores", ()))), None):
         fit = [jss(fitted, variant) for variant in ("full", "uniform")]
-    return ConditionSummary(first.task, first.design.t_entity, n, first.verdict, first.failure, shares, fit)
+    # The task table knows only the gate's verdict, and not that a run was left out for want of a layer.
+    failure = None if counted or fitted else next((result.failure for result in results if result.failure), None)
+    return ConditionSummary(first.task, first.design.t_entity, n, first.verdict, failure, shares, fit)
