@@ -50,18 +50,14 @@ def target_knockout(results: Sequence[Result]) -> Chart:
             for condition in ("plain", "cut")
         ]
         clean = accuracy(named(group, "no patch, no cut"), "originals")
-        notes = [note for result in group for note in _copy_warning(result, result.verdict.copied)]
-        return tiled([*tiles, clean], columns=2, notes=notes)
+        return tiled([*tiles, clean], columns=2)
 
     return chart(results, draw)
 
 
 def _absent_chart(results: Sequence[Result], tiles: Callable[[str, Result], list[Tile]], columns: int) -> Chart:
     def draw(group: Sequence[Result]) -> Panel:
-        notes = []
-        for result in group:
-            copied = share(Site(result, "target").counts(), pl.col("effect") == ABSENT)
-            notes += _copy_warning(result, float(copied.value))
+        notes = [note for result in group for note in _copy_warning(result)]
         return tiled([tile for run in named(group) for tile in tiles(*run)], columns, notes)
 
     return chart(results, draw)
@@ -71,9 +67,9 @@ def _title(site: Site, name: str) -> str:
     return joined(_CONDITIONS[site.condition], site.layer_name, name)
 
 
-def _copy_warning(result: Result, copied: float | None) -> list[str]:
-    chance = 1 / (result.design.n_groups + 1)
-    if copied is not None and copied > chance:
+def _copy_warning(result: Result) -> list[str]:
+    copied = float(share(Site(result, "target").counts(), pl.col("effect") == ABSENT).value)
+    if copied > (chance := 1 / (result.design.n_groups + 1)):
         return [
             f"At ℓ an answer that is absent from the original already wins {copied:.0%} of patches (chance "
             f"is {chance:.0%}). Retrieval has begun, so part of the reflexive share is a copy, not a pointer."

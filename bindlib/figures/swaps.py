@@ -19,7 +19,7 @@ def entity_swaps(results: Sequence[Result]) -> Chart:
 def _swaps(group: Sequence[Result]) -> Panel:
     ran = [(swap, r) for swap in SWAPS for r in group if swap in r.tables["swap_unpatched"]["swap"]]
     notes = [
-        f"{swap} is not shown: it needs a run at {'the first' if swap == 'RefSwap' else 'a later'} target."
+        f"{swap} is not shown: it needs a run at {'the first' if swap == 'RefSwap' else 'the last'} target."
         for swap in SWAPS
         if swap not in dict(ran)
     ]

@@ -37,3 +37,5 @@ def test_each_swap_succeeds_only_where_it_was_scripted_to():
 def test_a_missing_swap_is_named():
     (view,) = entity_swaps([swapped(2)]).views
     assert view.notes[-1] == "RefSwap is not shown: it needs a run at the first target."
+    (view,) = entity_swaps([swapped(1)]).views
+    assert view.notes[-1] == "LexSwap is not shown: it needs a run at the last target."

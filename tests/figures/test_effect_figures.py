@@ -183,3 +183,9 @@ def test_a_sampled_grid_has_no_agreement_and_says_why():
 def test_a_models_name_is_not_read_as_markup():
     (view,) = drawn("across_models", [replace(made(), model="<b>{0}")]).views
     assert view.plot.layout.annotations[0].text == "&lt;b&gt;{0}"
+
+
+def test_the_gates_copy_rate_is_not_held_against_the_chance_of_another_n():
+    ran = made(n_groups=10, contexts=2, shifts=(0, 1), cut_target=True)
+    below_chance = replace(ran.verdict, n_groups=5, copied=0.15)
+    assert "already wins" not in notes(drawn("target_knockout", [replace(ran, verdict=below_chance)]))
