@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 import polars as pl
 
 from bindlib.analysis.further_terms import FURTHER
-from bindlib.figures.chart import Chart, Panel, chart, labelled
+from bindlib.figures.chart import Chart, Panel, chart_each, labelled
 from bindlib.figures.noise_ceiling import CEILING_COLOUR, ceiling_notes
 from bindlib.figures.theme import COLOURS, TEAL, at, facets
 from bindlib.figures.traces import add_bars, add_points, hover
@@ -21,7 +21,7 @@ _MODELS = {
 
 
 def better_mixture(results: Sequence[Result]) -> Chart:
-    return chart(results, lambda group: [_draw(result) for result in group])
+    return chart_each(results, _draw)
 
 
 def _draw(result: Result) -> Panel:

@@ -1,7 +1,7 @@
 """What a figure function returns: its views, and the numbers plotted in them."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import plotly.graph_objects as go
 import polars as pl
@@ -84,13 +84,30 @@ def chart(
     for values, group in groups.items():
         selectors, notes = dict(zip(by, values, strict=True)), _notes(group)
         ran = [result for result in group if result.failure is None]
-        drawn = draw(ran) if ran else []
-        for panel in [drawn] if isinstance(drawn, Panel) else drawn:
+        for panel in _listed(draw(ran)) if ran else []:
             views.append(View(selectors | (panel.selectors or {}), panel.plot, panel.text, [*notes, *panel.notes]))
             data.append(panel.data)
         if not ran:
             views.append(View(selectors, None, None, notes))
     return Chart(views, pl.concat(data, how="diagonal_relaxed") if data else pl.DataFrame())
+
+
+def chart_each(results: Iterable[Result], draw: Callable[[Result], Panel | Sequence[Panel]]) -> Chart:
+    """For a figure of one run. If a condition has several, a selector and a column `run` tell them apart."""
+
+    def marked(panel: Panel, name: str) -> Panel:
+        data = panel.data.with_columns(run=pl.lit(name)) if len(panel.data) else panel.data
+        return replace(panel, data=data, selectors={"run": name} | (panel.selectors or {}))
+
+    def draw_group(group: Sequence[Result]) -> list[Panel]:
+        drawn = [(name, panel) for name, result in named(group) for panel in _listed(draw(result))]
+        return [marked(panel, name.strip("()")) if name else panel for name, panel in drawn]
+
+    return chart(results, draw_group)
+
+
+def _listed(drawn: Panel | Sequence[Panel]) -> Sequence[Panel]:
+    return [drawn] if isinstance(drawn, Panel) else drawn
 
 
 def _notes(group: Sequence[Result]) -> list[str]:

@@ -7,7 +7,7 @@ import polars as pl
 
 from bindlib.analysis.effects import MECHANISMS
 from bindlib.analysis.heads import HEAD, MIN_GROUPS
-from bindlib.figures.chart import Chart, Panel, Text, chart, labelled
+from bindlib.figures.chart import Chart, Panel, Text, chart_each, labelled
 from bindlib.figures.maps import colour_scale, extent, shared_map
 from bindlib.figures.tiles import Tile, laid_out, tiled
 from bindlib.figures.traces import hover
@@ -18,7 +18,7 @@ _UNCONFIRMED = "The top heads are unconfirmed: an interval on half of the replic
 
 
 def attention_heads(results: Sequence[Result]) -> Chart:
-    return chart(results, lambda group: _heads(group[0]))
+    return chart_each(results, _heads)
 
 
 def _heads(result: Result) -> Panel:

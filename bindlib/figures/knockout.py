@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 import polars as pl
 
 from bindlib.analysis.knockout import WINDOW
-from bindlib.figures.chart import Chart, Panel, Text, chart, labelled
+from bindlib.figures.chart import Chart, Panel, Text, chart_each, labelled
 from bindlib.figures.maps import colour_scale, shared_map
 from bindlib.figures.theme import at
 from bindlib.figures.tiles import Tile, laid_out, overlaid, tiled
@@ -18,7 +18,7 @@ _HEADER = ["Path", "Clean accuracy", "Cut in all layers", "Smallest window", "He
 
 
 def attention_paths(results: Sequence[Result]) -> Chart:
-    return chart(results, lambda group: _paths(group[0]))
+    return chart_each(results, _paths)
 
 
 def _paths(result: Result) -> Panel:

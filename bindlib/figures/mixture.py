@@ -7,7 +7,7 @@ import polars as pl
 
 from bindlib.analysis.intervals import MIN_REPLICATES
 from bindlib.analysis.mixture_scores import VARIANTS
-from bindlib.figures.chart import Chart, Panel, Text, chart, labelled
+from bindlib.figures.chart import Chart, Panel, Text, chart_each, labelled
 from bindlib.figures.theme import COLOURS, at, facets
 from bindlib.figures.traces import add_bars, add_columns, add_line, hover
 from bindlib.store.results import Result
@@ -25,11 +25,11 @@ _BAR_COLOURS = {"full": COLOURS["positional"]} | dict.fromkeys(
 
 
 def mixture_scores(results: Sequence[Result]) -> Chart:
-    return chart(results, lambda group: [_scores(result) for result in group])
+    return chart_each(results, _scores)
 
 
 def mixture_weights(results: Sequence[Result]) -> Chart:
-    return chart(results, lambda group: [_weights(result) for result in group])
+    return chart_each(results, _weights)
 
 
 def _scores(result: Result) -> Panel:

@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 import polars as pl
 
 from bindlib.analysis.natural_errors import BASELINE, MEASURED, MIXTURE, agreeing_cells, compare
-from bindlib.figures.chart import Chart, Panel, Text, chart, condition_of, labelled
+from bindlib.figures.chart import Chart, Panel, Text, chart_each, condition_of, labelled
 from bindlib.figures.maps import extent, heatmap
 from bindlib.figures.theme import INK, MAGENTA
 from bindlib.figures.tiles import Tile, lines, overlaid, tiled, with_levels
@@ -23,7 +23,7 @@ _NO_MIXTURE = "The mixture is not shown: that takes a fit to a whole grid of thi
 
 def natural_errors(results: Sequence[Result]) -> Chart:
     clean = [result for result in results if result.design.kind == "clean"]
-    return chart(clean, lambda group: _errors(group[0], _mixture_for(group[0], results)))
+    return chart_each(clean, lambda result: _errors(result, _mixture_for(result, results)))
 
 
 def _mixture_for(clean: Result, results: Sequence[Result]) -> np.ndarray | None:

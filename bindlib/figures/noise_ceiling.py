@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from bindlib.figures.chart import Chart, Panel, chart, labelled
+from bindlib.figures.chart import Chart, Panel, chart_each, labelled
 from bindlib.figures.theme import COLOURS, INK, MAGENTA, SLATE, at, facets
 from bindlib.figures.traces import add_line
 from bindlib.store.results import Result
@@ -19,7 +19,7 @@ _TRUSTED_FROM = 6  # replicates
 
 
 def noise_ceiling(results: Sequence[Result]) -> Chart:
-    return chart(results, lambda group: [_draw(result) for result in group])
+    return chart_each(results, _draw)
 
 
 def ceiling_notes(replicates: int) -> list[str]:

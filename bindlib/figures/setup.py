@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 import polars as pl
 
 from bindlib.analysis.effects import MECHANISMS, MIXED, NO_EFFECT
-from bindlib.figures.chart import Chart, Panel, Text, chart, labelled
+from bindlib.figures.chart import Chart, Panel, Text, chart, chart_each, labelled
 from bindlib.figures.theme import COLOURS, at, facets, plain
 from bindlib.store.results import Result
 from bindlib.store.verdicts import Verdict
@@ -77,7 +77,7 @@ def _record(verdict: Verdict) -> pl.DataFrame:
 
 
 def mechanisms(results: Sequence[Result]) -> Chart:
-    return chart(results, lambda group: _pair(group[0]))
+    return chart_each(results, _pair)
 
 
 def _pair(result: Result) -> Panel:

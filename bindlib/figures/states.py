@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 import polars as pl
 
 from bindlib.analysis.states import SITES
-from bindlib.figures.chart import Chart, Panel, chart, labelled
+from bindlib.figures.chart import Chart, Panel, chart, chart_each, labelled, named
 from bindlib.figures.maps import colour_scale, shared_map
 from bindlib.figures.theme import at, facets, shades
 from bindlib.figures.tiles import laid_out, lines, tiled, with_levels
@@ -17,7 +17,7 @@ _ACCURACY = "held-out accuracy"
 
 
 def position_pca(results: Sequence[Result]) -> Chart:
-    return chart(results, lambda group: [_projection(group[0], layer) for layer in _layers(group[0])])
+    return chart_each(results, lambda result: [_projection(result, layer) for layer in _layers(result)])
 
 
 def _layers(result: Result) -> list[int]:
@@ -77,18 +77,18 @@ def _probes(group: Sequence[Result]) -> list[Panel]:
 
 
 def _site(results: Sequence[Result], site: str, notes: Sequence[str]) -> Panel:
-    def table(result: Result, name: str) -> pl.DataFrame:
+    def table(run: str, result: Result, name: str) -> pl.DataFrame:
         rows = labelled(result, result.tables[name].filter(site=site))
-        return rows.with_columns(chance=1 / pl.col("n"), series=pl.format("n = {}", "n"))
+        return rows.with_columns(chance=1 / pl.col("n"), series=pl.lit(run))
 
-    by_size = {result.design.n_groups: result for result in results}
-    colours = {f"n = {n}": colour for n, colour in zip(by_size, shades(len(by_size)), strict=True)}
-    pooled = pl.concat(table(result, "probe_by_layer") for result in results)
+    runs, sizes = dict(named(results, "n = {n}")), [result.design.n_groups for result in results]
+    colours = dict(zip(runs, shades(len(runs)), strict=True))
+    pooled = pl.concat(table(*run, "probe_by_layer") for run in runs.items())
     overall = replace(lines("all positions", pooled, "layer", "series", colours, ""), axes=("layer", _ACCURACY))
-    chance = {1 / n: "chance" if n == min(by_size) else "" for n in by_size}
+    chance = {1 / n: "chance" if n == min(sizes) else "" for n in sizes}
     maps = [
-        shared_map(f"n = {n}, chance {1 / n:.2f}", table(result, "probe_by_position"), "layer", "position")
-        for n, result in by_size.items()
+        shared_map(f"{run}, chance {1 / n:.2f}", table(run, result, "probe_by_position"), "layer", "position")
+        for (run, result), n in zip(runs.items(), sizes, strict=True)
     ]
     panel = tiled([with_levels(overall, chance, range=[0, 1.03]), *maps], notes=notes)
     return replace(laid_out(panel, coloraxis=colour_scale(_ACCURACY)), selectors={"site": SITES[site]})

@@ -6,7 +6,7 @@ import polars as pl
 
 from bindlib.analysis.effects import MECHANISMS
 from bindlib.analysis.within_prompt import MIN_GROUPS
-from bindlib.figures.chart import Chart, Panel, chart, labelled
+from bindlib.figures.chart import Chart, Panel, chart_each, labelled
 from bindlib.figures.theme import COLOURS
 from bindlib.figures.tiles import Tile, grouped_bars, laid_out, tiled, with_levels
 from bindlib.store.results import Result
@@ -15,7 +15,7 @@ _COLOURS = {name: COLOURS[name] for name in MECHANISMS}
 
 
 def within_prompt(results: Sequence[Result]) -> Chart:
-    return chart(results, lambda group: _mixing(group[0]))
+    return chart_each(results, _mixing)
 
 
 def _mixing(result: Result) -> Panel:

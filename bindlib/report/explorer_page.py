@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from bindlib.analysis.effects import CELL, MECHANISMS
-from bindlib.figures.chart import Panel, chart
+from bindlib.figures.chart import Panel, chart_each
 from bindlib.figures.theme import COLOURS
 from bindlib.report.figure_page import Navigation
 from bindlib.report.pages import write_page
@@ -22,14 +22,17 @@ def explorable(results: Sequence[Result]) -> list[Result]:
 
 def write_explorer(folder: Path, results: Sequence[Result], navigation: Navigation) -> None:
     """Each condition's data is a script of its own, which the page loads when it is chosen."""
-    views = []
-    for number, result in enumerate(results):
-        file = f"explorer/{number}.js"
+    files: list[str] = []
+
+    def write(result: Result) -> Panel:
+        files.append(file := f"explorer/{len(files)}.js")
         # Browsers read a JSON string much faster than the same object as code.
         data = json.dumps(json.dumps(_data(result), separators=(",", ":")))
         write_atomically(folder / file, f'receive("{file}", JSON.parse({data}));\n'.encode())
-        (view,) = chart([result], lambda _: Panel(pl.DataFrame())).views
-        views.append({"selectors": view.selectors, "notes": view.notes, "file": file})
+        return Panel(pl.DataFrame())
+
+    written = zip(chart_each(results, write).views, files, strict=True)
+    views = [{"selectors": view.selectors, "notes": view.notes, "file": file} for view, file in written]
     values = {"colours": COLOURS, "mechanisms": MECHANISMS}
     write_page(folder / "explorer.html", "explorer.html", views=views, navigation=navigation, **values)
 

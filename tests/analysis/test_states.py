@@ -89,3 +89,9 @@ def test_the_probes_figure_gives_chance_and_says_when_a_probe_did_not_converge(r
     assert [view.selectors["site"] for view in figure.views] == ["entity token", "last token"]
     assert figure.data["chance"].unique().to_list() == [1 / N]
     assert "did not converge" in figure.views[0].notes[-1]
+
+
+def test_two_runs_of_one_n_get_a_line_and_a_map_each(run, probed):
+    data = position_probes([result("probes", run, probed)] * 2).data
+    assert data["series"].n_unique() == 2
+    assert data["panel"].n_unique() == 3

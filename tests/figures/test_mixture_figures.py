@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -57,3 +58,12 @@ def test_the_scores_table_has_the_papers_rows_and_two_more():
     assert len(view.text.rows) == 13
     assert view.text.rows[10][0] == "Uniform"
     assert view.text.rows[10][2].startswith("0.000")
+
+
+@pytest.mark.parametrize("figure", FIGURES)
+def test_two_runs_of_one_condition_are_told_apart_on_the_page_and_in_the_data(figure):
+    crossed = analysed(5, 6)
+    drawn = figure([crossed, replace(crossed, design=replace(crossed.design, kind="paired"))])
+    names = ["crossed, run 1", "paired, run 2"]
+    assert [view.selectors["run"] for view in drawn.views] == names
+    assert drawn.data["run"].unique().sort().to_list() == names

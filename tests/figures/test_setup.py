@@ -38,3 +38,9 @@ def test_the_task_table_has_one_row_per_condition_and_keeps_those_that_failed():
     (view,) = figure.views
     assert [row[-1] for row in view.text.rows] == ["passed", "failed: Its accuracy is 0.2."]
     assert figure.data.select("t_entity", "n", "passed").rows() == [(2, 10, True), (1, 10, False)]
+
+
+def test_a_second_run_of_a_condition_is_not_dropped():
+    runs = [following(index) for index in ("i_l", "i_r")]
+    views = mechanisms([result("grid", run, examples.tabulate(run)) for run in runs]).views
+    assert [view.text.rows[-1][1].split()[-1] for view in views] == ["lexical", "reflexive"]
