@@ -41,6 +41,7 @@ bench: install
 
 published: install
 	$(BIN)/snakemake $(PUBLISHED) $(PICTURES:%=results/figures/%.svg) --configfile workflow/presets/published.yaml
+	mkdir -p results/published
 	cp $(PUBLISHED:%=results/figures/%.csv) $(PICTURES:%=results/figures/%.svg) results/published/
 
 schema: install

@@ -139,7 +139,7 @@ def main(options: argparse.Namespace, scratch: Path) -> dict[str, str]:
     layer = fetched.n_layers * 3 // 4 if options.layer is None else options.layer
     design = Design("crossed", options.n, len(task.roles))
     grid = lab.dataset(task, design, Prompting("completion"), layer)
-    by_pairs = replace(grid, design=replace(design, kind="paired", pairs=2 * options.pairs))
+    by_pairs = replace(grid, design=replace(design, kind="paired", pairs=options.pairs))
 
     done, flops = warm_up(lab, grid)
     memory = f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB on the host"
@@ -152,7 +152,7 @@ def main(options: argparse.Namespace, scratch: Path) -> dict[str, str]:
         rates["crossed"].append(len(files) * options.n**3 / seconds)
         grids += [read_replicate(open_table(file)) for file in files[:10]]
         rates["matrix"].append(matrix_rate(model))
-        rates["paired"].append(2 * options.pairs / timed(partial(lab.run, by_pairs, replicates[:1]))[0])
+        rates["paired"].append(options.pairs / timed(partial(lab.run, by_pairs, replicates[:1]))[0])
         for name, patcher in others.items():
             seconds, logits = timed(partial(patcher, pairs))
             rates[name].append(len(pairs) / seconds)
