@@ -57,10 +57,11 @@ def _gap(tiles: Sequence[Tile], site: Site, column: str) -> pl.DataFrame:
 
 
 def _gap_map(title: str, tiles: Sequence[Tile], site: Site, x: str) -> Tile:
-    """A dot marks an interval that excludes zero, unless it has no width, as happens with few rows."""
+    """A dot marks an interval that excludes zero, unless a side never varied, as a cell with no hit does."""
     gap = _gap(tiles, site, x)
     tile = heatmap(title, gap, x, "i_p", site.n, extent(gap))
-    apart = gap.filter(_EXCLUDES_ZERO & (pl.col("error") > 0))
+    crossed, paired = (side.data.filter(pl.col("error") > 0) for side in tiles)
+    apart = subtract(crossed, paired, ["i_p", x]).filter(_EXCLUDES_ZERO)
 
     def draw(figure: go.Figure, panel: int) -> None:
         figure.add_scatter(

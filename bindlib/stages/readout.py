@@ -60,7 +60,7 @@ class Examiner:
         first = prompts.row(0, named=True)
         return Clean(
             dataset=dataset,
-            accuracy=float(accuracy.value),
+            accuracy=round(float(accuracy.value), 9),  # or a mean of exactly 0.5 could fall just under the gate
             interval=[float(accuracy.low), float(accuracy.high)] if np.isfinite(accuracy.error) else None,
             mass=float(prompts["clean_mass"].to_numpy().mean()),
             top_tokens=[dataset.tokenization.backend.decode([token], False) for token in common[:3, 0]],
