@@ -15,7 +15,7 @@ from bindlib.tasks.files import load_task
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
 parser.add_argument("--layer", type=int, default=24)
-parser.add_argument("--contexts", type=int, default=7)
+parser.add_argument("--contexts", type=int, default=4)
 parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
 options = parser.parse_args()
 fetched = models.describe(ModelSpec(options.model, options.model))
