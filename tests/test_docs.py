@@ -25,7 +25,7 @@ def test_the_walk_through_gives_a_study_of_the_new_task(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     task, config = examples("tasks.md", "yaml")
     (tmp_path / "pets.yaml").write_text(task)
-    (tmp_path / "cities.txt").write_text(examples("tasks.md", "text")[0])
+    (tmp_path / "rooms.txt").write_text(examples("tasks.md", "text")[0])
     planned = study(yaml.safe_load(config))
     assert {request.run.condition.task.name for request, _ in planned.needs("layer_sweep")} == {"pets"}
 
