@@ -11,6 +11,7 @@ from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 from bindlib.engine.fast import run_fast
 from bindlib.engine.limits import Inexact, require_fixed_frequencies, require_separable
 from bindlib.engine.model import Model
+from bindlib.engine.products import fast_products
 from bindlib.engine.reference import run_reference
 from bindlib.engine.rows import NONE, Readings, Record, Rows, parse
 from bindlib.errors import BindlibError
@@ -71,7 +72,8 @@ class Executor:
     def _run_fitting(self, tokens: np.ndarray, rows: Rows) -> Readings:
         while True:
             try:
-                return run_fast(self.model, tokens, rows, self.batch_tokens)
+                with fast_products(self.model.device):
+                    return run_fast(self.model, tokens, rows, self.batch_tokens)
             except RuntimeError as error:
                 if not should_reduce_batch_size(error):
                     raise
