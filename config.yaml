@@ -51,6 +51,7 @@ localization: {task: boxes, replicates: 4, contexts: 4}
 
 # Clean accuracy, per model, task and target, on replicates × contexts × n_groups questions.
 # Under min_accuracy a condition shows no effects; under warn_accuracy its figures carry a warning.
+# An experiment with more groups than `study` is judged again at its own n.
 gate: {min_accuracy: 0.5, warn_accuracy: 0.8, replicates: 6, contexts: 2}
 
 seed: 0

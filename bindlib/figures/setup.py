@@ -16,9 +16,9 @@ WORDS_SHOWN = 6
 
 
 def task_table(results: Sequence[Result]) -> Chart:
-    """A verdict is per model, task and target. One that failed is a row too, so none is left to a note."""
+    """A verdict is per model, task, target and n. One that failed is a row too, so none is left to a note."""
     judged = {
-        (result.model, result.task, result.design.t_entity): replace(
+        (result.model, result.task, result.design.t_entity, result.verdict.n_groups): replace(
             result, failure=None, design=replace(result.design, n_groups=result.verdict.n_groups)
         )
         for result in results

@@ -1,4 +1,4 @@
-"""The gate rule: whether a model can do a task at one target well enough for its effects to mean anything."""
+"""The gate rule: whether a model can do a task at one target and n well enough for its effects to mean anything."""
 
 from dataclasses import asdict
 
@@ -16,7 +16,7 @@ _LOW_MASS = 0.5
 def gate(condition: Condition) -> None:
     subject, task, config = condition.subject, condition.task, condition.subject.config
     localized = Localized(**read_record(subject.localized))
-    examiner = Examiner(open_lab(subject, localized), subject.settings, config.gate, config.study.n_groups)
+    examiner = Examiner(open_lab(subject, localized), subject.settings, config.gate, condition.n_groups)
     clean = examiner.clean(task, condition.t_entity, localized.style)
     failure = _failure(clean, localized, examiner, subject.localization_task.name)
     copied = None if failure or localized.layer is None else _copied(examiner, clean, localized)
@@ -44,7 +44,7 @@ def gate(condition: Condition) -> None:
 def _failure(clean: Clean, localized: Localized, examiner: Examiner, localization_task: str) -> str | None:
     if clean.accuracy >= (floor := examiner.gate.min_accuracy):
         return None
-    failure = f"Its clean accuracy is {clean.accuracy:.2f}, under the gate's {floor:g}."
+    failure = f"Its clean accuracy is {clean.accuracy:.2f} at n = {examiner.n_groups}, under the gate's {floor:g}."
     if len(localized.accuracy_by_style) > 1:
         by_style = ", ".join(f"{style} {value:.2f}" for style, value in localized.accuracy_by_style.items())
         failure += f" Accuracy by prompt style, on {localization_task} at its last target: {by_style}."
@@ -63,7 +63,7 @@ def _copied(examiner: Examiner, clean: Clean, localized: Localized) -> float | N
 def _warnings(clean: Clean, copied: float | None, localized: Localized, examiner: Examiner) -> list[str]:
     warnings, published = [], examiner.settings.published_layer
     if clean.accuracy < examiner.gate.warn_accuracy:
-        warnings.append(f"clean accuracy is only {clean.accuracy:.2f}.")
+        warnings.append(f"clean accuracy is only {clean.accuracy:.2f} at n = {examiner.n_groups}.")
     if clean.mass < _LOW_MASS:
         written = ", ".join(map(repr, clean.top_tokens))
         warnings.append(f"the candidates hold only {clean.mass:.2g} of the probability; it mostly writes {written}.")

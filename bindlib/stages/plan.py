@@ -49,8 +49,8 @@ class Line:
 
 def plan(study: Study, targets: Sequence[str] = ()) -> list[Line]:
     figures, lines = _figures(targets), []
-    if faults := [study.faults[name] for figure in figures for name in FIGURES[figure].needs if name in study.faults]:
-        raise BindlibError(faults[0])
+    for figure in figures:
+        study.require_runnable(figure)
     needs = [need for figure in figures for need in study.needs(figure)]
     analysed = {request for request, tables in needs if tables}
     for subject in study.subjects.values():
@@ -85,12 +85,13 @@ class _Ledger:
         """As if one prompt style were tried. If the sweep that finds ℓ is `layer_sweep`'s run, it counts there."""
         subject, task = self.subject, self.subject.localization_task
         n, gate, size = subject.config.study.n_groups, subject.config.gate, subject.config.localization
-        is_done = {(task, len(task.roles)): subject.localized.exists()}
-        is_done |= {(run.condition.task, run.design.t_entity): run.condition.verdict.exists() for run in runs}
+        is_done = {(task, n, len(task.roles)): subject.localized.exists()}
+        for condition in (run.condition for run in runs):
+            is_done[condition.task, condition.n_groups, condition.t_entity] = condition.verdict.exists()
         work = {True: Work(), False: Work()}
-        for (asked, t_entity), done in is_done.items():
-            work[done] += self._work(asked, clean_design(gate, n, t_entity), gate.replicates, is_sure=False)
-            work[done] += self._work(asked, copy_design(gate, n, t_entity), COPY_REPLICATES, is_sure=False)
+        for (asked, groups, t_entity), done in is_done.items():
+            work[done] += self._work(asked, clean_design(gate, groups, t_entity), gate.replicates, is_sure=False)
+            work[done] += self._work(asked, copy_design(gate, groups, t_entity), COPY_REPLICATES, is_sure=False)
         sweep = sweep_design(size, n, len(task.roles))
         if subject.settings.layer == "auto" and not any(
             (run.condition.task, run.design) == (task, sweep) for run in runs

@@ -108,11 +108,12 @@ def _reusable(study: Study, specs: dict[Path, RunSpec | None]) -> Iterator[Path]
     judged = [run.condition for run in study.shards if not run.condition.verdict.exists()]
     for subject in study.subjects.values():
         if not subject.localized.exists():
-            last = Condition(subject, subject.localization_task, len(subject.localization_task.roles))
+            last = Condition(subject, subject.localization_task, len(subject.localization_task.roles), n)
             waiting.append((last, sweep_design(config.localization, n, last.t_entity)))
             judged.append(last)
     for condition in set(judged):
-        waiting += [(condition, of(config.gate, n, condition.t_entity)) for of in (clean_design, copy_design)]
+        for design_of in (clean_design, copy_design):
+            waiting.append((condition, design_of(config.gate, condition.n_groups, condition.t_entity)))
     wanted = {(of.subject.name, of.subject.spec, of.task.words(design), design, config.seed) for of, design in waiting}
     for path, spec in specs.items():
         if spec and (path.parts[2], spec.model, spec.words, spec.design, spec.seed) in wanted:

@@ -80,18 +80,20 @@ class Subject:
 
 @dataclass(frozen=True, eq=False)
 class Condition:
-    """A model, a task and a target: what the gate judges."""
+    """A model, a task, a target and a number of groups: what the gate judges."""
 
     subject: Subject
     task: Task
     t_entity: int
+    n_groups: int
 
     @cached_property
     def verdict(self) -> Path:
         subject, words = self.subject, self.task.words(Design("clean", 0, 0))
         notes = [subject.config.gate.warn_accuracy, subject.settings.published_layer]
-        key = digest(subject.localized.name, words, self.t_entity, notes, DESIGN_VERSIONS["absent"])
-        return RESULTS / "runs" / subject.name / self.task.name / f"gate-t{self.t_entity}-{key}.json"
+        key = digest(subject.localized.name, words, self.t_entity, self.n_groups, notes, DESIGN_VERSIONS["absent"])
+        name = f"gate-t{self.t_entity}-n{self.n_groups}-{key}.json"
+        return RESULTS / "runs" / subject.name / self.task.name / name
 
 
 @dataclass(frozen=True, eq=False)

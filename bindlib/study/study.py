@@ -31,7 +31,7 @@ class Study:
             name: Subject(name, model_spec(config.models[name], origin), config, tasks[config.localization.task])
             for name, origin in origins.items()
         }
-        self._conditions: dict[tuple[str, str, int], Condition] = {}
+        self._conditions: dict[tuple[str, str, int, int], Condition] = {}
         self._runs: dict[tuple[Condition, Design], Planned] = {}
         self.requests: dict[str, list[Request]] = {}
         self.faults: dict[str, str] = {}  # an experiment that cannot run stops only the figures that need it
@@ -47,6 +47,11 @@ class Study:
             for experiment, analyses in FIGURES[figure].needs.items()
             for request in self.requests[experiment]
         ]
+
+    def require_runnable(self, figure: str) -> None:
+        for experiment in FIGURES[figure].needs:
+            if experiment in self.faults:
+                raise BindlibError(self.faults[experiment])
 
     @cached_property
     def shards(self) -> dict[Planned, list[Shard]]:
@@ -81,11 +86,19 @@ class Study:
         for block in blocks_of(self.config, name):
             for model, task in product(block["models"], (self.tasks[key] for key in _task_keys(block["tasks"]))):
                 for design in _designs(name, block, task):
-                    key = (model, task.name, design.t_entity)
-                    condition = self._conditions.setdefault(key, Condition(self.subjects[model], task, design.t_entity))
+                    condition = self._condition(model, task, design)
                     run = self._runs.setdefault((condition, design), Planned(condition, design))
                     most[run] = max(most.get(run, 0), block["replicates"])
         return [Request(name, run, replicates) for run, replicates in most.items()]
+
+    def _condition(self, model: str, task: Task, design: Design) -> Condition:
+        """A model that can do the study's n may fail a larger one, so that gets a verdict of its own.
+
+        Clean runs are the exception, since errors are what they measure.
+        """
+        n = max(self.config.study.n_groups, 0 if design.kind == "clean" else design.n_groups)
+        condition = Condition(self.subjects[model], task, design.t_entity, n)
+        return self._conditions.setdefault((model, task.name, design.t_entity, n), condition)
 
 
 def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Study:

@@ -2,7 +2,7 @@
 
 DATASET = "results/datasets/{model}/{task}/{run}-{key}.json"
 LOCALIZED = "results/runs/{model}/{task}/localize-{key}.json"
-VERDICT = "results/runs/{model}/{task}/gate-t{t_entity}-{key}.json"
+VERDICT = "results/runs/{model}/{task}/gate-t{t_entity}-n{n}-{key}.json"
 
 
 rule fetch:
@@ -71,8 +71,8 @@ use rule localize as gate with:
     output:
         VERDICT,
     log:
-        "results/logs/gate/{model}/{task}/t{t_entity}-{key}.log",
+        "results/logs/gate/{model}/{task}/t{t_entity}-n{n}-{key}.log",
     benchmark:
-        "results/logs/gate/{model}/{task}/t{t_entity}-{key}.tsv"
+        "results/logs/gate/{model}/{task}/t{t_entity}-n{n}-{key}.tsv"
     params:
         command=build.command("gate"),
