@@ -1,7 +1,5 @@
 """The `bindlib` command. Each subcommand imports its own stage, so that `--help` is quick."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +8,7 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from bindlib import __version__
-from bindlib.errors import BindlibError
+from bindlib.errors import plain_errors
 from bindlib.stages import project, terminal
 from bindlib.stages.terminal import say
 
@@ -29,15 +27,6 @@ class _Verbatim(TyperCommand):
         return ["[TARGET...]", "[--configfile FILE...]", "[FLAG...]"]
 
 
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    try:
-        yield
-    except BindlibError as error:
-        typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(1) from None
-
-
 def _show_version(asked: bool) -> None:
     if asked:
         say(f"bindlib {__version__}")
@@ -50,7 +39,7 @@ def main(_: Annotated[bool, Option("--version", callback=_show_version, help="Pr
 
 
 @app.command()
-@_plain_errors()
+@plain_errors()
 def init(folder: Annotated[Path, Argument(help="Made if it does not exist.")]) -> None:
     """Start a study: write a commented config.yaml and the presets. No file is overwritten."""
     for path, is_new in project.init(folder).items():
@@ -59,7 +48,7 @@ def init(folder: Annotated[Path, Argument(help="Made if it does not exist.")]) -
 
 
 @app.command(cls=_Verbatim)
-@_plain_errors()
+@plain_errors()
 def run(context: typer.Context) -> None:
     """Build the report of the study in this folder.
 
@@ -75,7 +64,7 @@ def run(context: typer.Context) -> None:
 
 
 @app.command(cls=_Verbatim)
-@_plain_errors()
+@plain_errors()
 def plan(context: typer.Context) -> None:
     """Show what is done and what remains, as rows, tokens, arithmetic and disk.
 
@@ -91,7 +80,7 @@ def plan(context: typer.Context) -> None:
 
 
 @app.command()
-@_plain_errors()
+@plain_errors()
 def prune(
     delete: Annotated[bool, Option("--delete", help="Delete what is listed.")] = False,
     forget: Annotated[
@@ -111,7 +100,7 @@ def prune(
 
 
 @app.command()
-@_plain_errors()
+@plain_errors()
 def check(
     model: Annotated[str, Argument(help="A hub name, a folder, or a name under `models` in the config.")],
     task: Annotated[str | None, Option(help="A built-in task or a file.", show_default="localization.task")] = None,

@@ -1,5 +1,19 @@
-"""The one exception that bindlib raises on purpose."""
+"""The one exception that bindlib raises on purpose, and how a program ends on it."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class BindlibError(Exception):
     """A fault that the user can mend. Its message names the cause and the remedy."""
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """One message and the exit status 1, in place of a traceback."""
+    try:
+        yield
+    except BindlibError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(1) from None

@@ -1,8 +1,6 @@
 """A short trial of one model on one task: whether a study is worth starting."""
 
-import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from bindlib.stages.datasets import promptings
@@ -84,8 +82,7 @@ def check(
 def _open(settings: ModelConfig, config: Config) -> Lab:
     """Nothing is stored, so a folder needs no digest. The model is found before torch is imported."""
     spec, compute = model_spec(settings, settings.source), config.compute
-    if compute.cache:  # the hub's library reads this when it is first imported
-        os.environ["HF_HUB_CACHE"] = str(Path(compute.cache).expanduser())
+    compute.use_cache()
     from bindlib.stages import models
 
     fetched = models.describe(spec)

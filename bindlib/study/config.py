@@ -2,7 +2,9 @@
 
 import difflib
 import json
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
@@ -116,6 +118,11 @@ class ComputeConfig(Section):
     batch_tokens: Positive | None = None
     shard_tokens: Positive = 1_000_000
     cache: str | None = None
+
+    def use_cache(self) -> None:
+        """Call this before the hub's library is first imported, which is when it reads the variable."""
+        if self.cache:
+            os.environ["HF_HUB_CACHE"] = str(Path(self.cache).expanduser())
 
 
 class Config(Section):

@@ -4,8 +4,8 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from snakemake.io import ancient, directory, report
 from snakemake.settings.types import DeploymentMethod
 
-from bindlib.errors import BindlibError
+from bindlib.errors import BindlibError, plain_errors
 from bindlib.store.files import write_atomically
 from bindlib.store.specs import digest
 from bindlib.study.catalogue import ANALYSES, CATEGORY_OF, FIGURES
@@ -33,7 +33,7 @@ class Build:
         self.workflow = workflow
         self.is_queued = workflow.remote_exec and _FROZEN in os.environ
         self.uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
-        with _plain_errors():
+        with plain_errors():
             if self.is_queued:
                 os.environ.pop("HF_TOKEN", None)  # only `fetch` needs it, and --verbose logs a job's environment
                 self.frozen = Path(os.environ[_FROZEN])
@@ -46,7 +46,7 @@ class Build:
 
     @property
     def reported(self) -> list[str]:
-        with _plain_errors():
+        with plain_errors():
             return self.progress.reported
 
     def start(self) -> None:
@@ -89,7 +89,7 @@ class Build:
     def packed(self, figure: str) -> Any:
         """A folder of links to a page and what it loads. `--report` packs it, and fails on any that is absent."""
         folder = RESULTS / "jobs" / "packed" / figure
-        with _plain_errors():
+        with plain_errors():
             if not (folder.exists() and self.progress.is_current(figure)):
                 return directory(str(folder))
         return report(
@@ -108,21 +108,20 @@ class Build:
         """The input function of the rule whose output is `pattern`."""
 
         def of(wildcards: Any) -> list[Any]:
-            with _plain_errors():
+            with plain_errors():
                 return self._inputs_of(Path(pattern.format(**wildcards)))
 
         return of
 
     def figure_inputs(self, name: str) -> list[Any]:
-        with _plain_errors():
-            if faults := [self.study.faults[key] for key in FIGURES[name].needs if key in self.study.faults]:
-                raise BindlibError(faults[0])
+        with plain_errors():
+            self.study.require_runnable(name)
             page = FIGURE_FOLDER / f"{name}.json"
             return self._wire(self.progress.inputs(name), page, self.progress.is_current(name))
 
     def report_inputs(self, figures: list[str]) -> list[Any]:
         progress, index = self.progress, REPORT_FOLDER / "index.html"
-        with _plain_errors():
+        with plain_errors():
             current = progress.report_stamp(figures).exists() and all(map(progress.is_current, figures))
             return self._wire([progress.stamps[name] for name in figures], index, current)
 
@@ -158,7 +157,7 @@ class Build:
 
     def _record(self) -> None:
         if not self._is_recorded:
-            with _plain_errors():
+            with plain_errors():
                 record(self.study)
             self._is_recorded = True
 
@@ -174,13 +173,3 @@ def _flags(workflow: Any) -> list[str]:
     files = [os.path.relpath(path) for path in settings.configfiles]
     values = [f"{key}={value}" for key, value in sorted(settings.config.items())]
     return [*(["--configfile", *files] if files else []), *(["--config", *values] if values else [])]
-
-
-@contextmanager
-def _plain_errors() -> Iterator[None]:
-    """Snakemake would wrap an exception in a traceback."""
-    try:
-        yield
-    except BindlibError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        raise SystemExit(1) from None
