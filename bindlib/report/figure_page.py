@@ -6,11 +6,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypedDict
 
-import polars as pl
-
 from bindlib.figures.chart import Chart, Selectors, View
-from bindlib.report.pages import write_page, write_plotly
-from bindlib.store.files import read_record, write_atomically, write_record
+from bindlib.report.pages import write_csv, write_page, write_plotly
+from bindlib.store.files import read_record, write_record
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class StoredView(TypedDict):
 def write_figure(folder: Path, about: About, chart: Chart) -> None:
     views = [_stored(view) for view in chart.views]
     write_record(folder / f"{about.name}.json", {"views": views})
-    write_atomically(folder / f"{about.name}.csv", _csv(chart.data))
+    write_csv(folder / f"{about.name}.csv", chart.data)
     write_plotly(folder)
     write_figure_page(folder, about, views)
 
@@ -68,18 +66,3 @@ def _stored(view: View) -> StoredView:
         "text": None if view.text is None else asdict(view.text),
         "notes": list(view.notes),
     }
-
-
-def _csv(data: pl.DataFrame) -> bytes:
-    """Words that a spreadsheet would run as a formula get a leading apostrophe."""
-    words = pl.selectors.by_dtype(pl.String) | pl.selectors.categorical() | pl.selectors.enum()
-    header = pl.select(_defused(pl.lit(pl.Series(data.columns, dtype=pl.String)))).to_series()
-    defused = data.with_columns(
-        _defused(pl.col(name).cast(pl.String)).alias(name) for name in data.select(words).columns
-    )
-    return defused.rename(dict(zip(data.columns, header, strict=True))).write_csv().encode()
-
-
-def _defused(text: pl.Expr) -> pl.Expr:
-    is_formula = text.str.contains(r"^\s*[=+\-@]") & ~text.str.contains(r"^[+-]\d+(\.\d+)?$")
-    return pl.when(is_formula).then("'" + text).otherwise(text)

@@ -1,8 +1,9 @@
-"""Fill a template and write the page. Every value is escaped, so users' words stay text."""
+"""Write pages and CSVs, in which users' words stay text."""
 
 from pathlib import Path
 from typing import Any
 
+import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
@@ -28,3 +29,18 @@ def write_plotly(folder: Path) -> None:
     path, script = folder / "plotly.min.js", get_plotlyjs().encode()
     if not path.exists() or path.read_bytes() != script:
         write_atomically(path, script)
+
+
+def write_csv(path: Path, data: pl.DataFrame) -> None:
+    """Words that a spreadsheet would run as a formula get a leading apostrophe."""
+    words = pl.selectors.by_dtype(pl.String) | pl.selectors.categorical() | pl.selectors.enum()
+    header = pl.select(_defused(pl.lit(pl.Series(data.columns, dtype=pl.String)))).to_series()
+    defused = data.with_columns(
+        _defused(pl.col(name).cast(pl.String)).alias(name) for name in data.select(words).columns
+    )
+    write_atomically(path, defused.rename(dict(zip(data.columns, header, strict=True))).write_csv().encode())
+
+
+def _defused(text: pl.Expr) -> pl.Expr:
+    is_formula = text.str.contains(r"^\s*[=+\-@]") & ~text.str.contains(r"^[+-]\d+(\.\d+)?$")
+    return pl.when(is_formula).then("'" + text).otherwise(text)

@@ -7,8 +7,8 @@ from bindlib.analysis.claims import CLAIMS
 from bindlib.figures.theme import COLOURS
 from bindlib.report.explorer_page import explorable, write_explorer
 from bindlib.report.figure_page import About, Navigation, read_views, write_figure_page
-from bindlib.report.pages import write_page, write_plotly
-from bindlib.report.summary import summarize
+from bindlib.report.pages import write_csv, write_page, write_plotly
+from bindlib.report.summary import scorecard_table, summarize
 from bindlib.store.files import write_atomically
 from bindlib.store.results import Result
 
@@ -29,6 +29,8 @@ def write_report(folder: Path, figures: Path, abouts: Sequence[About], current: 
         write_atomically(folder / f"{name}.csv", (figures / f"{name}.csv").read_bytes())
     if fitted:
         write_explorer(folder, fitted, navigation)
+    if passed:
+        write_csv(folder / "scorecard.csv", scorecard_table(models))
     write_page(
         folder / "index.html",
         "index.html",

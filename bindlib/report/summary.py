@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 
 import polars as pl
 
+from bindlib.analysis.checks import Check
 from bindlib.analysis.claims import CLAIMS, Judgement, judge
 from bindlib.analysis.criteria import counts_at_layer, jss
 from bindlib.analysis.effects import possible_effects, share
@@ -14,6 +16,13 @@ from bindlib.store.verdicts import Localized, Verdict
 
 # The experiments that patch unaltered prompts at ℓ. Of those that cover a condition, the first is shown.
 _PLAIN = ("grid", "across_tasks", "across_models")
+_SCORECARD = (
+    dict.fromkeys(("model", "claim", "task"), pl.String)
+    | dict.fromkeys(("t_entity", "n"), pl.Int64)
+    | dict.fromkeys(("outcome", "check"), pl.String)
+    | dict.fromkeys(("first", "second", "value", "low", "high", "above", "below"), pl.Float64)
+    | {"reason": pl.String}
+)
 
 
 @dataclass(frozen=True)
@@ -51,21 +60,44 @@ def summarize(current: Mapping[str, Sequence[Result]]) -> list[ModelSummary]:
     ]
 
 
+def scorecard_table(models: Sequence[ModelSummary]) -> pl.DataFrame:
+    """A row for each check, and for each condition in which a claim could not be tested."""
+    rows = []
+    for model in models:
+        for claim, judgement in model.judgements.items():
+            for evidence in judgement.evidence:
+                where = {"model": model.name, "claim": claim, **evidence.condition}
+                unchecked = [{"outcome": evidence.outcome, "reason": evidence.reason}]
+                rows += [where | row for row in list(map(_row, evidence.checks)) or unchecked]
+    return pl.DataFrame(rows, _SCORECARD).fill_nan(None)
+
+
+def _row(check: Check) -> dict[str, object]:
+    numbers = {name: float(getattr(check.estimate, name)) for name in ("value", "low", "high")}
+    needed = {"above": check.above, "below": None if check.below == inf else check.below}
+    sides = dict(zip(("first", "second"), check.sides, strict=False))
+    return {"outcome": check.outcome, "check": check.what} | sides | numbers | needed
+
+
 def _conditions(results: Sequence[Result]) -> list[ConditionSummary]:
-    """A task and target that only other experiments ran is listed too, with the gate's verdict alone."""
+    """A condition that only other experiments ran is listed too, with the gate's verdict alone."""
     runs: dict[tuple[str, int, int], list[Result]] = {}
     for experiment in _PLAIN:
         for result in results:
             if result.experiment == experiment:
                 runs.setdefault((result.task, result.design.t_entity, result.design.n_groups), []).append(result)
-    listed = {condition[:2] for condition in runs}
-    others = {(result.task, result.design.t_entity): result.verdict for result in results}
+    listed = {_judged(found[0]) for found in runs.values()}
+    others = {_judged(result): result.verdict for result in results}
     summaries = [_measured(found) for found in runs.values()] + [
-        ConditionSummary(*condition, verdict.n_groups, verdict, verdict.failure, {}, [])
+        ConditionSummary(*condition, verdict, verdict.failure, {}, [])
         for condition, verdict in others.items()
         if condition not in listed
     ]
     return sorted(summaries, key=lambda summary: (summary.task, summary.t_entity, summary.n))
+
+
+def _judged(result: Result) -> tuple[str, int, int]:
+    return result.task, result.design.t_entity, result.verdict.n_groups
 
 
 def _measured(results: Sequence[Result]) -> ConditionSummary:

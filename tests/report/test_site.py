@@ -3,6 +3,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 
 from bindlib.analysis.effects import label
@@ -48,6 +49,22 @@ def test_the_first_page_gives_each_models_numbers_warnings_and_claims(report, pa
     page.locator("#claim-u_shape .evidence summary").nth(1).click()
     page.locator("#claim-u_shape .evidence a").nth(1).click()
     assert page.input_value("[name=model]") == "<b>&"
+
+
+def test_the_scorecards_csv_holds_each_check_and_each_condition_that_was_not_run(report):
+    table = pl.read_csv(report / "scorecard.csv").filter(claim="prevailing_view")
+    assert table.select("model", "n", "outcome", "reason").rows() == [
+        ("scripted", 5, "holds", None),
+        ("<b>&", 3, "holds", None),
+        ("weak", 5, "not run", "It guesses."),
+    ]
+    jss = dict(grid(5)[1].tables["mixture_scores"].filter(metric="jss").select("variant", "value").rows())
+    full, prevailing = jss["full"], jss["prevailing_view"]
+    check = table.row(0, named=True)
+    assert [check[name] for name in ("first", "second", "value")] == pytest.approx(
+        [full, prevailing, full - prevailing]
+    )
+    assert (check["above"], check["below"]) == (0.01, None) and check["low"] < check["value"] < check["high"]
 
 
 def test_the_explorer_shows_a_cells_mean_and_one_of_its_real_pairs(report, page):
