@@ -38,6 +38,13 @@ def test_the_interval_of_a_ratio_covers_95_percent_though_rows_are_correlated(re
     assert coverage(ratios(*clustered(replicates, 0.3, seed=1)), 0.3) == NOMINAL
 
 
+@pytest.mark.parametrize(("replicates", "documented"), [(3, 0.69), (6, 0.91)])
+def test_the_interval_of_a_rare_outcome_is_too_narrow_as_documented(replicates, documented):
+    rows = np.full((replicates, TRIALS), 4)
+    estimate = ratios(np.random.default_rng(8).binomial(rows, 0.1), rows)
+    assert coverage(estimate, 0.1) == pytest.approx(documented, abs=0.02)
+
+
 @pytest.mark.parametrize(("first", "second"), [(6, 6), (6, 30), (30, 30)])
 def test_the_interval_of_a_difference_covers_95_percent(first, second):
     gap = difference(ratios(*clustered(first, 0.4, seed=2)), ratios(*clustered(second, 0.3, seed=3)))

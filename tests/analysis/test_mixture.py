@@ -23,6 +23,11 @@ def test_a_planted_mixture_is_recovered(positional):
         assert getattr(fit, name) == pytest.approx(getattr(planted, name), abs=0.02)
 
 
+def test_few_sharp_rows_inflate_the_weights_as_documented():
+    run = Planted(10).run(replicates=6, concentration=3)
+    assert fit_mixture(run.mean_probabilities()).w_pos == pytest.approx(6.8, abs=0.1)
+
+
 def test_cells_without_data_are_skipped():
     planted = Planted(7)
     grid = planted.grid()
