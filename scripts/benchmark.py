@@ -28,6 +28,7 @@ from rich.table import Table
 from bindlib.designs.draft import Dataset
 from bindlib.engine.executor import TOLERANCES, Executor
 from bindlib.engine.model import Model
+from bindlib.engine.products import fast_products
 from bindlib.stages import models
 from bindlib.stages.lab import Lab
 from bindlib.store.parquet import open_table, read_replicate
@@ -66,7 +67,7 @@ def matrix_rate(model: Model) -> float:
     def rate(height: int) -> float:
         inputs = torch.randn(height, weight.shape[1]).to(weight)
         times = max(1, int((1e13 if weight.is_cuda else 2e10) / (height * weight.numel())))
-        seconds, _ = timed(lambda: float(sum((inputs @ weight.T)[0, 0] for _ in range(times))))
+        seconds, _ = timed(lambda: float(sum(torch.nn.functional.linear(inputs, weight)[0, 0] for _ in range(times))))
         return 2 * height * weight.numel() * times / seconds
 
     return max(map(rate, (4096, 16384, 16384) if weight.is_cuda else (512, 1024, 2048)))
@@ -151,12 +152,14 @@ def main(options: argparse.Namespace, scratch: Path) -> dict[str, str]:
         seconds, files = timed(partial(lab.run, grid, replicates))
         rates["crossed"].append(len(files) * options.n**3 / seconds)
         grids += [read_replicate(open_table(file)) for file in files[:10]]
-        rates["matrix"].append(matrix_rate(model))
+        rates["stock"].append(matrix_rate(model))
+        with fast_products(model.device):  # the baselines get the same kernels as the engine
+            rates["matrix"].append(matrix_rate(model))
+            for name, patcher in others.items():
+                seconds, logits = timed(partial(patcher, pairs))
+                rates[name].append(len(pairs) / seconds)
+                errors[name] = np.abs(logits.numpy() - expected).max()
         rates["paired"].append(options.pairs / timed(partial(lab.run, by_pairs, replicates[:1]))[0])
-        for name, patcher in others.items():
-            seconds, logits = timed(partial(patcher, pairs))
-            rates[name].append(len(pairs) / seconds)
-            errors[name] = np.abs(logits.numpy() - expected).max()
 
     rate = {name: median(values) for name, values in rates.items()}
     ours, achieved = rate["crossed"], rate["crossed"] * flops / options.n**3
@@ -168,6 +171,7 @@ def main(options: argparse.Namespace, scratch: Path) -> dict[str, str]:
     for name in others:
         lines[name] = f"{rate[name]:,.2f} rows/s; bindlib is {ours / rate[name]:.0f}×; logits within {errors[name]:.1e}"
     lines["arithmetic"] = f"{achieved / 1e9:,.0f} GFLOP/s, {achieved / rate['matrix']:.0%} of the matrix-product rate"
+    lines["matrix-product rate"] = f"{rate['matrix'] / 1e9:,.0f} GFLOP/s; torch's own {rate['stock'] / 1e9:,.0f}"
     lines["peak memory"] = memory
     lines["bindlib, paired design"] = f"{rate['paired']:,.2f} rows/s"
     return lines | time_for_equal_error(grids, ours, rate["paired"])

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+import torch
+
+from bindlib.engine import executor, products
+from bindlib.store.specs import Design
+from tests.engine.families import draw, execute, hook_loop, logits, model
+
+pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+
+
+@pytest.fixture
+def converted(monkeypatch):
+    """Sends products of any size to oneDNN, on any processor, and lists their inputs."""
+    inputs, convert = [], torch.Tensor.to_mkldnn
+    monkeypatch.setattr(products, "_LEAST_PRODUCT", 1)
+    monkeypatch.setattr(executor, "fast_products", lambda _: products.ThroughOneDNN())
+    monkeypatch.setattr(torch.Tensor, "to_mkldnn", lambda tensor: inputs.append(tensor) or convert(tensor))
+    return inputs
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2", "gemma2", "mixtral", "gpt_neox", "falcon", "opt"])
+def test_products_through_onednn_give_the_logits_of_a_hook_loop(family, converted):
+    examined, replicate, rows = model(family), draw(Design("crossed", 4, 2)), [0, 17, 63]
+    ours = logits(execute(examined, replicate))[rows]
+    assert converted
+    assert np.abs(ours - hook_loop(examined, replicate, rows)).max() < 1e-4
+
+
+def test_half_precision_and_weights_with_a_product_of_their_own_are_left_alone(converted):
+    class Quantized(torch.Tensor):
+        pass
+
+    ones = torch.ones(4, 4)
+    with products.ThroughOneDNN():
+        torch.nn.functional.linear(ones.bfloat16(), ones.bfloat16())
+        torch.nn.functional.linear(ones, ones.as_subclass(Quantized))
+    assert not converted
