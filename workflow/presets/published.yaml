@@ -1,8 +1,10 @@
-# A study of two small models. `make published` runs it and copies its tables to results/published/.
+# The study behind docs/findings.md. `make published` runs it and copies its tables to results/published/.
 study: {models: [smollm2-360m, smollm2-1.7b], tasks: [boxes, music], t_entity: all, n_groups: 10, replicates: 12}
 experiments:
   grid:
     - {}
-    - {tasks: [boxes], n_groups: 20, replicates: 6}
+    - &twenty {tasks: [boxes], n_groups: 20, replicates: 6}
+  group_count: [{tasks: [boxes]}, *twenty]
+  probes: [{models: [smollm2-360m], tasks: [boxes], t_entity: last, replicates: 6}]
   natural_errors: [{tasks: [boxes], t_entity: last, n_groups: [10, 20], contexts: 4, replicates: 6}]
-  attention_heads: [{models: [smollm2-360m], tasks: [boxes], t_entity: last, contexts: 3, radius: 2}]
+  attention_heads: [{models: [smollm2-360m], contexts: 3, radius: 2}]
