@@ -62,11 +62,8 @@ def is_pointer(results: Sequence[Result]) -> list[Check]:
         raise UntestableError("It needs the conditions none and target, at ℓ and at ℓ + 1.")
     if share(counts.filter(present & at_layer), _is("reflexive")).low <= 1 / n:
         raise UntestableError("The reflexive share is not clearly above chance: there is no signal to explain.")
-    what, answer = (
-        "half a present answer's share, less an absent answer's, at ℓ",
-        _is("reflexive") / 2 + _is(ABSENT),
-    )
-    lost = _between_rows(what, counts.filter(at_layer), answer, present, absent)
+    what = "half a present answer's share, less an absent answer's, at ℓ"
+    lost = _between_rows(what, counts.filter(at_layer), _is("reflexive") / 2 + _is(ABSENT), present, absent)
     what = "an absent answer's share, ℓ + 1 less ℓ"
     return [
         replace(lost, above=0),

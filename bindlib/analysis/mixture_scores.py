@@ -7,15 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bindlib.analysis.cell_means import (
-    Cells,
-    Means,
-    Split,
-    block_sums,
-    estimate_of,
-    jackknife_means,
-    split_cells,
-)
+from bindlib.analysis.cell_means import Cells, Means, Split, block_sums, estimate_of, jackknife_means, split_cells
 from bindlib.analysis.effects import CELL
 from bindlib.analysis.mixture import equation_2, scores_of, weights_of
 from bindlib.analysis.mixture_model import GAUSSIAN, LEXICAL, REFLEXIVE, L, P, R, Term, at

@@ -71,11 +71,7 @@ def train(
         loss = _loss(model, learners, validation)
         better = loss < lowest[learners.sample]
         improved = learners.sample[better]
-        best[improved], lowest[improved], improved_at[improved] = (
-            learners.parameters[better],
-            loss[better],
-            epoch,
-        )
+        best[improved], lowest[improved], improved_at[improved] = learners.parameters[better], loss[better], epoch
         going = epoch - improved_at[learners.sample] < settings.patience
         if not going.any():
             break

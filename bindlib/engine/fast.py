@@ -82,7 +82,5 @@ def _score(model: Model, hidden: Tensor, rows: Rows, which: np.ndarray, into: Re
         part = diagnosed[start : start + size]
         whole = model.read_out(hidden[model.send(part)])
         mass = whole.softmax(1).gather(1, model.send(rows.candidates[which[part]]).long()).sum(1)
-        into.mass[which[part]], into.top_token[which[part]] = (
-            mass.cpu().numpy(),
-            whole.argmax(1).cpu().numpy(),
-        )
+        into.mass[which[part]] = mass.cpu().numpy()
+        into.top_token[which[part]] = whole.argmax(1).cpu().numpy()

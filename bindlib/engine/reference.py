@@ -65,10 +65,8 @@ def _run_row(model: Model, tokens: np.ndarray, one: Rows, into: Readings, row: i
     if one.record[0] == Record.LOGITS:
         into.logits[row, one.scored[0] != NONE] = logits[_given(one.scored)].numpy()
         if one.diagnose[0]:
-            into.mass[row], into.top_token[row] = (
-                logits.softmax(0)[_given(one.candidates)].sum(),
-                logits.argmax(),
-            )
+            into.mass[row] = logits.softmax(0)[_given(one.candidates)].sum()
+            into.top_token[row] = logits.argmax()
 
 
 def _given(padded: np.ndarray) -> list[int]:
@@ -93,11 +91,8 @@ def _forward(model: Model, ids: np.ndarray, hooks: list[Hook], cut: Rows | None)
 
     def attend(module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **more: Any) -> Any:
         attended.append(running[0])
-        eager, length, outputs = (
-            sys.modules[type(module).__module__].eager_attention_forward,
-            query.shape[2],
-            [],
-        )
+        eager = sys.modules[type(module).__module__].eager_attention_forward
+        length, outputs = query.shape[2], []
         size = _QUERIES_AT_ONCE if isinstance(attention_mask, MaskRule) else length
         for start in range(0, length, size):
             stop = min(start + size, length)

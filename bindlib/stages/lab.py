@@ -17,15 +17,7 @@ from bindlib.errors import BindlibError
 from bindlib.store.layout import missing_replicates, replicate_file, run_folder
 from bindlib.store.parquet import write_replicate
 from bindlib.store.schemas import Replicate
-from bindlib.store.specs import (
-    DESIGN_VERSIONS,
-    ENGINE_VERSION,
-    Design,
-    ModelSpec,
-    Prompting,
-    RunSpec,
-    canonical,
-)
+from bindlib.store.specs import DESIGN_VERSIONS, ENGINE_VERSION, Design, ModelSpec, Prompting, RunSpec, canonical
 from bindlib.tasks.task import Task
 from bindlib.tasks.tokens import Tokenization
 

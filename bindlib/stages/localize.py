@@ -21,12 +21,7 @@ def sweep(examiner: Examiner, task: Task, t_entity: int, style: Style, size: Loc
 
 
 def localize(subject: Subject) -> None:
-    config, settings, task, lab = (
-        subject.config,
-        subject.settings,
-        subject.localization_task,
-        open_lab(subject),
-    )
+    config, settings, task, lab = subject.config, subject.settings, subject.localization_task, open_lab(subject)
     examiner = Examiner(lab, settings, config.gate, config.study.n_groups)
     style, accuracy = examiner.choose_style(task)
     layer, failure = None, None
@@ -36,10 +31,7 @@ def localize(subject: Subject) -> None:
         failure = f"No layer was sought, because the model fails {task.name}, the localization task."
     else:
         found = sweep(examiner, task, len(task.roles), style, config.localization)
-        layer, failure = (
-            found.layer,
-            found.failure and f"{found.failure} Set `layer` for this model to go on.",
-        )
+        layer, failure = found.layer, found.failure and f"{found.failure} Set `layer` for this model to go on."
     fetched, is_set, runs = lab.fetched, settings.layer != "auto", sorted(lab.folders)
     localized = Localized(fetched.commit, fetched.n_layers, style, accuracy, layer, is_set, failure, runs)
     write_record(subject.localized, asdict(localized))

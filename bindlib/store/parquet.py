@@ -7,14 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bindlib.store.files import (
-    BLANK_SEAL,
-    FORMAT_VERSION,
-    read_whole,
-    require_known_format,
-    seal,
-    write_atomically,
-)
+from bindlib.store.files import BLANK_SEAL, FORMAT_VERSION, read_whole, require_known_format, seal, write_atomically
 from bindlib.store.schemas import PATCHES, PROMPTS, Replicate, build_table
 
 # One file holds both tables, so that neither can exist without the other. `table` tells their rows apart.

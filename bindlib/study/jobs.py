@@ -56,12 +56,8 @@ class Subject:
     @cached_property
     def fetched(self) -> Path:
         spec = self.spec
-        return (
-            RESULTS
-            / "models"
-            / self.name
-            / f"{digest(spec.origin, spec.revision, spec.options, spec.trust_remote_code)}.json"
-        )
+        key = digest(spec.origin, spec.revision, spec.options, spec.trust_remote_code)
+        return RESULTS / "models" / self.name / f"{key}.json"
 
     @cached_property
     def localized(self) -> Path:
