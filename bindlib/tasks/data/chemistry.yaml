@@ -26,7 +26,7 @@ targets:
     stem: "So {chemical} was added to the {apparatus} by"
   chemical:
     question: "What did {person} add to the {apparatus}?"
-    stem: "The chemical that {person} added to the {apparatus} is called"
+    stem: "As stated, to the {apparatus} {person} added"
   apparatus:
     question: "What did {person} add {chemical} to?"
     stem: "As stated, {person} added {chemical} to the"

@@ -26,7 +26,7 @@ targets:
     stem: "So {genre} on the {instrument} was played by"
   genre:
     question: "What genre did {person} play on the {instrument}?"
-    stem: "The genre that {person} played on the {instrument} is called"
+    stem: "As stated, on the {instrument} {person} played"
   instrument:
     question: "What instrument did {person} play {genre} on?"
     stem: "As stated, {person} played {genre} on the"

@@ -27,7 +27,7 @@ targets:
     stem: "So {sport} at the {venue} was practiced by"
   sport:
     question: "What sport did {person} practice at the {venue}?"
-    stem: "The sport that {person} practiced at the {venue} is called"
+    stem: "As stated, at the {venue} {person} practiced"
   venue:
     question: "Where did {person} practice {sport}?"
     stem: "As stated, {person} practiced {sport} at the"
