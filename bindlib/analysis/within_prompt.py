@@ -48,7 +48,7 @@ def tabulate(run: Run) -> Tables:
     tables = {"within_prompt_variance": variance_shares(run)}
     if sums:
         tables["within_prompt_overlap"] = _overlaps(np.array(sums))
-        tables["within_prompt_losers"] = ratio(pl.DataFrame(losers), ["loser", "winner"], "lead", "rows")
+        tables["within_prompt_losers"] = ratio(pl.DataFrame(losers), ["loser", "winner"], "total", "rows").drop("total")
     return tables
 
 
@@ -67,7 +67,7 @@ def _mirror(rows: pl.DataFrame, name: str, n: int) -> _Mirrored:
 
 def _losses(rows: _Mirrored, loser: str, winner: str) -> dict[str, object]:
     lost = rows.logits.argmax(axis=1) == rows.groups[winner]
-    return {"loser": loser, "winner": winner, "lead": rows.lead[lost].sum(), "rows": lost.sum()}
+    return {"loser": loser, "winner": winner, "total": rows.lead[lost].sum(), "rows": lost.sum()}
 
 
 def _sums(rows: _Mirrored, other: str) -> np.ndarray:

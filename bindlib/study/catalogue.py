@@ -26,7 +26,7 @@ ANALYSES = {
     "swaps": Analysis(1),
     "knockout": Analysis(1),
     "noise_ceiling": Analysis(1, "fit", heavy=True),
-    "within_prompt": Analysis(1),
+    "within_prompt": Analysis(2),
     "better_mixture": Analysis(1, "fit", heavy=True),
     "natural_errors": Analysis(1),
     "heads": Analysis(1),
