@@ -6,5 +6,5 @@ experiments:
     - &twenty {tasks: [boxes], n_groups: 20, replicates: 6}
   group_count: [{tasks: [boxes]}, *twenty]
   probes: [{models: [smollm2-360m], tasks: [boxes], t_entity: last, replicates: 6}]
-  natural_errors: [{tasks: [boxes], t_entity: last, n_groups: [10, 20], contexts: 4, replicates: 6}]
+  natural_errors: [{contexts: 2}, {<<: *twenty, contexts: 2}]
   attention_heads: [{models: [smollm2-360m], contexts: 3, radius: 2}]
