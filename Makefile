@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint envs/constraints.txt --editable
-PUBLISHED := task_table layer_sweep effects_by_position mixture_scores noise_ceiling within_prompt \
-	better_mixture natural_errors attention_heads
-PICTURES := effects_by_position noise_ceiling attention_heads
+STUDY := --configfile workflow/presets/published.yaml
+TABLES := task_table layer_sweep effects_by_position agreement group_count mixture_scores mixture_weights \
+	noise_ceiling within_prompt better_mixture natural_errors attention_heads
+PICTURES := effects_by_position natural_errors attention_heads
 
 .PHONY: report install lint test test-slow bench published schema
 
@@ -40,9 +41,12 @@ bench: install
 	$(BIN)/python scripts/benchmark_drift.py
 
 published: install
-	$(BIN)/snakemake $(PUBLISHED) $(PICTURES:%=results/figures/%.svg) --configfile workflow/presets/published.yaml
+	$(BIN)/snakemake $(TABLES) $(STUDY)
+	$(BIN)/snakemake $(STUDY)
 	mkdir -p results/published
-	cp $(PUBLISHED:%=results/figures/%.csv) $(PICTURES:%=results/figures/%.svg) results/published/
+	cp results/report/scorecard.csv $(TABLES:%=results/report/%.csv) results/published/
+	$(BIN)/snakemake $(PICTURES:%=results/figures/%.svg) $(STUDY)
+	cp $(PICTURES:%=results/figures/%.svg) results/published/
 
 schema: install
 	$(BIN)/python -c "import json, bindlib.study.config as c; print(json.dumps(c.Config.model_json_schema(), indent=2))" \
