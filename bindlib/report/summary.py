@@ -76,7 +76,7 @@ def _row(check: Check) -> dict[str, object]:
     numbers = {name: float(getattr(check.estimate, name)) for name in ("value", "low", "high")}
     needed = {"above": check.above, "below": None if check.below == inf else check.below}
     sides = dict(zip(("first", "second"), check.sides, strict=False))
-    return {"outcome": check.outcome, "check": check.what} | sides | numbers | needed
+    return {"outcome": check.outcome, "check": check.what, **sides, **numbers, **needed}
 
 
 def _conditions(results: Sequence[Result]) -> list[ConditionSummary]:
