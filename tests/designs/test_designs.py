@@ -146,11 +146,14 @@ def test_a_swap_patches_the_same_entities_and_its_mechanism_predicts_the_other_g
             assert counterfactual.groups[homes[0]][0] == original.groups[other][0]
 
 
-@pytest.mark.parametrize("style", ["paper", "completion"])
-def test_knockout_paths_run_between_the_tokens_that_they_name(style):
-    rows = read(Design("knockout", 4, 2, contexts=2, layer_step=4), "music", style)
+@pytest.mark.parametrize(
+    ("task", "style", "paths"), [("music", "paper", 7), ("people", "completion", 7), ("music", "completion", 6)]
+)
+def test_knockout_paths_run_between_the_tokens_that_they_name(task, style, paths):
+    """In music's stem only the last token follows the query, so it has no path to a next token."""
+    rows = read(Design("knockout", 4, 2, contexts=2, layer_step=4), task, style)
     assert {(row["cut_from"], row["cut_to"]) for row, *_ in rows} == {(0, 4), (0, 8), (4, 8)}
-    assert len({row["condition"] for row, *_ in rows}) == 7
+    assert len({row["condition"] for row, *_ in rows}) == paths
     for row, prompt, _ in rows:
         start, end = row["condition"].split(" → ")
         last, queries, keys = len(prompt.prompt["token_ids"]) - 1, row["cut_queries"], row["cut_keys"]

@@ -95,7 +95,14 @@ def test_a_figure_that_went_stale_leaves_the_report(tmp_path):
     build(tmp_path, {"effects_by_position": results, "mixture_scores": results})
     report = build(tmp_path, {"effects_by_position": [replace(results[0], tables=_effects_only(results[0]))]})
     left = {path.name for path in report.rglob("*.*")}
-    assert left == {"index.html", "plotly.min.js", "effects_by_position.html", "effects_by_position.csv"}
+    assert left == {
+        "index.html",
+        "scorecard.csv",
+        "plotly.min.js",
+        "effects_by_position.html",
+        "effects_by_position.csv",
+    }
+    assert "prevailing_view" not in (report / "scorecard.csv").read_text()
     index = (report / "index.html").read_text(encoding="utf-8")
     assert "mixture_scores.html" not in index and "snakemake mixture_scores" in index
 
