@@ -146,14 +146,11 @@ def test_a_swap_patches_the_same_entities_and_its_mechanism_predicts_the_other_g
             assert counterfactual.groups[homes[0]][0] == original.groups[other][0]
 
 
-@pytest.mark.parametrize(
-    ("task", "style", "paths"), [("music", "paper", 7), ("people", "completion", 7), ("music", "completion", 6)]
-)
-def test_knockout_paths_run_between_the_tokens_that_they_name(task, style, paths):
-    """In music's stem only the last token follows the query, so it has no path to a next token."""
+@pytest.mark.parametrize(("task", "style"), [("music", "paper"), ("people", "completion")])
+def test_knockout_paths_run_between_the_tokens_that_they_name(task, style):
     rows = read(Design("knockout", 4, 2, contexts=2, layer_step=4), task, style)
     assert {(row["cut_from"], row["cut_to"]) for row, *_ in rows} == {(0, 4), (0, 8), (4, 8)}
-    assert len({row["condition"] for row, *_ in rows}) == paths
+    assert len({row["condition"] for row, *_ in rows}) == 7
     for row, prompt, _ in rows:
         start, end = row["condition"].split(" → ")
         last, queries, keys = len(prompt.prompt["token_ids"]) - 1, row["cut_queries"], row["cut_keys"]
@@ -165,6 +162,13 @@ def test_knockout_paths_run_between_the_tokens_that_they_name(task, style, paths
         else:
             assert queries[-1] == last and (len(queries) > 1) == (start == "last + next")
             assert min(keys) > last - 20
+
+
+def test_a_query_that_only_the_last_token_follows_has_no_next_token():
+    rows = read(Design("knockout", 4, 2, contexts=1, layer_step=8), "music")
+    cuts = {row["condition"]: (row["cut_queries"], row["cut_keys"]) for row, *_ in rows}
+    assert "last → next" not in cuts
+    assert cuts["last → query"] == cuts["last → query + next"] == cuts["last + next → query"]
 
 
 def test_states_are_labelled_with_the_position_of_their_entity_or_query():
