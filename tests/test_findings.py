@@ -1,4 +1,4 @@
-"""docs/findings.md gives the numbers of results/published/, and no others."""
+"""The tables and main verdicts of docs/findings.md are those of results/published/."""
 
 import re
 from functools import cache

@@ -1,7 +1,7 @@
 """Faster linear layers on CPUs with AVX-512.
 
-Torch gives float32 products to MKL, which on AMD's processors is slower than oneDNN, the other library that torch
-ships. Without AVX-512 the two are level.
+Torch gives float32 products to MKL, which on AMD's Zen 4 is slower than oneDNN, the other library that torch ships.
+On Zen 3, which lacks AVX-512, the two are level.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-_LEAST_PRODUCT = 2**24  # multiplications; under this, converting the tensors costs more than is saved
+_LEAST_PRODUCT = 2**24  # multiplications; a round, untuned floor, since converting the tensors has a cost
 
 
 def fast_products(device: torch.device) -> AbstractContextManager[Any]:
