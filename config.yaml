@@ -46,7 +46,8 @@ experiments:
   filler_padding: [{filler_tokens: [10, 50], contexts: 3}] # per gap between groups
   natural_errors: [{contexts: 10}]
 
-# The prompt style and ℓ are found once per model, on this task at its last target.
+# The prompt style and ℓ are found once per model, on this task at its last target. The gate repeats the
+# sweep in each condition, with these replicates and its own contexts, and lowers ℓ where retrieval begins earlier.
 localization: {task: boxes, replicates: 4, contexts: 4}
 
 # Clean accuracy, per model, task and target, on replicates × contexts × n_groups questions.
@@ -63,6 +64,8 @@ fit: # the mixture of Equation 2, with the paper's settings
   patience: 200
   positional: density # or bump: a Gaussian of height 1, as in the authors' code
   kl_floor: 1.0e-8 # the least probability in a KL divergence
+
+authors_data: null # for that figure: a folder or URL with their probs_n*_t*.json; null is their site's repository
 
 probes: {regularization: 1.0, max_iterations: 200} # the inverse of scikit-learn's C
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from bindlib.stages.api import load_model, localize, patch_grid
     from bindlib.store.runs import load_run
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 __all__ = ["BindlibError", "fit_mixture", "load_model", "load_run", "localize", "patch_grid"]
 
 _HOMES = {

@@ -25,7 +25,7 @@ from bindlib.store.specs import (
     RunSpec,
     digest,
 )
-from bindlib.study.catalogue import ANALYSES
+from bindlib.study.catalogue import ANALYSES, AUTHORS_VERSION
 from bindlib.tasks.task import Target, Task
 from bindlib.tasks.tokens import Tokenization
 from tests.engine import families
@@ -54,6 +54,9 @@ DESIGNS = {
         Design("crossed", 4, 1, 2, filler_tokens=6, paraphrase=True, cut_target=True),
         Design("crossed", 4, 1, 2, pad_to=6),
     ],
+    "choices": [
+        Design("crossed", 6, 2, 3, shifts=(0, 1), offsets=((-1, -2),), keep_ties=True, score_counterfactuals=True)
+    ],
     "paired": [Design("paired", 6, 2, pairs=6)],
     "absent": [Design("absent", 6, 2, 2, absent=("none", "query", "target", "both"))],
     "swaps": [Design("swaps", 6, target, 1, layer_step=2) for target in (2, 1)],
@@ -61,9 +64,11 @@ DESIGNS = {
     "states": [Design("states", 6, 2, 2, layer_step=3)],
     "heads": [Design("heads", 6, 2, 2, shifts=(0, 1))],
 }
-KIND_OF = {"probes": "states", "pca": "states", "natural_errors": "clean"} | {kind: kind for kind in DESIGNS}
+KIND_OF = {"probes": "states", "pca": "states", "natural_errors": "clean", "robustness": "choices"} | {
+    kind: kind for kind in DESIGNS
+}
 SETTINGS = {None: (), "fit": (FitSettings(max_epochs=15),), "probes": (ProbeSettings(),)}
-VERSIONS = {"engine": ENGINE_VERSION}
+VERSIONS = {"engine": ENGINE_VERSION, "authors": AUTHORS_VERSION}
 VERSIONS |= {f"design {kind}": version for kind, version in DESIGN_VERSIONS.items()}
 VERSIONS |= {f"analysis {name}": analysis.version for name, analysis in ANALYSES.items()}
 
@@ -93,10 +98,13 @@ def fingerprint(part):
     if what == "design":
         return digest([[table.to_pylist() for table in draw(design)] for design in DESIGNS[name]])
     if what == "engine":
-        columns = (run(kind).sources[0].patches[name] for kind in DESIGNS for name in ("logits", "values"))
+        columns = (run(kind).sources[0].patches[name] for kind in DESIGN_VERSIONS for name in ("logits", "values"))
         return [weighted_mean(matrix(column, 0).ravel()) for column in columns]
-    tabulate = import_module(f"bindlib.analysis.{name}").tabulate
-    tables = tabulate(run(KIND_OF.get(name, "crossed")), *SETTINGS[ANALYSES[name].settings])
+    tabulate = import_module(f"bindlib.analysis.{name or what}").tabulate
+    if what == "authors":
+        tables = {what: tabulate([run("crossed").mean_probabilities()], 1, *SETTINGS["fit"], 0)}
+    else:
+        tables = tabulate(run(KIND_OF.get(name, "crossed")), *SETTINGS[ANALYSES[name].settings])
     columns = (
         table[name] for _, table in sorted(tables.items()) for name in table.select(pl.selectors.numeric()).columns
     )

@@ -38,3 +38,22 @@ def weighing(n, positional, lexical, reflexive):
         return peaks + rng.normal(size=(len(patches), 1))
 
     return script
+
+
+def retrieving(n, rises, accuracy=1.0, binding="i_p", bound_from=2, liking=-2.0):
+    """From the layer `bound_from` on it follows the index `binding`. Each layer adds its rise to the copied answer.
+
+    That answer is wrong for all but a share `accuracy` of the counterfactuals. `liking` is an absent word's logit.
+    """
+
+    def script(patches, rng):
+        layer, rows = patches["layer"].to_numpy(), len(patches)
+        rise, source = np.array(rises)[layer], patches["counterfactual_id"].rank("dense").to_numpy()
+        is_right = (rng.random(source.max() + 1) < accuracy)[source]
+        followed = patches.select(pl.when(pl.col("layer") >= bound_from).then(binding).otherwise(QUERY)).to_series()
+        answer = np.where(is_right[:, None], one_hot(patches["i_r"], n), np.eye(n)[rng.integers(n, size=rows)])
+        logits = 5 * one_hot(followed, n) + rise[:, None] * answer + 0.5 * rng.normal(size=(rows, n))
+        absent = zip(patches["extra_ids"].is_not_null(), liking + rise * is_right + rng.normal(size=rows), strict=True)
+        return {"logits": logits, "extra_logits": [[logit] if scored else None for scored, logit in absent]}
+
+    return script

@@ -1,5 +1,6 @@
 """Equation 2 written out plainly, with known parameters, and runs that it answers."""
 
+import json
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,12 @@ from scipy.stats import norm
 
 from bindlib.store.specs import Design
 from tests.scripted import scripted_run
+
+
+def as_published(grid):
+    """The text of a file in the authors' format."""
+    cells = {"iP={}|iL={}|iR={}".format(*np.add(cell, 1)): grid[cell].tolist() for cell in np.ndindex(grid.shape[:3])}
+    return json.dumps({"data": cells, "n": len(grid)}, indent=1)
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,9 @@ def verdict(task="boxes", **changes):
         dropped={},
         example="The pen is in Box A, and the key is in Box B. The pen is in Box",
         example_answer="A",
+        layer=LAYER,
+        layer_failure=None,
+        rises=[],
     )
     return replace(passed, **changes)
 

@@ -16,7 +16,7 @@ from bindlib.analysis.cell_means import (
     means_of,
     split_cells,
 )
-from bindlib.analysis.further_terms import FURTHER
+from bindlib.analysis.further_terms import FURTHER, Further
 from bindlib.analysis.mixture import equation_2, jss_of
 from bindlib.analysis.mixture_model import LEXICAL, REFLEXIVE
 from bindlib.analysis.mixture_training import Fit, train, train_jackknife
@@ -42,7 +42,7 @@ def tabulate(run: Run, settings: FitSettings) -> Tables:
 
     plain = train(equation_2(n, settings), seen, split, settings, seed)
     oracle = train(replace(plain.model, terms=(LEXICAL, REFLEXIVE), oracle=True), seen, split, settings, seed)
-    chosen = _choose(plain, seen, split, settings, seed)
+    chosen = choose_terms(plain, FURTHER, seen, split, settings, seed)
     path = [plain, *chosen.values()]
 
     def score(fit: Fit, queries: np.ndarray) -> np.ndarray:
@@ -69,7 +69,9 @@ def tabulate(run: Run, settings: FitSettings) -> Tables:
     return tables
 
 
-def _choose(fit: Fit, means: Means, split: Split, settings: FitSettings, seed: int) -> dict[str, Fit]:
+def choose_terms(
+    fit: Fit, terms: dict[str, Further], means: Means, split: Split, settings: FitSettings, seed: int
+) -> dict[str, Fit]:
     """Forward selection on the validation cells: each chosen term, with the fit of all up to it.
 
     Short trials from the last fit rank the terms. The winner is then trained afresh, as Equation 2 was, so
@@ -79,7 +81,7 @@ def _choose(fit: Fit, means: Means, split: Split, settings: FitSettings, seed: i
     while len(chosen) < MAX_TERMS:
         trials = {
             name: train(further.added_to(fit.model), means, split, brief, seed, start=fit.parameters[0])
-            for name, further in FURTHER.items()
+            for name, further in terms.items()
             if name not in chosen
         }
         winner = min(trials, key=lambda name: trials[name].validation[0])

@@ -40,6 +40,13 @@ class Check:
             return "holds"
         return "fails" if high <= self.above or low >= self.below else "undecided"
 
+    def row(self) -> dict[str, object]:
+        """For a table."""
+        numbers = {name: float(getattr(self.estimate, name)) for name in ("value", "low", "high")}
+        needed = {"above": self.above, "below": None if self.below == inf else self.below}
+        sides = dict(zip(("first", "second"), self.sides, strict=False))
+        return {"outcome": self.outcome, "check": self.what, **sides, **numbers, **needed}
+
 
 def combine(outcomes: Iterable[Outcome]) -> Outcome:
     """The worst of those that were run."""

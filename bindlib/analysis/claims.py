@@ -1,11 +1,11 @@
 """The paper's claims, and whether each holds for a model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from bindlib.analysis import criteria
+from bindlib.analysis import criteria, robustness
 from bindlib.analysis.checks import Check, Outcome, UntestableError, combine
 from bindlib.store.results import Result
 
@@ -18,6 +18,7 @@ class Claim:
     targets: tuple[Literal["first", "last"], ...] = ()  # if it is not about every target
     across_n: bool = False  # its checks take the runs at all n together
     paper: str = ""  # the paper's value, if its text or tables give one
+    varied: str = ""  # its name in the tables of `robustness`, if that varies it
 
 
 _POSITIONS = ("effects_by_position", "across_tasks", "across_models")
@@ -28,21 +29,24 @@ CLAIMS = {
     "u_shape": Claim(
         "The positional share is U-shaped",
         _POSITIONS,
-        criteria.u_shape,
+        criteria.at_layer(robustness.VARIED["u_shape"]),
+        varied="u_shape",
         paper="0.20 in the middle (gemma-2-2b-it, a task with three roles)",
     ),
     "mixed": Claim("Mixed answers lie near i_P", ("positional_confusion",), criteria.mixed_is_near),
     "reflexive_leads": Claim(
         "Reflexive leads at the first target",
         _POSITIONS,
-        partial(criteria.leads, "reflexive", "lexical"),
+        criteria.at_layer(robustness.VARIED["reflexive_leads"]),
         ("first",),
+        varied="reflexive_leads",
     ),
     "lexical_leads": Claim(
         "Lexical leads at the last target",
         _POSITIONS,
-        partial(criteria.leads, "lexical", "reflexive"),
+        criteria.at_layer(robustness.VARIED["lexical_leads"]),
         ("last",),
+        varied="lexical_leads",
     ),
     "pointer": Claim("The reflexive signal is a pointer", ("reflexive_pointer",), criteria.is_pointer),
     "prevailing_view": Claim(
@@ -95,6 +99,7 @@ class Evidence:
     condition: dict[str, str | int]
     checks: Sequence[Check] = ()
     reason: str = ""
+    flips: Sequence[str] | None = None  # the analyst's choices that reverse its outcome; None if none was tried
 
     @property
     def outcome(self) -> Outcome:
@@ -117,6 +122,10 @@ class Judgement:
         return [evidence.outcome for evidence in self.evidence if evidence.checks]
 
     @property
+    def flips(self) -> list[str]:
+        return list(dict.fromkeys(choice for evidence in self.evidence for choice in evidence.flips or ()))
+
+    @property
     def weakest(self) -> Check:
         """The check that decides the outcome, or that holds by the least."""
         checks = (check for evidence in self.evidence for check in evidence.checks)
@@ -129,15 +138,24 @@ def judge(claim: Claim, model: str, current: Mapping[str, Sequence[Result]]) -> 
     for figure in claim.figures:
         conditions: dict[tuple, list[Result]] = {}
         for result in current.get(figure, ()):
-            if result.model == model and _concerns(claim, result):
+            if result.model == model and concerns(claim, result):
                 conditions.setdefault(tuple(_condition(claim, result).values()), []).append(result)
         for condition, results in conditions.items():
             if condition not in found:
                 found[condition] = _examine(claim, figure, results)
-    return Judgement(list(found.values()))
+    varied = [result for result in current.get("robustness", ()) if result.model == model and result.tables]
+    return Judgement([_with_flips(claim, evidence, varied) for evidence in found.values()])
 
 
-def _concerns(claim: Claim, result: Result) -> bool:
+def _with_flips(claim: Claim, evidence: Evidence, varied: Sequence[Result]) -> Evidence:
+    tables = [result.tables["robustness"] for result in varied if _condition(claim, result) == evidence.condition]
+    if not (claim.varied and evidence.checks and tables):
+        return evidence
+    flips = (choice for table in tables for choice in robustness.flips(table, claim.varied, evidence.outcome))
+    return replace(evidence, flips=list(dict.fromkeys(flips)))
+
+
+def concerns(claim: Claim, result: Result) -> bool:
     t_entity = {"first": 1, "last": result.n_roles}
     return not claim.targets or any(result.design.t_entity == t_entity[target] for target in claim.targets)
 

@@ -1,31 +1,36 @@
 """The checks behind each claim, given one condition's results. docs/scorecard.md states them in words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import polars as pl
 
 from bindlib.analysis.checks import Check, UntestableError
-from bindlib.analysis.effects import ABSENT, MIXED, NO_EFFECT, contrast, possible_effects, share
-from bindlib.analysis.intervals import Estimate, difference, estimates_in
+from bindlib.analysis.effects import ABSENT, MIXED, NO_EFFECT, contrast, mean_score, possible_effects, share
+from bindlib.analysis.intervals import Estimate, difference, estimate_in
+from bindlib.analysis.localization import retrieval_start
 from bindlib.analysis.mixture_scores import VARIANTS
 from bindlib.analysis.states import SITES
 from bindlib.store.results import Result
 
 SHARE_MARGIN, JSS_MARGIN, SAME_MARGIN = 0.05, 0.01, 0.10
+OfCounts = Callable[[pl.DataFrame, int], list[Check]]  # from the counts by i_P and effect at one layer, and n
 
 
 def counts_at_layer(result: Result, table: str = "effects_by_position") -> pl.DataFrame:
-    return result.tables[table].filter(condition="plain", layer=result.verdict.localized.layer)
+    return result.tables[table].filter(condition="plain", layer=result.verdict.layer)
 
 
 def jss(result: Result, variant: str) -> Estimate:
-    return _only(result.tables["mixture_scores"].filter(variant=variant, metric="jss"))
+    return estimate_in(result.tables["mixture_scores"].filter(variant=variant, metric="jss"))
 
 
-def u_shape(results: Sequence[Result]) -> list[Check]:
-    counts, n = counts_at_layer(results[0]), results[0].design.n_groups
+def at_layer(checks_of: OfCounts) -> Callable[[Sequence[Result]], list[Check]]:
+    return lambda results: checks_of(counts_at_layer(results[0]), results[0].design.n_groups)
+
+
+def u_shape(counts: pl.DataFrame, n: int) -> list[Check]:
     return [
         _between_rows(
             f"positional share, {end} position less the middle",
@@ -40,35 +45,50 @@ def u_shape(results: Sequence[Result]) -> list[Check]:
 
 def mixed_is_near(results: Sequence[Result]) -> list[Check]:
     """The other three indices fall evenly on the other groups, so by chance a mixed answer does too."""
-    n, distance = _groups(results[0], at_least=5), (pl.col("prediction") - pl.col("i_p")).abs()
+    n, distance = _require_groups(_size(results[0]), at_least=5), (pl.col("prediction") - pl.col("i_p")).abs()
     mixed = counts_at_layer(results[0], "effects_confusion").filter(distance > 0)
     if mixed.is_empty():
         raise UntestableError("No answer was mixed.")
     adjacent, chance = (distance == 1).cast(pl.Float64), pl.when(_ends(n)).then(1).otherwise(2) / (n - 1)
-    return [_between_scores("share of mixed answers next to i_P, less chance", mixed, adjacent, chance)]
+    sides = share(mixed, adjacent), mean_score(mixed, chance)
+    return [
+        _between(
+            "share of mixed answers next to i_P, less chance", *sides, jointly=mean_score(mixed, adjacent - chance)
+        )
+    ]
 
 
-def leads(leader: str, other: str, results: Sequence[Result]) -> list[Check]:
-    counts = counts_at_layer(results[0]).filter(_middle(_groups(results[0], at_least=4)))
-    return [_between_scores(f"{leader} less {other} share, in the middle", counts, _is(leader), _is(other))]
+def leads(leader: str, other: str, counts: pl.DataFrame, n: int) -> list[Check]:
+    counts = counts.filter(_middle(_require_groups(n, at_least=4)))
+    sides, jointly = (
+        (share(counts, _is(effect)) for effect in (leader, other)),
+        mean_score(counts, _is(leader) - _is(other)),
+    )
+    return [_between(f"{leader} less {other} share, in the middle", *sides, jointly=jointly)]
 
 
 def is_pointer(results: Sequence[Result]) -> list[Check]:
-    n, layer = _groups(results[0], at_least=4), results[0].verdict.localized.layer
-    counts = results[0].tables["effects_by_position"]
-    at_layer, at_next = (pl.col("layer") - layer == shift for shift in (0, 1))
+    """A layer that was found makes the last two checks likely. Only the first does not follow from its choice."""
+    result = results[0]
+    n, layer = _require_groups(_size(result), at_least=4), result.verdict.layer
+    counts = result.tables["effects_by_position"]
+    here, after = (pl.col("layer") - layer == shift for shift in (0, 1))
     present, absent = (pl.col("condition") == condition for condition in ("none", "target"))
-    if any(counts.filter(rows).is_empty() for rows in (present & at_layer, absent & at_next)):
+    if layer is None or any(counts.filter(rows).is_empty() for rows in (present & here, absent & after)):
         raise UntestableError("It needs the conditions none and target, at ℓ and at ℓ + 1.")
-    if share(counts.filter(present & at_layer), _is("reflexive")).low <= 1 / n:
+    signal = Check("a present answer's share at ℓ", share(counts.filter(present & here), _is("reflexive")), 1 / n)
+    if signal.outcome != "holds" and result.design.t_entity > 1:  # the paper expects one at the first target only
         raise UntestableError("The reflexive share is not clearly above chance: there is no signal to explain.")
     what = "half a present answer's share, less an absent answer's, at ℓ"
-    lost = _between_rows(what, counts.filter(at_layer), _is("reflexive") / 2 + _is(ABSENT), present, absent)
-    what = "an absent answer's share, ℓ + 1 less ℓ"
-    return [
-        replace(lost, above=0),
-        _between_rows(what, counts.filter(absent), _is(ABSENT), at_next, at_layer),
-    ]
+    lost = _between_rows(what, counts.filter(here), _is("reflexive") / 2 + _is(ABSENT), present, absent)
+    checks = [signal, replace(lost, above=0)]
+    control = _between_rows("an absent answer's share, ℓ + 1 less ℓ", counts.filter(absent), _is(ABSENT), after, here)
+    start = retrieval_start(result.verdict.rises)
+    if start is None or start <= layer + 1 or control.outcome == "holds":
+        return [*checks, control]
+    if any(check.outcome == "fails" for check in checks):
+        return checks
+    raise UntestableError(f"Retrieval begins only at layer {start} here, so ℓ + 1 is no control.")
 
 
 def fits_better(better: str, worse: str, results: Sequence[Result]) -> list[Check]:
@@ -76,9 +96,9 @@ def fits_better(better: str, worse: str, results: Sequence[Result]) -> list[Chec
     if tables["mixture_scores"].is_empty():
         raise UntestableError(" ".join(tables["mixture_notes"]["note"]))
     # Each pair's difference is stored once, in either order.
-    gaps = tables["mixture_differences"].filter(metric="jss")
-    reverse = gaps.with_columns(variant="baseline", baseline="variant", value=-pl.col("value"))
-    gap = _only(pl.concat([gaps, reverse]).filter(variant=better, baseline=worse))
+    pair = pl.all_horizontal(pl.col("variant", "baseline").is_in([better, worse]))
+    stored = tables["mixture_differences"].filter(pair, metric="jss")
+    gap = estimate_in(stored).rescaled(1 if stored["variant"].item() == better else -1)
     sides = tuple(float(jss(results[0], variant).value) for variant in (better, worse))
     return [Check(f"JSS of {VARIANTS[better]}, less that of {VARIANTS[worse]}", gap, JSS_MARGIN, sides=sides)]
 
@@ -109,17 +129,17 @@ def is_not_length(results: Sequence[Result]) -> list[Check]:
 
 
 def fillers_weaken_lexical(results: Sequence[Result]) -> list[Check]:
-    _groups(results[0], at_least=4)
+    _require_groups(_size(results[0]), at_least=4)
     padded = max(results, key=lambda result: result.design.filler_tokens)
     if not (plain := _control(padded, results, filler_tokens=0)):
         raise UntestableError("It needs a run with fillers and one without.")
     shares = (share(counts_at_layer(result), _is("lexical")) for result in (plain, padded))
-    return [_between_runs(f"lexical share, no fillers less {padded.design.filler_tokens} tokens a gap", *shares)]
+    return [_between(f"lexical share, no fillers less {padded.design.filler_tokens} tokens a gap", *shares)]
 
 
 def middle_is_harder(results: Sequence[Result]) -> list[Check]:
     result = max(results, key=_size)
-    n, found = result.design.n_groups, result.verdict.localized.layer
+    n, found = result.design.n_groups, result.verdict.layer
     if found is None or "probe_counts" not in result.tables:
         raise UntestableError("It needs a layer ℓ, and two contexts to probe.")
     counts = result.tables["probe_counts"].rename({"position": "i_p", "rows": "count"})
@@ -142,7 +162,7 @@ def phrasing_is_idle(results: Sequence[Result]) -> list[Check]:
         raise UntestableError("It needs a run with paraphrases and one without.")
     n = results[0].design.n_groups
     changes = (
-        _between_runs(
+        _between(
             f"{effect} share {place}, paraphrased less plain",
             *(share(counts_at_layer(result).filter(rows), _is(effect)) for result in (varied, plain)),
         )
@@ -162,12 +182,12 @@ def _control(treated: Result, results: Sequence[Result], **untreated: Any) -> Re
 def _middle_weakens(fewer: Result, more: Result) -> Check:
     def beyond_chance(result: Result) -> Estimate:
         n = result.design.n_groups
-        return share(counts_at_layer(result).filter(_middle(n)), (n * _is("positional") - 1) / (n - 1))
+        return share(counts_at_layer(result).filter(_middle(n)), _is("positional")).rescaled(n / (n - 1), -1 / (n - 1))
 
     padded = " padded" if fewer.design.pad_to else ""
     sizes = f"n = {fewer.design.n_groups}{padded} less n = {more.design.n_groups}"
     what = f"the middle's positional share beyond chance, {sizes}"
-    return _between_runs(what, beyond_chance(fewer), beyond_chance(more))
+    return _between(what, beyond_chance(fewer), beyond_chance(more))
 
 
 def _between_rows(what: str, counts: pl.DataFrame, score: pl.Expr, first: pl.Expr, second: pl.Expr) -> Check:
@@ -175,17 +195,9 @@ def _between_rows(what: str, counts: pl.DataFrame, score: pl.Expr, first: pl.Exp
     return Check(what, contrast(counts, score, first, second), SHARE_MARGIN, sides=sides)
 
 
-def _between_scores(what: str, counts: pl.DataFrame, first: pl.Expr, second: pl.Expr) -> Check:
-    sides = tuple(float(share(counts, score).value) for score in (first, second))
-    return Check(what, share(counts, first - second), SHARE_MARGIN, sides=sides)
-
-
-def _between_runs(what: str, first: Estimate, second: Estimate) -> Check:
-    return Check(what, difference(first, second), SHARE_MARGIN, sides=(float(first.value), float(second.value)))
-
-
-def _only(table: pl.DataFrame) -> Estimate:
-    return Estimate(*(field[0] for field in estimates_in(table)))
+def _between(what: str, first: Estimate, second: Estimate, *, jointly: Estimate | None = None) -> Check:
+    sides = float(first.value), float(second.value)
+    return Check(what, difference(first, second, jointly), SHARE_MARGIN, sides=sides)
 
 
 def _is(effect: str) -> pl.Expr:
@@ -204,7 +216,7 @@ def _size(result: Result) -> int:
     return result.design.n_groups
 
 
-def _groups(result: Result, at_least: int) -> int:
-    if (n := result.design.n_groups) < at_least:
+def _require_groups(n: int, at_least: int) -> int:
+    if n < at_least:
         raise UntestableError(f"It needs n of {at_least} or more.")
     return n

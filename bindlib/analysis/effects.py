@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from bindlib.analysis.intervals import Estimate, estimates_in, jackknife, ratio
+from bindlib.analysis.intervals import UNKNOWN, Estimate, difference, estimate_in, jackknife, proportion, ratio
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run, as_matrix
 
@@ -111,25 +111,31 @@ def shares(
         .join(counts.group_by(*keys, of).agg(pl.sum("count")), on=[*keys, of], how="left")
         .with_columns(pl.col("count").fill_null(0))
     )
-    return ratio(table, [*by, of], "count", "rows")
+    return proportion(table, [*by, of], "count", "rows")
 
 
 def share(counts: pl.DataFrame, score: pl.Expr) -> Estimate:
-    """The share of all counted rows that pass a test, or the mean of any score. NaN if there are none."""
-    scored = counts.with_columns(score=pl.col("count") * score.cast(pl.Float64))
-    fields = estimates_in(ratio(scored, [], "score", "count"))
-    return Estimate(*(np.asarray(field[0] if len(field) else np.nan) for field in fields))
+    """The share of all counted rows that pass a test, or pass it in part. NaN if there are none."""
+    return estimate_in(proportion(_scored(counts, score), [], "score", "count"))
+
+
+def mean_score(counts: pl.DataFrame, score: pl.Expr) -> Estimate:
+    return estimate_in(ratio(_scored(counts, score), [], "score", "count"))
 
 
 def contrast(counts: pl.DataFrame, score: pl.Expr, first: pl.Expr, second: pl.Expr) -> Estimate:
-    """`share` among the first rows less `share` among the second, such as the ends less the middle.
+    """`share` among the first rows minus `share` among the second, such as the ends minus the middle.
 
     Both come from the same replicates, so they are not independent and are jackknifed together.
     """
-    count = pl.col("count")
-    parts = [part.filter(among) for among in (first, second) for part in (count * score.cast(pl.Float64), count)]
-    sums = counts.group_by("replicate").agg(part.sum().alias(str(at)) for at, part in enumerate(parts))
+    parts = [pl.col(name).filter(among) for among in (first, second) for name in ("score", "count")]
+    sums = _scored(counts, score).group_by("replicate").agg(part.sum().alias(str(at)) for at, part in enumerate(parts))
     if sums.is_empty():
-        return Estimate(*np.full(3, np.nan))
+        return UNKNOWN
     totals = sums.sort("replicate").drop("replicate").to_numpy()
-    return jackknife(totals, lambda total: total[0] / total[1] - total[2] / total[3])
+    jointly = jackknife(totals, lambda total: total[0] / total[1] - total[2] / total[3])
+    return difference(share(counts.filter(first), score), share(counts.filter(second), score), jointly)
+
+
+def _scored(counts: pl.DataFrame, score: pl.Expr) -> pl.DataFrame:
+    return counts.with_columns(score=pl.col("count") * score.cast(pl.Float64))

@@ -5,47 +5,66 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 MIN_REPLICATES = 3
 MAX_BLOCKS = 10
+_LEVEL = 0.975  # of each end
 
 
 class Estimate(NamedTuple):
-    """A value with its standard error, which is NaN below three replicates. Fields may be arrays."""
+    """A value with its standard error and interval, which are NaN below three replicates. Fields may be arrays."""
 
     value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
     error: np.ndarray
     freedom: np.ndarray
 
-    @property
-    def low(self) -> np.ndarray:
-        return self.value - self._reach
-
-    @property
-    def high(self) -> np.ndarray:
-        return self.value + self._reach
-
-    @property
-    def _reach(self) -> np.ndarray:
-        return stdtrit(np.maximum(self.freedom, 1), 0.975) * self.error
+    def rescaled(self, factor: float, shift: float = 0) -> "Estimate":
+        """Of factor × value + shift."""
+        value, *ends = (factor * part + shift for part in (self.value, self.low, self.high))
+        return Estimate(value, np.minimum(*ends), np.maximum(*ends), abs(factor) * self.error, self.freedom)
 
     def columns(self) -> dict[str, pl.Series]:
         """The columns in which every table gives an estimate."""
-        parts = {"value": self.value, "low": self.low, "high": self.high, "error": self.error}
-        parts["freedom"] = np.broadcast_to(self.freedom, np.shape(self.value))
-        return {name: pl.Series(np.ravel(part), dtype=pl.Float64).fill_nan(None) for name, part in parts.items()}
+        parts = zip(self._fields, np.broadcast_arrays(*self), strict=True)
+        return {name: pl.Series(part.flatten(), dtype=pl.Float64).fill_nan(None) for name, part in parts}
+
+
+UNKNOWN = Estimate(*np.full(5, np.nan))
 
 
 def estimates_in(table: pl.DataFrame, suffix: str = "") -> Estimate:
     return Estimate(*(table[name + suffix].cast(pl.Float64).to_numpy() for name in Estimate._fields))
 
 
-def mean(samples: np.ndarray) -> Estimate:
-    """Student's t over the first axis, which is the replicate."""
-    count, value = len(samples), samples.mean(axis=0)
-    error = samples.std(axis=0, ddof=1) / np.sqrt(count) if count >= MIN_REPLICATES else value * np.nan
-    return Estimate(value, error, np.asarray(count - 1))
+def estimate_in(table: pl.DataFrame) -> Estimate:
+    """Of a table with one row, or with none."""
+    return Estimate(*(field[0] for field in estimates_in(table))) if len(table) else UNKNOWN
+
+
+def student(value: np.ndarray, error: np.ndarray, freedom: np.ndarray) -> Estimate:
+    reach = _quantile(freedom) * error
+    return Estimate(value, value - reach, value + reach, error, freedom)
+
+
+def as_share(estimate: Estimate, rows: np.ndarray | int) -> Estimate:
+    """With Wilson's interval, for as many independent rows as would be equally precise (Korn and Graubard, 1998).
+
+    That is never more rows than there are. Replicates that all agree show no spread, and count as independent rows.
+    """
+    share, z = estimate.value, ndtri(_LEVEL)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        size = np.where(estimate.error < 1e-9, rows, share * (1 - share) / estimate.error**2)
+        padding = z**2 / np.minimum(rows, size * (z / _quantile(estimate.freedom)) ** 2)
+        reach = np.sqrt(padding * share * (1 - share) + padding**2 / 4)
+    low, high = ((share + padding / 2 + side * reach) / (1 + padding) for side in (-1, 1))
+    return estimate._replace(low=np.clip(low, 0, share), high=np.clip(high, share, 1))  # against rounding
+
+
+def _quantile(freedom: np.ndarray) -> np.ndarray:
+    return stdtrit(np.maximum(freedom, 1), _LEVEL)
 
 
 def block_of(replicate: int, replicates: int) -> int:
@@ -57,7 +76,7 @@ def from_leave_outs(value: np.ndarray, left_out: np.ndarray) -> Estimate:
     """The jackknife, given a statistic of all blocks, and of all but each one (the first axis)."""
     count = len(left_out)
     error = np.sqrt((count - 1) * left_out.var(axis=0)) if count >= MIN_REPLICATES else value * np.nan
-    return Estimate(value, error, np.asarray(count - 1))
+    return student(value, error, np.asarray(count - 1))
 
 
 def jackknife(sums: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray]) -> Estimate:
@@ -92,16 +111,43 @@ def ratio(table: pl.DataFrame, by: Sequence[str], numerator: str, denominator: s
         error=pl.when(count >= MIN_REPLICATES).then(((count - 1) * left_out.var(ddof=0)).sqrt()),
         freedom=count - 1,
     )
-    return groups.select(*by, numerator, denominator).with_columns(**estimates_in(groups).columns())
+    estimate = student(*(groups[name].cast(pl.Float64).to_numpy() for name in ("value", "error", "freedom")))
+    return groups.select(*by, numerator, denominator).with_columns(**estimate.columns())
 
 
-def difference(first: Estimate, second: Estimate) -> Estimate:
-    """Of two estimates from independent runs, with Welch's degrees of freedom."""
+def proportion(table: pl.DataFrame, by: Sequence[str], hits: str, rows: str) -> pl.DataFrame:
+    """`ratio` for a share of rows: its interval stays within 0 and 1, and has a width even without a hit."""
+    found = ratio(table, by, hits, rows)
+    return found.with_columns(**as_share(estimates_in(found), found[rows].to_numpy()).columns())
+
+
+def difference(first: Estimate, second: Estimate, jointly: Estimate | None = None) -> Estimate:
+    """Each end of the interval combines the two sides' own, so it suits shares too (Zou and Donner, 2008).
+
+    For independent runs the degrees of freedom are Welch's. If the two come from the same replicates, `jointly`
+    is the jackknife of their difference, which gives their correlation.
+    """
     one, other = first.error**2, second.error**2
     with np.errstate(divide="ignore", invalid="ignore"):
-        freedom = (one + other) ** 2 / (one**2 / first.freedom + other**2 / second.freedom)
-    freedom = np.where(np.isfinite(freedom), freedom, np.minimum(first.freedom, second.freedom))
-    return Estimate(first.value - second.value, np.sqrt(one + other), freedom)
+        if jointly is None:
+            error, welch = (
+                np.sqrt(one + other),
+                (one + other) ** 2 / (one**2 / first.freedom + other**2 / second.freedom),
+            )
+            freedom = np.where(np.isfinite(welch), welch, np.minimum(first.freedom, second.freedom))
+        else:
+            error, freedom = jointly.error, jointly.freedom
+        correlation = np.where(one * other > 1e-24, (one + other - error**2) / (2 * np.sqrt(one * other)), 0)
+    own, others = (_quantile(freedom) / _quantile(side.freedom) for side in (first, second))
+
+    def reach(of_first: np.ndarray, of_second: np.ndarray) -> np.ndarray:
+        a, b = own * of_first, others * of_second
+        return np.sqrt((a - b) ** 2 + 2 * a * b * (1 - correlation.clip(-1, 1)))
+
+    value = first.value - second.value
+    low = value - reach(first.value - first.low, second.high - second.value)
+    high = value + reach(first.high - first.value, second.value - second.low)
+    return Estimate(value, low, high, error, freedom)
 
 
 def subtract(first: pl.DataFrame, second: pl.DataFrame, on: Sequence[str]) -> pl.DataFrame:

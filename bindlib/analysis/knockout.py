@@ -7,7 +7,7 @@ independently, choose a window, and the other half measure it.
 import polars as pl
 
 from bindlib.analysis.effects import label
-from bindlib.analysis.intervals import ratio
+from bindlib.analysis.intervals import difference, estimates_in, proportion, ratio
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run
 
@@ -20,10 +20,16 @@ def tabulate(run: Run) -> Tables:
     whole_model = pl.col("last_layer") - pl.col("first_layer") == pl.max("last_layer")
     held_out = counts.filter("held_out").join(_smallest_windows(counts.filter(~pl.col("held_out"))), on=WINDOW)
     return {
-        "knockout_accuracy": ratio(counts, WINDOW, "correct", "rows"),
-        "knockout_clean": ratio(counts.filter(whole_model), ["path"], "clean", "rows"),
-        "knockout_smallest": ratio(held_out, WINDOW, "lost", "rows").with_columns(works=pl.col("low") > 0),
+        "knockout_accuracy": proportion(counts, WINDOW, "correct", "rows"),
+        "knockout_clean": proportion(counts.filter(whole_model), ["path"], "clean", "rows"),
+        "knockout_smallest": _drops(held_out).with_columns(works=pl.col("low") > 0),
     }
+
+
+def _drops(counts: pl.DataFrame) -> pl.DataFrame:
+    lost = ratio(counts, WINDOW, "lost", "rows")
+    clean, cut = (estimates_in(proportion(counts, WINDOW, right, "rows")) for right in ("clean", "correct"))
+    return lost.with_columns(**difference(clean, cut, estimates_in(lost)).columns())
 
 
 def _count(prompts: pl.DataFrame, patches: pl.DataFrame) -> pl.DataFrame:

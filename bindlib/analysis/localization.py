@@ -1,13 +1,19 @@
-"""Find ℓ, the last layer before retrieval (§D.2), and measure whether an answer is already copied there."""
+"""Find ℓ, the last layer before retrieval (§D.2).
+
+A pointer is of no use in a prompt that lacks what it points at, but a retrieved answer is. So retrieval has begun
+where the patch raises the logit of an answer that the original lacks, even if that answer seldom wins yet.
+"""
 
 from dataclasses import dataclass
 
 import polars as pl
 
-from bindlib.analysis.effects import ABSENT, NO_EFFECT, possible_effects, share, shares, tabulate
-from bindlib.analysis.intervals import Estimate
+from bindlib.analysis.effects import ABSENT, NO_EFFECT, possible_effects, shares, tabulate
+from bindlib.analysis.intervals import ratio
 from bindlib.store.runs import Run
+from bindlib.store.verdicts import Rise
 
+RETRIEVAL_RISE = 2  # in logits; docs/method.md gives the evidence for it
 MAJORITY = 0.5
 
 
@@ -15,41 +21,51 @@ MAJORITY = 0.5
 class Localization:
     layer: int | None
     failure: str | None  # why there is no layer, with the evidence
-    shares: pl.DataFrame  # by layer and effect, over all i_P
+    shares: pl.DataFrame  # by layer and effect, over all i_P, of the patches whose answer the original has
+    rises: list[Rise]  # by layer
 
 
-def find_layer(run: Run, n_layers: int) -> Localization:
-    """From a sweep: the layer before the first at which most patches give the counterfactual's answer."""
-    n = run.spec.design.n_groups
-    table = shares(tabulate(run)["effects_by_position"], possible_effects(n), ["layer"])
-
-    def by_layer(effect: str) -> dict[int, float]:
-        return dict(table.filter(effect=effect).select("layer", "value").iter_rows())
+def find_layer(run: Run) -> Localization:
+    """From an `absent` run at every layer, with the conditions none and target."""
+    counts, n = tabulate(run)["effects_by_position"], run.spec.design.n_groups
+    table = shares(counts.filter(condition="none"), possible_effects(n), ["layer"])
+    rises = _rises(run, shares(counts.filter(condition="target"), [ABSENT], ["layer"]))
 
     def failed(evidence: str) -> Localization:
-        return Localization(None, f"No binding layer was found: {evidence}.", table)
+        return Localization(None, f"No binding layer was found: {evidence}.", table, rises)
 
-    copied, unchanged = by_layer("reflexive"), by_layer(NO_EFFECT)
-    if not copied:
-        return failed(f"with {n} groups, no patch told the counterfactual's answer from the lexical one")
-    retrieval = min((layer for layer, value in copied.items() if value > MAJORITY), default=None)
-    if retrieval is None:
-        peak = max(copied, key=copied.__getitem__)
+    if (start := retrieval_start(rises)) is None:
+        peak = max(rises, key=lambda rise: rise.value)
         return failed(
-            f"the counterfactual's answer is not the majority outcome at any of the {n_layers} layers "
-            f"(at most {copied[peak]:.0%}, at layer {peak})"
+            f"at none of the {len(rises)} layers does the patch raise an absent answer's logit by {RETRIEVAL_RISE} "
+            f"(at most by {peak.value:.2f}, at layer {peak.layer})"
         )
-    layer, takeover = retrieval - 1, f"the counterfactual's answer wins {copied[retrieval]:.0%} of patches"
-    if retrieval == 0:
-        return failed(f"{takeover} at layer 0 already")
-    if layer not in unchanged:
-        return failed(f"{takeover} at layer {retrieval}, but the sweep skips layer {layer}")
-    if unchanged[layer] > MAJORITY:
-        return failed(f"{takeover} at layer {retrieval}, but at layer {layer} {unchanged[layer]:.0%} have no effect")
-    return Localization(layer, None, table)
+    unchanged = table.filter(effect=NO_EFFECT, layer=start - 1)["value"].sum()
+    if unchanged > MAJORITY:
+        return failed(
+            f"retrieval begins at layer {start}, but at layer {start - 1} {unchanged:.0%} of patches have no effect"
+        )
+    return Localization(start - 1, None, table, rises)
 
 
-def copy_rate(run: Run) -> Estimate:
-    """From an `absent` run: how often an answer that is not in the original beats every candidate at ℓ."""
-    counts = tabulate(run)["effects_by_position"].filter(condition="target", layer=run.spec.layer)
-    return share(counts, pl.col("effect") == ABSENT)
+def retrieval_start(rises: list[Rise]) -> int | None:
+    """The first layer whose input carries the answer itself."""
+    return next((rise.layer for rise in rises if rise.value > RETRIEVAL_RISE), None)
+
+
+def _rises(run: Run, wins: pl.DataFrame) -> list[Rise]:
+    """Each layer's rise is from the lowest level up to it, since a pointer lifts a candidate and so causes a dip."""
+    above_candidates = pl.col("extra_logits").list.first().cast(pl.Float64) - pl.col("logits").list.mean()
+    sums = pl.concat(
+        patches.filter(condition="target")
+        .group_by("replicate", "layer")
+        .agg(total=above_candidates.sum(), rows=pl.len())
+        for _, patches in run.replicates()
+    )
+    levels = ratio(sums, ["layer"], "total", "rows")["value"]
+    lowest = pl.col("layer").replace_strict({layer: levels[: layer + 1].arg_min() for layer in range(len(levels))})
+    baselines = sums.select("replicate", lowest="layer", baseline="total")
+    paired = sums.with_columns(lowest=lowest.cast(pl.Int32)).join(baselines, on=["replicate", "lowest"])
+    table = ratio(paired.with_columns(pl.col("total") - pl.col("baseline")), ["layer"], "total", "rows")
+    table = table.join(wins.select("layer", copied="value"), on="layer", how="left", maintain_order="left")
+    return [Rise(*row) for row in table.select("layer", "value", "low", "high", "rows", "copied").rows()]

@@ -13,7 +13,7 @@ from bindlib.analysis.mixture_training import Fit, train
 from bindlib.errors import BindlibError
 from bindlib.store.specs import MIN_GROUPS, FitSettings
 
-_SUM_TOLERANCE = 5e-3  # lets a distribution stored in half precision through
+SUM_TOLERANCE = 5e-3  # lets a distribution stored in half precision through
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ def fit_mixture(probabilities: ArrayLike, *, seed: int = 0, **settings: Any) -> 
 
     `seed` draws the split of cells and the batches. `settings` are those of the config's `fit` section.
     """
-    chosen, means = _checked_settings(settings), _checked_means(probabilities)
+    chosen, means = _checked_settings(settings), checked_means(probabilities)
     n = means.probabilities.shape[1]
     split = split_cells(n, means.rows[0] > 0, seed)
     fit = train(equation_2(n, chosen), means, split, chosen, seed)
@@ -94,7 +94,7 @@ def _checked_settings(given: dict[str, Any]) -> FitSettings:
         raise BindlibError(f"{error}.") from None
 
 
-def _checked_means(probabilities: ArrayLike) -> Means:
+def checked_means(probabilities: ArrayLike) -> Means:
     remedy = "Pass an array [i_p, i_l, i_r, answer], such as run.mean_probabilities()."
     try:
         grid = np.asarray(probabilities, dtype=float)
@@ -107,7 +107,7 @@ def _checked_means(probabilities: ArrayLike) -> Means:
     filled = ~np.isnan(grid).all(axis=-1)
     grid = np.where(filled[..., None], grid, 0)
     total = grid.clip(0).sum(axis=-1)
-    valid = (grid >= 0).all(axis=-1) & (np.abs(total - 1) <= _SUM_TOLERANCE)
+    valid = (grid >= 0).all(axis=-1) & (np.abs(total - 1) <= SUM_TOLERANCE)
     if len(wrong := np.argwhere(filled & ~valid)):
         cell = tuple(wrong[0].tolist())
         raise BindlibError(

@@ -10,8 +10,8 @@ import polars as pl
 from bindlib.analysis.cell_means import Cells, Means, Split, block_sums, estimate_of, jackknife_means, split_cells
 from bindlib.analysis.effects import CELL
 from bindlib.analysis.mixture import equation_2, scores_of, weights_of
-from bindlib.analysis.mixture_model import GAUSSIAN, LEXICAL, REFLEXIVE, L, P, R, Term, at
-from bindlib.analysis.mixture_training import train_jackknife
+from bindlib.analysis.mixture_model import EQUATION_2, GAUSSIAN, LEXICAL, REFLEXIVE, L, P, R, Term, at
+from bindlib.analysis.mixture_training import Fit, train_jackknife
 from bindlib.errors import BindlibError
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run
@@ -33,9 +33,10 @@ VARIANTS = {
     "hard_lexical": "L one-hot (not fitted)",
     "hard_reflexive": "R one-hot (not fitted)",
 }
-_REFITTED = {
+_FITTED = {
+    "full": EQUATION_2,
     "oracle": (LEXICAL, REFLEXIVE),
-    "one_hot_positional": (Term(at(P), start=1.0), LEXICAL, REFLEXIVE),
+    "one_hot_positional": (Term(at(P), at(P), start=1.0), LEXICAL, REFLEXIVE),  # one weight per i_P
     "no_positional": (LEXICAL, REFLEXIVE),
     "no_lexical": (GAUSSIAN, REFLEXIVE),
     "no_reflexive": (GAUSSIAN, LEXICAL),
@@ -67,17 +68,7 @@ def tabulate(run: Run, settings: FitSettings) -> Tables:
     except BindlibError as error:
         return empty | {"mixture_notes": pl.DataFrame({"note": [str(error)]})}
 
-    full = equation_2(n, settings)
-    models = {name: replace(full, terms=terms, oracle=name == "oracle") for name, terms in _REFITTED.items()}
-    fits = {
-        name: train_jackknife(model, means, split, settings, seed) for name, model in (models | {"full": full}).items()
-    }
-    one_hots = Cells(n, split.test).one_hots
-    predictions = {name: fit.predict(split.test, means.queries) for name, fit in fits.items()}
-    predictions |= {name: one_hots[mechanism] for name, mechanism in _HARD.items()}
-    predictions["uniform"] = np.full(one_hots.shape[1:], 1 / n)
-    scores = {name: scores_of(predictions[name], means, split.test, settings.kl_floor) for name in VARIANTS}
-
+    fits, scores = fit_variants(means, split, settings, seed)
     tested, trained = (int(means.rows[0, cells].sum()) for cells in (split.test, split.train))
     parts = {
         "mixture_scores": [
@@ -97,6 +88,25 @@ def tabulate(run: Run, settings: FitSettings) -> Tables:
         "mixture_cells": [_cells(means, split, fits["full"].predict(np.arange(n**3), means.queries)[0])],
     }
     return {name: pl.concat([table, *parts.get(name, [])], how="diagonal_relaxed") for name, table in empty.items()}
+
+
+def fit_variants(
+    means: Means, split: Split, settings: FitSettings, seed: int, has_logits: bool = True
+) -> tuple[dict[str, Fit], dict[str, dict[str, np.ndarray]]]:
+    """The fits, and each variant's scores by metric. Without logits there is no oracle."""
+    n = means.probabilities.shape[1]
+    fits = {
+        name: train_jackknife(
+            replace(equation_2(n, settings), terms=terms, oracle=name == "oracle"), means, split, settings, seed
+        )
+        for name, terms in _FITTED.items()
+        if has_logits or name != "oracle"
+    }
+    one_hots = Cells(n, split.test).one_hots
+    predictions = {name: fit.predict(split.test, means.queries) for name, fit in fits.items()}
+    predictions |= {name: one_hots[mechanism] for name, mechanism in _HARD.items()}
+    predictions["uniform"] = np.full(one_hots.shape[1:], 1 / n)
+    return fits, {name: scores_of(guess, means, split.test, settings.kl_floor) for name, guess in predictions.items()}
 
 
 def _cells(means: Means, split: Split, predicted: np.ndarray) -> pl.DataFrame:

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from bindlib.analysis.divergences import jsd
-from bindlib.analysis.intervals import MAX_BLOCKS, block_of, jackknife
+from bindlib.analysis.intervals import MAX_BLOCKS, as_share, block_of, jackknife
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run, as_matrix, softmax
 
@@ -28,7 +28,7 @@ def tabulate(run: Run) -> Tables:
         probability[block_of(replicate, replicates)] += softmax(logits).T @ asked
     block, answer, query = np.indices(chosen.shape).reshape(3, -1)
     sums = pl.DataFrame({"block": block, "prediction": answer, "i_query": query})
-    shares = jackknife(chosen, _normalized).columns()
+    shares = as_share(jackknife(chosen, _normalized), chosen.sum(axis=(0, 1))).columns()
     rows = np.tile(chosen.sum(axis=(0, 1)), n).astype(int)
     return {
         "natural_sums": sums.with_columns(chosen=chosen.ravel().astype(int), probability=probability.ravel()),
@@ -62,9 +62,10 @@ def compare(sums: pl.DataFrame, mixture: np.ndarray | None) -> Tables:
         scores[f"{MIXTURE} − {BASELINE}"] = lambda measured: scores[MIXTURE](measured) - scores[BASELINE](measured)
     # The mixture's own uncertainty comes from the grid, and is unknown here rather than zero.
     unknown = pl.when(pl.col("source") != MIXTURE).then(pl.col("low", "high", "error", "freedom")).name.keep()
+    possible = pl.col("low", "high").clip(0, 1)  # these are means of probabilities, and not counts of rows
     return {
-        "right": table(each(np.diag), i_query=range(n), rows=rows // n).with_columns(unknown),
-        "wrong": table(each(_by_offset), offset=_offsets(n), rows=rows).with_columns(unknown),
+        "right": table(each(np.diag), i_query=range(n), rows=rows // n).with_columns(unknown).with_columns(possible),
+        "wrong": table(each(_by_offset), offset=_offsets(n), rows=rows).with_columns(unknown).with_columns(possible),
         "scores": table(scores, answers=["all", "wrong"], rows=rows),
     }
 

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from bindlib.analysis.intervals import MIN_REPLICATES, ratio
+from bindlib.analysis.intervals import MIN_REPLICATES, proportion
 from bindlib.analysis.states import States, states_of
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run
@@ -21,8 +21,8 @@ def tabulate(run: Run, settings: ProbeSettings) -> Tables:
     counts = pl.concat((_cross_validate(states, settings) for states in states_of(run)), rechunk=True)
     return {
         "probe_counts": counts,
-        "probe_by_layer": ratio(counts, ["site", "layer"], "correct", "rows"),
-        "probe_by_position": ratio(counts, ["site", "layer", "position"], "correct", "rows"),
+        "probe_by_layer": proportion(counts, ["site", "layer"], "correct", "rows"),
+        "probe_by_position": proportion(counts, ["site", "layer", "position"], "correct", "rows"),
     }
 
 

@@ -3,7 +3,7 @@
 import polars as pl
 
 from bindlib.analysis.effects import CELL, label
-from bindlib.analysis.intervals import ratio
+from bindlib.analysis.intervals import proportion
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run
 
@@ -13,9 +13,9 @@ def tabulate(run: Run) -> Tables:
     counts = pl.concat(_count(*replicate) for replicate in run.replicates())
     one_layer = counts.filter(pl.col("layer") == pl.min("layer"))
     return {
-        "swap_by_index": ratio(counts, ["swap", "layer", "index"], "moved", "rows"),
-        "swap_by_layer": ratio(counts, ["swap", "layer"], "moved", "rows"),
-        "swap_unpatched": ratio(one_layer, ["swap"], "mistaken", "rows"),
+        "swap_by_index": proportion(counts, ["swap", "layer", "index"], "moved", "rows"),
+        "swap_by_layer": proportion(counts, ["swap", "layer"], "moved", "rows"),
+        "swap_unpatched": proportion(one_layer, ["swap"], "mistaken", "rows"),
     }
 
 

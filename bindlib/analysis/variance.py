@@ -2,76 +2,115 @@
 
 Each part is a covariance between different rows that share that one thing, so noise adds nothing to it. The
 variance of group means would credit every factor with some of the noise.
+
+Every term is a mean over pairs or triples of different blocks of replicates. No block is multiplied by itself,
+which would bias the product, and the jackknife leaves a block out of all the terms that it enters.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from bindlib.analysis.candidates import apart, candidates_of
 from bindlib.analysis.effects import MECHANISMS
-from bindlib.analysis.intervals import MAX_BLOCKS, block_of, jackknife
+from bindlib.analysis.intervals import MAX_BLOCKS, block_of, from_leave_outs
 from bindlib.store.runs import Run, as_matrix, cells_of
 
 SOURCES = ("cell", "original", "counterfactual", "rest")
 
+# Three kinds of pairs of rows in one replicate. Each is counted as the pairs that agree in some columns (+1),
+# minus those that agree in more (−1).
+_PAIRS = [
+    # the same original, and counterfactuals of different contexts
+    {("original_id",): 1, ("original_id", "counterfactual_context"): -1},
+    # the same counterfactual, and originals of different contexts
+    {("counterfactual_id",): 1, ("counterfactual_id", "original_context"): -1},
+    # no context in common, but only the replicate's words, as the two kinds above have too
+    {
+        ("replicate",): 1,
+        ("original_context",): -1,
+        ("counterfactual_context",): -1,
+        ("original_context", "counterfactual_context"): 1,
+    },
+]
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """One replicate's rows whose four indices differ."""
+
+    block: int
+    prompts: pl.DataFrame  # the columns of `_PAIRS`
+    cells: np.ndarray
+    logits: np.ndarray  # [row, mechanism]: the candidates', minus the row's mean
+
 
 def variance_shares(run: Run) -> pl.DataFrame:
     """A share is null if no two rows have that source in common, as with the prompts of a paired run."""
-    n_cells, replicates = run.spec.design.n_groups**3, len(run.sources)
-    by_cell = np.zeros((min(replicates, MAX_BLOCKS), 3, n_cells, len(MECHANISMS)))
-    for block, _, cells, logits in _candidate_logits(run):
-        by_cell[block] += _moments(cells, logits, n_cells)
-    count, total, _ = by_cell.sum(axis=0)
+    n_cells, blocks = run.spec.design.n_groups**3, min(len(run.sources), MAX_BLOCKS)
+    by_cell = np.zeros((3, blocks, n_cells, len(MECHANISMS)))  # counts, sums, and sums of squares
+    for rows in _replicates(run):
+        for power, sums in enumerate(by_cell):
+            np.add.at(sums[rows.block], rows.cells, rows.logits**power)
+    count, total, _ = by_cell
+    filled, means = count > 0, total / np.maximum(count, 1)
 
-    by_prompt = np.zeros((len(by_cell), 2, 2, len(MECHANISMS)))
-    for block, rows, cells, logits in _candidate_logits(run):
-        repeated = count[cells, 0] > 1
-        cells, logits = cells[repeated], logits[repeated]
-        residuals = logits - (total[cells] - logits) / (count[cells] - 1)  # from the cell's other rows
-        for source, column in enumerate(("original_id", "counterfactual_id")):
-            prompts, shared = np.unique(rows[column].to_numpy()[repeated], return_inverse=True)
-            by_prompt[block, source] += _pair_products(_moments(shared, residuals, len(prompts)))
+    # [kind of pair, products or their number, block of the rows, blocks of the two cell means, mechanism]
+    by_pair = np.zeros((len(_PAIRS), 2, blocks, blocks, blocks, len(MECHANISMS)))
+    for rows in _replicates(run):
+        known = filled[:, rows.cells] & (np.arange(blocks) != rows.block)[:, None, None]
+        residuals = np.stack([(rows.logits - means[:, rows.cells]) * known, known])
+        for kind, signs in enumerate(_PAIRS):
+            for columns, sign in signs.items():
+                by_pair[kind, :, rows.block] += sign * _products(residuals, rows.prompts.select(columns))
 
-    def shares(totals: np.ndarray) -> np.ndarray:
-        of_cells, of_prompts = np.split(totals, [3 * n_cells])
-        return _shares(of_cells.reshape(by_cell.shape[1:]), of_prompts.reshape(by_prompt.shape[1:]))
+    def shares(kept: np.ndarray) -> np.ndarray:
+        return _shares(by_cell[:, kept], by_pair.take(kept, 2).take(kept, 3).take(kept, 4))
 
-    sums = [part.reshape(len(part), -1, len(MECHANISMS)) for part in (by_cell, by_prompt)]
+    every = np.arange(blocks)
+    estimates = from_leave_outs(shares(every), np.array([shares(np.delete(every, block)) for block in every]))
     keys = pl.DataFrame({"source": SOURCES}).join(pl.DataFrame({"mechanism": list(MECHANISMS)}), how="cross")
-    estimates = jackknife(np.concatenate(sums, axis=1), shares)
-    return keys.with_columns(rows=int(count[:, 0].sum()), **estimates.columns())
+    return keys.with_columns(rows=int(count[..., 0].sum()), **estimates.columns())
 
 
-def _candidate_logits(run: Run) -> Iterator[tuple[int, pl.DataFrame, np.ndarray, np.ndarray]]:
-    """Per replicate: its block, its rows, their cells, and [row, mechanism] logits less the row's mean."""
+def _replicates(run: Run) -> Iterator[_Rows]:
     n = run.spec.design.n_groups
-    for replicate, (_, patches) in enumerate(run.replicates()):
-        if not (rows := apart(patches)).is_empty():
-            logits = as_matrix(rows["logits"]).astype(np.float64)
-            centred = candidates_of(rows, n).pick(logits - logits.mean(axis=1, keepdims=True))
-            yield block_of(replicate, len(run.sources)), rows, cells_of(rows, n), centred
+    for replicate, (prompts, patches) in enumerate(run.replicates()):
+        if (rows := apart(patches)).is_empty():
+            continue
+        contexts = prompts.select(pl.first("prompt_id").over("groups")).to_series()
+        shared = rows.select("replicate", "original_id", "counterfactual_id").with_columns(
+            pl.col(f"{side}_id").replace_strict(prompts["prompt_id"], contexts).alias(f"{side}_context")
+            for side in ("original", "counterfactual")
+        )
+        logits = as_matrix(rows["logits"]).astype(np.float64)
+        centred = candidates_of(rows, n).pick(logits - logits.mean(axis=1, keepdims=True))
+        yield _Rows(block_of(replicate, len(run.sources)), shared, cells_of(rows, n), centred)
 
 
-def _moments(labels: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
-    """[count or sum or sum of squares, label, mechanism]"""
-    sums = [[np.bincount(labels, column**power, size) for column in values.T] for power in range(3)]
-    return np.array(sums).transpose(0, 2, 1)
+def _products(values: np.ndarray, keys: pl.DataFrame) -> np.ndarray:
+    """[quantity, block, row, mechanism] → [quantity, block, block, mechanism], over pairs of rows with equal keys."""
+    labels = keys.select(pl.struct(pl.all()).rank("dense")).to_series().to_numpy()
+    order = np.argsort(labels, kind="stable")
+    sums = np.add.reduceat(values[:, :, order], np.unique(labels[order], return_index=True)[1], axis=2)
+    return np.einsum("qsgm,qtgm->qstm", sums, sums, optimize=True)
 
 
-def _pair_products(moments: np.ndarray) -> np.ndarray:
-    """The sum of products over pairs of different rows with one label, and the number of such pairs."""
-    count, total, squares = moments
-    return np.stack([total**2 - squares, count * (count - 1)]).sum(axis=1)
-
-
-def _shares(of_cells: np.ndarray, of_prompts: np.ndarray) -> np.ndarray:
+def _shares(by_cell: np.ndarray, by_pair: np.ndarray) -> np.ndarray:
     """[source, mechanism]"""
-    count, total, squares = of_cells
-    mean = total.sum(axis=0) / count.sum(axis=0)
-    centred = np.stack([count, total - count * mean, squares - 2 * mean * total + count * mean**2])
-    variance = centred[2].sum(axis=0) / count.sum(axis=0)
-    parts = np.array([products / pairs for products, pairs in (_pair_products(centred), *of_prompts)]) / variance
-    rest = 1 - parts[0] - np.nansum(parts[1:], axis=0)
-    return np.vstack([parts, rest])
+    count, total, squares = by_cell
+
+    def across_blocks(sums: np.ndarray) -> np.ndarray:
+        return sums.sum(axis=0) ** 2 - (sums**2).sum(axis=0)
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        squared_mean = across_blocks(total.sum(axis=1)) / across_blocks(count.sum(axis=1))
+        variance = squares.sum(axis=(0, 1)) / count.sum(axis=(0, 1)) - squared_mean
+        cell = across_blocks(total).sum(axis=0) / across_blocks(count).sum(axis=0) - squared_mean
+        products, pairs = np.einsum("kqbstm,st->qkm", by_pair, 1 - np.eye(len(count)))
+        original, counterfactual, words = np.where(pairs > 0, products / pairs, np.nan)
+        parts = np.array([cell, original - words, counterfactual - words]) / variance
+    is_shared = (by_pair[:2, 1] > 0).any(axis=(1, 2, 3))  # otherwise that part stays in the rest
+    return np.vstack([parts, 1 - parts[0] - np.where(is_shared, parts[1:], 0).sum(axis=0)])

@@ -16,7 +16,7 @@ import polars as pl
 
 from bindlib.analysis.candidates import apart, candidates_of
 from bindlib.analysis.effects import MECHANISMS
-from bindlib.analysis.intervals import Estimate, jackknife, ratio
+from bindlib.analysis.intervals import UNKNOWN, Estimate, jackknife, ratio
 from bindlib.analysis.variance import variance_shares
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run, as_matrix
@@ -93,7 +93,7 @@ def _overlaps(sums: np.ndarray) -> pl.DataFrame:
         lift = jackknife(sums[:, pair, 1], _lift)
         overlap = jackknife(sums[:, pair], lambda total: _lift(total[0]) / _lift(total[1]))
         if not (_is_positive(lead) and _is_positive(lift)):
-            overlap = Estimate(*np.full(3, np.nan))
+            overlap = UNKNOWN
         rows = int(sums[:, pair, 1, 1, 0].sum())
         known = {"active": active, "other": other, "lead": float(lead.value), "lift": float(lift.value)}
         tables.append(pl.DataFrame(known | {"rows": rows} | overlap.columns()).fill_nan(None))

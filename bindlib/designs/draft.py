@@ -54,7 +54,8 @@ class Dataset:
         """The layers that the design asks for and the model has."""
         if self.layer is None or self.design.layer_step:
             return list(range(0, self.n_layers, self.design.layer_step or 1))
-        return [self.layer + shift for shift in self.design.shifts if 0 <= self.layer + shift < self.n_layers]
+        asked = {*(self.layer + shift for shift in self.design.shifts), *self.design.layers}
+        return sorted(layer for layer in asked if 0 <= layer < self.n_layers)
 
 
 class Draft:
@@ -66,8 +67,9 @@ class Draft:
         self.n = design.n_groups
         self.contexts = design.contexts or self.n
         require_enough(dataset.task, dataset.lexicon.pools, design)
-        # The layers are left out, so the same prompts serve at any layer, dtype, shard and world size.
-        drawn = digest(dataset.task.words(design), replace(design, shifts=(0,), layer_step=None))
+        # What is done with the prompts is left out, so the same ones serve at any layer, dtype, shard and world size.
+        bare = replace(design, shifts=(0,), layer_step=None, layers=(), offsets=())
+        drawn = digest(dataset.task.words(design), replace(bare, keep_ties=False, score_counterfactuals=False))
         self.rng = np.random.default_rng([dataset.seed, int(drawn, 16), replicate])
         self.prompts: list[Prompt] = []
         self._token_spans: dict[int, np.ndarray] = {}

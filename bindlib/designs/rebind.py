@@ -52,7 +52,8 @@ def cross(draft: Draft) -> Pairs:
     question = choose_question(asked[a], [p, i_l, i_r], rng)
     pairs = Pairs(np.array(originals)[a, question], np.array(counterfactuals)[d, p], p, i_l, i_r)
     keep = _separable(p, i_l, i_r, n)
-    return Pairs(*(column[keep] for column in pairs)) if draft.design.contexts and keep.any() else pairs
+    is_sifted = draft.design.contexts and not draft.design.keep_ties and keep.any()
+    return Pairs(*(column[keep] for column in pairs)) if is_sifted else pairs
 
 
 def paired(draft: Draft) -> pa.Table:
@@ -60,7 +61,8 @@ def paired(draft: Draft) -> pa.Table:
     n, rng = draft.n, draft.rng
     cells = np.indices((n, n, n)).reshape(3, -1)
     if count := draft.design.pairs:
-        by_position = cells[:, _separable(cells[0], cells[1], cells[2], n)].reshape(3, n, -1)
+        kept = _separable(cells[0], cells[1], cells[2], n) | draft.design.keep_ties
+        by_position = cells[:, kept].reshape(3, n, -1)
         i_p = np.resize(rng.permutation(n), count)
         cells = by_position[:, i_p, rng.integers(by_position.shape[2], size=count)]
     queries = choose_question(np.tile(np.arange(n), (cells.shape[1], 1)), list(cells), rng)
@@ -93,7 +95,14 @@ def _separable(i_p: np.ndarray, i_l: np.ndarray, i_r: np.ndarray, n: int) -> np.
 def _patch_last_tokens(draft: Draft, pairs: Pairs) -> pa.Table:
     dataset, offsets = draft.dataset, draft.dataset.prompting.offsets
     rows = draft.rows(**pairs._asdict(), condition="plain", positions=offsets, source_positions=offsets)
-    tables = [with_columns(rows, layer=layer) for layer in dataset.layers]
+    others = [
+        with_columns(rows, condition="offsets", positions=other, source_positions=other)
+        for other in draft.design.offsets
+        if other != offsets
+    ]
+    tables = [with_columns(some, layer=layer) for some in (rows, *others) for layer in dataset.layers]
+    if draft.design.score_counterfactuals:
+        tables.append(draft.rows(np.unique(pairs.counterfactual), condition="clean"))
     if draft.design.cut_target:
         targets = [draft.target_tokens(*pair) for pair in zip(pairs.original, pairs.i_r, strict=True)]
         cut = with_columns(rows, condition="cut", cut_queries=(-1,), cut_keys=targets, cut_to=dataset.n_layers)

@@ -115,7 +115,9 @@ def _notes(group: Sequence[Result]) -> list[str]:
     for result in group:
         found = result.verdict.localized
         layer = "no layer ℓ" if found.layer is None else f"ℓ = {found.layer}"
-        settings.append(f"{result.model}: prompt style {found.style}, {layer}{' (set)' * found.layer_is_set}.")
+        is_moved = any(other.model == result.model and other.verdict.layer != found.layer for other in group)
+        layer += " (set)" * found.layer_is_set + " except as said below" * is_moved
+        settings.append(f"{result.model}: prompt style {found.style}, {layer}.")
         where = f"{result.model}, {result.task}, t_entity {result.design.t_entity}"
         sentences = [f"not shown. {result.failure}"] if result.failure else result.verdict.warnings
         problems += [f"{where}: {sentence}" for sentence in sentences]

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import plotly.graph_objects as go
 import polars as pl
 
+from bindlib.analysis.criteria import SHARE_MARGIN
+from bindlib.analysis.effects import MECHANISMS
 from bindlib.analysis.intervals import subtract
 from bindlib.figures.chart import Chart, Panel, chart, labelled, named
 from bindlib.figures.maps import extent, heatmap
@@ -57,11 +59,10 @@ def _gap(tiles: Sequence[Tile], site: Site, column: str) -> pl.DataFrame:
 
 
 def _gap_map(title: str, tiles: Sequence[Tile], site: Site, x: str) -> Tile:
-    """A dot marks an interval that excludes zero, unless a side never varied, as a cell with no hit does."""
+    """A dot marks an interval that excludes zero."""
     gap = _gap(tiles, site, x)
     tile = heatmap(title, gap, x, "i_p", site.n, extent(gap))
-    crossed, paired = (side.data.filter(pl.col("error") > 0) for side in tiles)
-    apart = subtract(crossed, paired, ["i_p", x]).filter(_EXCLUDES_ZERO)
+    apart = gap.filter(_EXCLUDES_ZERO)
 
     def draw(figure: go.Figure, panel: int) -> None:
         figure.add_scatter(
@@ -81,9 +82,16 @@ def _reading(overall: pl.DataFrame) -> list[str]:
     if overall.is_empty() or overall["low"].has_nulls():
         return []
     apart = overall.filter(_EXCLUDES_ZERO).select("effect", "value", "low", "high").rows()
-    if apart:
-        return [
-            "Over all i_P, crossed less paired is {1:+.3f} [{2:+.3f}, {3:+.3f}] for {0}.".format(*row) for row in apart
-        ]
-    reach = max(abs(bound) for bound in [*overall["low"], *overall["high"]])
-    return [f"No overall share is shown to differ; the intervals allow differences of up to {reach:.3f}."]
+    notes = [
+        "Over all i_P, crossed minus paired is {1:+.3f} [{2:+.3f}, {3:+.3f}] for {0}.".format(*row) for row in apart
+    ]
+    reach = pl.max_horizontal(-pl.col("low"), "high")
+    bounds = dict(overall.filter(pl.col("effect").str.contains_any(list(MECHANISMS))).select("effect", reach).rows())
+    listed = ", ".join(f"{bound:.3f} for {effect}" for effect, bound in bounds.items())
+    notes.append(f"Over all i_P, this rules out a difference in share of more than {listed}.")
+    if max(bounds.values()) > SHARE_MARGIN:
+        notes.append(
+            f"That leaves room for a difference of {SHARE_MARGIN}, which can decide a claim. "
+            "To narrow the intervals, raise this experiment's replicates."
+        )
+    return notes

@@ -1,14 +1,16 @@
-"""Effects by layer: the sweep that finds ℓ, and the layers after it."""
+"""Effects by layer, the evidence that chose ℓ, and the layers after it."""
 
 from collections.abc import Sequence
 
 import plotly.graph_objects as go
+import polars as pl
 
-from bindlib.figures.chart import Chart, Panel, chart, condition_of, named
+from bindlib.analysis.localization import RETRIEVAL_RISE
+from bindlib.figures.chart import Chart, Panel, chart, condition_of, labelled, named
 from bindlib.figures.labels import joined
 from bindlib.figures.stacks import Site, by_position, stack
-from bindlib.figures.theme import INK, at
-from bindlib.figures.tiles import Tile, overlaid, tiled
+from bindlib.figures.theme import INK, MAGENTA, at
+from bindlib.figures.tiles import Tile, lines, overlaid, tiled, with_levels
 from bindlib.figures.traces import legend_entry
 from bindlib.store.results import Result
 
@@ -27,15 +29,29 @@ def _sweep(name: str, result: Result) -> list[Tile]:
     tables = {f"{word} group, i_P = {i_p}": by_index.filter(i_p=i_p) for word, i_p in places.items()}
     tables["all i_P"] = site.shares(["layer"])
     tiles = [stack(joined(title, name), table, "layer") for title, table in tables.items()]
-    layer = result.verdict.localized.layer
+    if result.verdict.rises:
+        tiles.append(_evidence(name, result))
+    layer = result.verdict.layer
     return tiles if layer is None else [_marked(tile, layer) for tile in tiles]
+
+
+def _evidence(name: str, result: Result) -> Tile:
+    """From the gate's own sweep."""
+    series = "an absent answer"
+    table = labelled(result, pl.DataFrame(result.verdict.rises)).with_columns(
+        n=result.verdict.n_groups, series=pl.lit(series)
+    )
+    title = joined(f"where retrieval begins, at n = {result.verdict.n_groups}", name)
+    tile = lines(title, table, "layer", "series", {series: MAGENTA}, "rise of its logit")
+    return with_levels(tile, {RETRIEVAL_RISE: "retrieval"})
 
 
 def _marked(tile: Tile, layer: int) -> Tile:
     def draw(figure: go.Figure, panel: int) -> None:
+        top = max(1, *tile.data["value"])
         figure.add_scatter(
             x=[layer - 0.5, layer - 0.5, layer + 0.5, layer + 0.5],
-            y=[0, 1, 1, 0],
+            y=[0, top, top, 0],
             mode="lines",
             line={"color": INK, "width": 3},
             hoverinfo="skip",

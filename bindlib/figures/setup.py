@@ -67,7 +67,7 @@ def _record(verdict: Verdict) -> pl.DataFrame:
         "style": verdict.localized.style,
         "form": verdict.form,
         "mass": verdict.mass,
-        "layer": verdict.localized.layer,
+        "layer": verdict.layer,
         "copied": verdict.copied,
         "warnings": " ".join(verdict.warnings),
         "pools": "; ".join(f"{role}: {', '.join(words)}" for role, words in verdict.pools.items()),

@@ -46,7 +46,7 @@ class Site:
 
     @property
     def layer(self) -> int | None:
-        found = self.result.verdict.localized.layer
+        found = self.result.verdict.layer
         return None if found is None or self.shift is None else found + self.shift
 
     @property

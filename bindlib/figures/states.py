@@ -22,8 +22,8 @@ def position_pca(results: Sequence[Result]) -> Chart:
 
 def _layers(result: Result) -> list[int]:
     """A page opens on its first view, so the layer nearest to ℓ, or to the middle, comes first."""
-    found, layers = result.verdict.localized, result.tables["pca_variance"]["layer"].unique().sort()
-    centre = found.n_layers // 2 if found.layer is None else found.layer
+    verdict, layers = result.verdict, result.tables["pca_variance"]["layer"].unique().sort()
+    centre = verdict.localized.n_layers // 2 if verdict.layer is None else verdict.layer
     nearest = min(layers, key=lambda layer: abs(layer - centre))
     return [nearest, *(layer for layer in layers if layer != nearest)]
 

@@ -44,6 +44,6 @@ def _no_variance(result: Result) -> list[str]:
     missing = result.tables["within_prompt_variance"].filter(pl.col("value").is_null())["source"]
     note = (
         f"No share of variance for: {', '.join(missing.unique(maintain_order=True))}. That takes rows with "
-        "four different indices, cells that repeat across replicates, and prompts that several rows share."
+        "four different indices, cells that repeat across three replicates, and prompts that several rows share."
     )
     return [note] if len(missing) else []

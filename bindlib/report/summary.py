@@ -2,11 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from math import inf
 
 import polars as pl
 
-from bindlib.analysis.checks import Check
 from bindlib.analysis.claims import CLAIMS, Judgement, judge
 from bindlib.analysis.criteria import counts_at_layer, jss
 from bindlib.analysis.effects import possible_effects, share
@@ -21,7 +19,7 @@ _SCORECARD = (
     | dict.fromkeys(("t_entity", "n"), pl.Int64)
     | dict.fromkeys(("outcome", "check"), pl.String)
     | dict.fromkeys(("first", "second", "value", "low", "high", "above", "below"), pl.Float64)
-    | {"reason": pl.String}
+    | dict.fromkeys(("reason", "flips"), pl.String)
 )
 
 
@@ -66,17 +64,11 @@ def scorecard_table(models: Sequence[ModelSummary]) -> pl.DataFrame:
     for model in models:
         for claim, judgement in model.judgements.items():
             for evidence in judgement.evidence:
-                where = {"model": model.name, "claim": claim, **evidence.condition}
+                where: dict[str, object] = {"model": model.name, "claim": claim, **evidence.condition}
+                where["flips"] = None if evidence.flips is None else "; ".join(evidence.flips) or "nothing"
                 unchecked = [{"outcome": evidence.outcome, "reason": evidence.reason}]
-                rows += [where | row for row in list(map(_row, evidence.checks)) or unchecked]
+                rows += [where | row for row in [check.row() for check in evidence.checks] or unchecked]
     return pl.DataFrame(rows, _SCORECARD).fill_nan(None)
-
-
-def _row(check: Check) -> dict[str, object]:
-    numbers = {name: float(getattr(check.estimate, name)) for name in ("value", "low", "high")}
-    needed = {"above": check.above, "below": None if check.below == inf else check.below}
-    sides = dict(zip(("first", "second"), check.sides, strict=False))
-    return {"outcome": check.outcome, "check": check.what, **sides, **numbers, **needed}
 
 
 def _conditions(results: Sequence[Result]) -> list[ConditionSummary]:

@@ -19,6 +19,7 @@ from bindlib.store.specs import Design, Style
 from bindlib.study.config import Block, GateConfig, LocalizationConfig, ModelConfig, Sampling, validate
 from bindlib.study.jobs import model_spec
 from bindlib.study.origins import origin_of
+from bindlib.study.preparation import sweep_designs
 from bindlib.tasks.files import load_task
 from bindlib.tasks.task import Task
 
@@ -74,12 +75,13 @@ def localize(
 ) -> Localization:
     """Find ℓ from a sweep over all layers, by default at the last target.
 
-    The result has `layer`, the effects' `shares` by layer, and, if `layer` is None, the `failure`.
+    The result has `layer`, the `rises` that chose it, the effects' `shares` by layer, and any `failure`.
     """
     found = load_task(task)
     design = _design(found, "crossed", n_groups, t_entity, replicates)
     examiner, style = _prepare(model, found, design, seed)
-    return sweep(examiner, found, design.t_entity, style, LocalizationConfig(replicates=replicates))
+    sweeps = sweep_designs(design.n_groups, design.t_entity, LocalizationConfig().contexts)
+    return sweep(examiner, found, sweeps, style, replicates)
 
 
 def patch_grid(

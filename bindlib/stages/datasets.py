@@ -4,7 +4,7 @@ from bindlib.errors import BindlibError
 from bindlib.stages.fetch import open_lab
 from bindlib.stages.lab import longest_prompt
 from bindlib.store.files import write_record
-from bindlib.store.specs import FORMS, Prompting, Style, canonical
+from bindlib.store.specs import FORMS, Prompting, Style, canonical, from_the_end
 from bindlib.study.config import ModelConfig
 from bindlib.study.jobs import Planned
 
@@ -12,8 +12,7 @@ from bindlib.study.jobs import Planned
 def promptings(settings: ModelConfig, style: Style) -> list[Prompting]:
     """One per scored form that the settings leave open."""
     forms = FORMS if settings.form == "auto" else (settings.form,)
-    offsets = tuple(sorted(set(settings.offsets), reverse=True))
-    return [Prompting(style, form, settings.instruction, offsets) for form in forms]
+    return [Prompting(style, form, settings.instruction, from_the_end(settings.offsets)) for form in forms]
 
 
 def try_dataset(run: Planned) -> None:

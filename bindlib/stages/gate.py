@@ -1,14 +1,14 @@
-"""The gate rule: whether a model can do a task at one target and n well enough for its effects to mean anything."""
+"""The gate rule: whether a model can do a task at one target and n, and at which layer it is patched there."""
 
 from dataclasses import asdict
 
-from bindlib.analysis.localization import copy_rate
+from bindlib.analysis.localization import RETRIEVAL_RISE, Localization, retrieval_start
 from bindlib.stages.fetch import open_lab
+from bindlib.stages.localize import sweep
 from bindlib.stages.readout import Clean, Examiner
 from bindlib.store.files import read_record, write_record
-from bindlib.store.verdicts import Localized, Verdict
+from bindlib.store.verdicts import Localized, Rise, Verdict
 from bindlib.study.jobs import Condition
-from bindlib.study.preparation import COPY_REPLICATES, copy_design
 
 _LOW_MASS = 0.5
 
@@ -19,7 +19,13 @@ def gate(condition: Condition) -> None:
     examiner = Examiner(open_lab(subject, localized), subject.settings, config.gate, condition.n_groups)
     clean = examiner.clean(task, condition.t_entity, localized.style)
     failure = _failure(clean, localized, examiner, subject.localization_task.name)
-    copied = None if failure or localized.layer is None else _copied(examiner, clean, localized)
+    layer, layer_failure, rises = localized.layer, localized.failure, []
+    if not failure:
+        found = sweep(examiner, task, condition.sweeps, localized.style, config.localization.replicates)
+        (layer, layer_failure), rises = _layer(localized, found), found.rises
+    warnings = _warnings(clean, examiner)
+    if not failure and layer is not None:
+        warnings += _layer_warnings(layer, rises, localized, examiner)
     lexicon = clean.dataset.lexicon
     verdict = Verdict(
         localized=localized,
@@ -30,12 +36,15 @@ def gate(condition: Condition) -> None:
         accuracy_interval=clean.interval,
         mass=clean.mass,
         top_tokens=clean.top_tokens,
-        copied=copied,
-        warnings=_warnings(clean, copied, localized, examiner),
+        copied=next((rise.copied for rise in rises if rise.layer == layer), None),
+        warnings=warnings,
         pools=dict(zip(task.roles, map(list, lexicon.pools), strict=True)),
         dropped=lexicon.dropped,
         example=clean.example,
         example_answer=clean.example_answer,
+        layer=layer,
+        layer_failure=layer_failure,
+        rises=rises,
         runs=sorted(examiner.lab.folders),
     )
     write_record(condition.verdict, asdict(verdict))
@@ -51,27 +60,51 @@ def _failure(clean: Clean, localized: Localized, examiner: Examiner, localizatio
     return failure
 
 
-def _copied(examiner: Examiner, clean: Clean, localized: Localized) -> float | None:
-    """This never chooses ℓ, so that the test of §3.4 stays independent."""
-    plain = clean.dataset
-    design = copy_design(examiner.gate, examiner.n_groups, plain.design.t_entity)
-    prompting = examiner.prompting(plain.task, design.t_entity, localized.style)
-    dataset = examiner.lab.dataset(plain.task, design, prompting, localized.layer)
-    return float(copy_rate(examiner.run(dataset, COPY_REPLICATES)).value) if dataset.has_enough_words else None
+def _layer(localized: Localized, found: Localization) -> tuple[int | None, str | None]:
+    """The condition's ℓ, or why it has none. It is the model's, unless that was found and comes too late here."""
+    start = retrieval_start(found.rises)
+    if localized.layer is None or localized.layer_is_set or start is None or start > localized.layer:
+        return localized.layer, localized.failure
+    return found.layer, found.failure and f"{found.failure} Set `layer` for this model to go on."
 
 
-def _warnings(clean: Clean, copied: float | None, localized: Localized, examiner: Examiner) -> list[str]:
-    warnings, published = [], examiner.settings.published_layer
+def _warnings(clean: Clean, examiner: Examiner) -> list[str]:
+    warnings = []
     if clean.accuracy < examiner.gate.warn_accuracy:
         warnings.append(f"clean accuracy is only {clean.accuracy:.2f} at n = {examiner.n_groups}.")
     if clean.mass < _LOW_MASS:
         written = ", ".join(map(repr, clean.top_tokens))
         warnings.append(f"the candidates hold only {clean.mass:.2g} of the probability; it mostly writes {written}.")
-    if copied is not None and copied > (chance := 1 / (examiner.n_groups + 1)):
-        warnings.append(
-            f"an answer absent from the original is copied {copied:.2f} of the time at ℓ (chance is "
-            f"{chance:.2f}), so part of the reflexive effect may be the retrieved answer itself."
-        )
-    if published is not None and localized.layer is not None:
-        warnings.append(f"ℓ is {localized.layer} here, and {published} in published work.")
     return warnings
+
+
+def _layer_warnings(layer: int, rises: list[Rise], localized: Localized, examiner: Examiner) -> list[str]:
+    warnings, n = [], examiner.n_groups
+    if layer != localized.layer:
+        warnings.append(
+            f"retrieval begins early at n = {n}, so ℓ is {layer} here, and not the model's {localized.layer}."
+        )
+    if doubt := _doubt(layer, rises, chance=1 / (n + 1)):
+        warnings.append(f"at n = {n} {doubt}, so part of the reflexive effect may be the retrieved answer itself.")
+    if (published := examiner.settings.published_layer) is not None:
+        warnings.append(f"ℓ is {layer} here, and {published} in published work.")
+    return warnings
+
+
+def _doubt(layer: int, rises: list[Rise], chance: float) -> str | None:
+    """Why the layer is not shown to come before retrieval, if it is not."""
+    if not 0 <= layer < len(rises):
+        return "ℓ could not be tested for retrieval"
+    start, rise = retrieval_start(rises), rises[layer]
+    if start is not None and start <= layer:
+        return f"retrieval begins at layer {start}, but the config sets ℓ = {layer}"
+    if rise.copied is not None and rise.copied > chance:
+        return (
+            f"an answer absent from the original is copied {rise.copied:.2f} of the time at ℓ (chance is {chance:.2f})"
+        )
+    if start is None:
+        return f"no layer raises an absent answer's logit by {RETRIEVAL_RISE}, which would show where retrieval begins"
+    if rise.high is not None and rise.high > RETRIEVAL_RISE:
+        interval = f"{rise.value:.1f} [{rise.low:.1f}, {rise.high:.1f}]"
+        return f"ℓ raises an absent answer's logit by {interval}, where {RETRIEVAL_RISE} counts as retrieval"
+    return None

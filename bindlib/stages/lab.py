@@ -53,10 +53,11 @@ class Lab:
 
     def dataset(self, task: Task, design: Design, prompting: Prompting, layer: int | None = None) -> Dataset:
         fetched = self.fetched
-        if layer is not None and not 0 <= layer < fetched.n_layers:
-            raise BindlibError(
-                f"layer is {layer}, but {self.name} has the layers 0 to {fetched.n_layers - 1}. Choose one."
-            )
+        for asked in (layer or 0, *design.layers):
+            if not 0 <= asked < fetched.n_layers:
+                raise BindlibError(
+                    f"layer is {asked}, but {self.name} has the layers 0 to {fetched.n_layers - 1}. Choose one."
+                )
         if design.kind not in ("crossed", "paired", "absent"):  # the others have no use for offsets
             prompting = Prompting(prompting.style, prompting.form, prompting.instruction)
         layer = layer if design.needs_layer else None
@@ -86,6 +87,11 @@ class Lab:
             raise BindlibError(
                 f"A prompt of {dataset.task.name} has {longest:,} tokens, but the context of {self.name} is "
                 f"{limit:,}. Lower n_groups or filler_tokens, or set `beyond_context: true` for this model."
+            )
+        furthest = min(map(min, (dataset.prompting.offsets, *dataset.design.offsets)))
+        if -furthest > (shortest := pc.min(pc.list_value_length(drawn.prompts["token_ids"])).as_py()):
+            raise BindlibError(
+                f"`offsets` holds {furthest}, which lies outside a prompt of {shortest} tokens. Choose a later token."
             )
         return drawn
 

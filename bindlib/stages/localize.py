@@ -2,22 +2,26 @@
 
 from dataclasses import asdict
 
+import polars as pl
+
 from bindlib.analysis.localization import Localization, find_layer
 from bindlib.stages.fetch import open_lab
 from bindlib.stages.readout import Examiner
 from bindlib.store.files import write_record
-from bindlib.store.specs import Style
+from bindlib.store.specs import Design, Style
 from bindlib.store.verdicts import Localized
-from bindlib.study.config import LocalizationConfig
 from bindlib.study.jobs import Subject
-from bindlib.study.preparation import sweep_design
 from bindlib.tasks.task import Task
 
 
-def sweep(examiner: Examiner, task: Task, t_entity: int, style: Style, size: LocalizationConfig) -> Localization:
-    design = sweep_design(size, examiner.n_groups, t_entity)
-    dataset = examiner.lab.dataset(task, design, examiner.prompting(task, t_entity, style))
-    return find_layer(examiner.run(dataset, size.replicates), dataset.n_layers)
+def sweep(examiner: Examiner, task: Task, designs: list[Design], style: Style, replicates: int) -> Localization:
+    """With the first of the designs for which the task has enough words."""
+    prompting = examiner.prompting(task, designs[0].t_entity, style)
+    for dataset in (examiner.lab.dataset(task, design, prompting) for design in designs):
+        if dataset.has_enough_words:
+            return find_layer(examiner.run(dataset, replicates))
+    failure = f"No layer was sought: that takes {designs[-1].n_groups + 1} usable words in each pool of {task.name}."
+    return Localization(None, failure, pl.DataFrame(), [])
 
 
 def localize(subject: Subject) -> None:
@@ -30,7 +34,7 @@ def localize(subject: Subject) -> None:
     elif accuracy[style] < config.gate.min_accuracy:
         failure = f"No layer was sought, because the model fails {task.name}, the localization task."
     else:
-        found = sweep(examiner, task, len(task.roles), style, config.localization)
+        found = sweep(examiner, task, subject.localization.sweeps, style, config.localization.replicates)
         layer, failure = found.layer, found.failure and f"{found.failure} Set `layer` for this model to go on."
     fetched, is_set, runs = lab.fetched, settings.layer != "auto", sorted(lab.folders)
     localized = Localized(fetched.commit, fetched.n_layers, style, accuracy, layer, is_set, failure, runs)

@@ -3,20 +3,26 @@
 from importlib import import_module
 from pathlib import Path
 
+import polars as pl
+
 from bindlib.errors import BindlibError
 from bindlib.report.figure_page import About, write_figure
 from bindlib.stages.project import command_for
 from bindlib.store.files import read_record, write_record
 from bindlib.store.results import Result, Tables, read_tables
 from bindlib.store.verdicts import parse_verdict
-from bindlib.study.catalogue import CATEGORY_OF, FIGURES
-from bindlib.study.progress import FIGURE_FOLDER, REPORT_FOLDER, clear_stamps
-from bindlib.study.study import Study
+from bindlib.study.catalogue import AUTHORS, CATEGORY_OF, FIGURES
+from bindlib.study.progress import FIGURE_FOLDER, REPORT_FOLDER, Progress, clear_stamps
+from bindlib.study.study import Needs, Study
 
 
 def results_for(study: Study, figure: str) -> list[Result]:
+    return _results(study.needs(figure))
+
+
+def _results(needs: Needs) -> list[Result]:
     results = []
-    for request, analyses in study.needs(figure):
+    for request, analyses in needs:
         condition = request.run.condition
         verdict = parse_verdict(read_record(condition.verdict))
         tables: Tables = {}
@@ -32,8 +38,14 @@ def results_for(study: Study, figure: str) -> list[Result]:
 def draw(study: Study, name: str, stamp: Path) -> None:
     clear_stamps(name)
     function = getattr(import_module(f"bindlib.figures.{FIGURES[name].module}"), name)
-    write_figure(FIGURE_FOLDER, _about(study, name), function(results_for(study, name)))
-    write_record(stamp, {})
+    progress = Progress(study)
+    if name == AUTHORS:
+        fits = pl.concat(table for manifest in study.authors.fits for table in read_tables(manifest)[0].values())
+        chart = function(fits, _results(progress.beside(name)), study.config.fit)
+    else:
+        chart = function(results_for(study, name))
+    write_figure(FIGURE_FOLDER, _about(study, name), chart)
+    write_record(stamp, {"beside": progress.shown_beside(name)})
 
 
 def report(study: Study, figures: list[str], stamp: Path) -> None:

@@ -40,8 +40,8 @@ def resolve(run: Planned) -> tuple[Lab, Dataset, str | None]:
     found, subject = verdict.localized, run.condition.subject
     lab = open_lab(subject, found)
     (prompting,) = (option for option in promptings(subject.settings, found.style) if option.form == verdict.form)
-    dataset = lab.dataset(run.condition.task, run.design, prompting, found.layer)
-    failure = verdict.failure or (found.failure if run.design.needs_layer else None)
+    dataset = lab.dataset(run.condition.task, run.design, prompting, verdict.layer)
+    failure = verdict.failure or (verdict.layer_failure if run.design.needs_layer else None)
     if not failure and not dataset.layers:
-        failure = f"The model has no layer after ℓ = {found.layer}."
+        failure = f"The model has no layer after ℓ = {verdict.layer}."
     return lab, dataset, failure

@@ -14,7 +14,7 @@ from bindlib.study.catalogue import FIGURES
 from bindlib.study.config import choose_from
 from bindlib.study.cost import reference_tokens, replicate_bytes, replicate_cost
 from bindlib.study.jobs import RESULTS, Planned, Request, Subject
-from bindlib.study.preparation import COPY_REPLICATES, clean_design, copy_design, sweep_design
+from bindlib.study.preparation import clean_design
 from bindlib.study.study import Study
 from bindlib.tasks.task import Task
 
@@ -48,7 +48,7 @@ class Line:
 
 
 def plan(study: Study, targets: Sequence[str] = ()) -> list[Line]:
-    figures, lines = _figures(targets), []
+    figures, lines = _figures(study, targets), []
     for figure in figures:
         study.require_runnable(figure)
     needs = [need for figure in figures for need in study.needs(figure)]
@@ -65,12 +65,11 @@ def plan(study: Study, targets: Sequence[str] = ()) -> list[Line]:
     return lines
 
 
-def _figures(targets: Sequence[str]) -> list[str]:
-    named = {"all": [name for name, figure in FIGURES.items() if figure.default], "everything": list(FIGURES)}
-    named |= {name: [name] for name in FIGURES}
-    if unknown := [target for target in targets if target not in named]:
-        raise BindlibError(f"There is no target {unknown[0]!r} to plan. {choose_from(unknown[0], named)}")
-    return [figure for target in targets or ["all"] for figure in named[target]]
+def _figures(study: Study, targets: Sequence[str]) -> list[str]:
+    known = ["all", "everything", *FIGURES]
+    if unknown := [target for target in targets if target not in known]:
+        raise BindlibError(f"There is no target {unknown[0]!r} to plan. {choose_from(unknown[0], known)}")
+    return [figure for target in targets or ["all"] for figure in study.figures_of(target)]
 
 
 class _Ledger:
@@ -82,21 +81,18 @@ class _Ledger:
         self.entered: dict[Planned, int] = {}
 
     def preparation(self, runs: list[Planned]) -> Line:
-        """As if one prompt style were tried. If the sweep that finds ℓ is `layer_sweep`'s run, it counts there."""
-        subject, task = self.subject, self.subject.localization_task
-        n, gate, size = subject.config.study.n_groups, subject.config.gate, subject.config.localization
-        is_done = {(task, n, len(task.roles)): subject.localized.exists()}
-        for condition in (run.condition for run in runs):
-            is_done[condition.task, condition.n_groups, condition.t_entity] = condition.verdict.exists()
+        """As if one prompt style were tried."""
+        subject, config = self.subject, self.subject.config
+        judged = {run.condition.key: run.condition for run in runs}
         work = {True: Work(), False: Work()}
-        for (asked, groups, t_entity), done in is_done.items():
-            work[done] += self._work(asked, clean_design(gate, groups, t_entity), gate.replicates, is_sure=False)
-            work[done] += self._work(asked, copy_design(gate, groups, t_entity), COPY_REPLICATES, is_sure=False)
-        sweep = sweep_design(size, n, len(task.roles))
-        if subject.settings.layer == "auto" and not any(
-            (run.condition.task, run.design) == (task, sweep) for run in runs
-        ):
-            work[subject.localized.exists()] += self._work(task, sweep, size.replicates)
+        for key, condition in ({subject.localization.key: subject.localization} | judged).items():
+            done = (condition.verdict if key in judged else subject.localized).exists()
+            clean = clean_design(config.gate, condition.n_groups, condition.t_entity)
+            work[done] += self._work(condition.task, clean, config.gate.replicates, is_sure=False)
+            if key in judged or subject.settings.layer == "auto":
+                work[done] += self._work(
+                    condition.task, condition.sweeps[0], config.localization.replicates, is_sure=False
+                )
         return Line(subject.name, PREPARATION, work[True], work[False])
 
     def experiment(self, name: str, requests: list[Request]) -> Line:
@@ -114,7 +110,7 @@ class _Ledger:
                 stopped += 1
                 continue
             missing = len(missing_replicates(RESULTS / run_folder(lab.name, lab.spec_of(dataset)), own))
-            design = replace(run.design, shifts=run.design.shifts[: len(dataset.layers)])
+            design = replace(run.design, shifts=(0,) * len(dataset.layers), layers=())  # only their number counts
             done, left = done + self._work(task, design, len(own) - missing), left + self._work(task, design, missing)
         return Line(self.subject.name, name, done, left, shared, stopped)
 

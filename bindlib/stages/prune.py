@@ -13,8 +13,8 @@ from bindlib.errors import BindlibError
 from bindlib.store.files import read_record
 from bindlib.store.parquet import header_of
 from bindlib.store.specs import RunSpec, parse_run_spec
-from bindlib.study.jobs import RESULTS, Condition
-from bindlib.study.preparation import clean_design, copy_design, sweep_design
+from bindlib.study.jobs import RESULTS
+from bindlib.study.preparation import clean_design
 from bindlib.study.records import STUDIES, thaw
 from bindlib.study.study import Study
 
@@ -103,17 +103,13 @@ def _reusable(study: Study, specs: dict[Path, RunSpec | None]) -> Iterator[Path]
 
     After a new gate threshold, say, every verdict and link is to be made again, but no replicate is.
     """
-    config, n = study.config, study.config.study.n_groups
+    config = study.config
     waiting = [(run.condition, run.design) for run in study.shards if not run.link.exists()]
-    judged = [run.condition for run in study.shards if not run.condition.verdict.exists()]
-    for subject in study.subjects.values():
-        if not subject.localized.exists():
-            last = Condition(subject, subject.localization_task, len(subject.localization_task.roles), n)
-            waiting.append((last, sweep_design(config.localization, n, last.t_entity)))
-            judged.append(last)
-    for condition in set(judged):
-        for design_of in (clean_design, copy_design):
-            waiting.append((condition, design_of(config.gate, condition.n_groups, condition.t_entity)))
+    judged = {run.condition for run in study.shards if not run.condition.verdict.exists()}
+    judged |= {subject.localization for subject in study.subjects.values() if not subject.localized.exists()}
+    for condition in judged:
+        clean = clean_design(config.gate, condition.n_groups, condition.t_entity)
+        waiting += [(condition, design) for design in (clean, *condition.sweeps)]
     wanted = {(of.subject.name, of.subject.spec, of.task.words(design), design, config.seed) for of, design in waiting}
     for path, spec in specs.items():
         if spec and (path.parts[2], spec.model, spec.words, spec.design, spec.seed) in wanted:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from bindlib.analysis.intervals import mean
+from bindlib.analysis.intervals import estimate_in, proportion
 from bindlib.designs.draft import Dataset
 from bindlib.stages.datasets import promptings
 from bindlib.stages.lab import Lab
@@ -53,14 +53,12 @@ class Examiner:
     def clean(self, task: Task, t_entity: int, style: Style) -> Clean:
         dataset = self._dataset(task, t_entity, self.prompting(task, t_entity, style))
         prompts = self.run(dataset, self.gate.replicates).prompts
-        accuracy = mean(
-            prompts.group_by("replicate", maintain_order=True).agg(pl.mean("correct"))["correct"].to_numpy()
-        )
+        accuracy = estimate_in(proportion(prompts.with_columns(rows=1), [], "correct", "rows"))
         common = prompts["clean_top_token"].value_counts().sort("count", "clean_top_token", descending=True)
         first = prompts.row(0, named=True)
         return Clean(
             dataset=dataset,
-            accuracy=round(float(accuracy.value), 9),  # or a mean of exactly 0.5 could fall just under the gate
+            accuracy=float(accuracy.value),
             interval=[float(accuracy.low), float(accuracy.high)] if np.isfinite(accuracy.error) else None,
             mass=float(prompts["clean_mass"].to_numpy().mean()),
             top_tokens=[dataset.tokenization.backend.decode([token], False) for token in common[:3, 0]],

@@ -71,7 +71,7 @@ def show_check(checked: "Checked") -> None:
     if checked.by_style:
         table = _table("prompt", "accuracy", "95% interval", "scored form", "its probability", "writes most")
         for style, clean in checked.by_style.items():
-            interval = "{:.2f} to {:.2f}".format(*(min(max(end, 0), 1) for end in clean.interval or (0, 1)))
+            interval = "{:.2f} to {:.2f}".format(*clean.interval or (0, 1))
             form, written = clean.dataset.prompting.form, " ".join(map(repr, clean.top_tokens))
             table.add_row(style, f"{clean.accuracy:.2f}", interval, form, f"{clean.mass:.2g}", written)
         _CONSOLE.print(table)

@@ -44,7 +44,7 @@ class Run:
         """[i_p, i_l, i_r, answer]: softmax over the candidates, then the mean. NaN in a cell with no row."""
         design, n = self.spec.design, self.spec.design.n_groups
         one_condition = len(design.shifts) == 1 and design.needs_layer and not design.cut_target
-        if design.kind not in ("crossed", "paired") or not one_condition:
+        if design.kind not in ("crossed", "paired") or not one_condition or design.score_counterfactuals:
             raise BindlibError("Mean probabilities need a grid at one layer: load the experiment 'grid'.")
         total, count = np.zeros((n**3, n)), np.zeros((n**3, 1))
         for _, patches in self.replicates():

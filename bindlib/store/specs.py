@@ -75,6 +75,10 @@ class Design:
     paraphrase: bool = False
     cut_target: bool = False  # also patch with attention to the target at i_R cut (§F)
     absent: tuple[str, ...] = ()  # `absent` only: its conditions, of none, query, target and both
+    layers: tuple[int, ...] = ()  # further layers to patch, by their index
+    offsets: tuple[tuple[int, ...], ...] = ()  # further sets of tokens to patch, beside the model's own
+    keep_ties: bool = False  # a sample of the grid keeps the pairs whose indices agree
+    score_counterfactuals: bool = False  # run them unpatched too, to know which are answered correctly
 
     @property
     def needs_layer(self) -> bool:
@@ -128,6 +132,11 @@ def _require_positive(settings: object, *names: str) -> None:
             raise ValueError(f"{name} is {value}, but must be a number above 0")
 
 
+def from_the_end(offsets: list[int]) -> tuple[int, ...]:
+    """Offsets as a spec holds them."""
+    return tuple(sorted(set(offsets), reverse=True))
+
+
 def canonical(value: Any) -> Any:
     """The JSON form of a spec."""
     if is_dataclass(value):
@@ -158,4 +167,8 @@ def parse_run_spec(stored: dict[str, Any]) -> RunSpec:
 
 
 def _parse(spec: type, stored: dict[str, Any]) -> Any:
-    return spec(**{key: tuple(item) if isinstance(item, list) else item for key, item in stored.items()})
+    return spec(**{key: _frozen(item) for key, item in stored.items()})
+
+
+def _frozen(item: Any) -> Any:
+    return tuple(map(_frozen, item)) if isinstance(item, list) else item

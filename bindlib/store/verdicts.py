@@ -8,7 +8,7 @@ from bindlib.store.specs import Form, Style
 
 @dataclass(frozen=True)
 class Localized:
-    """A model's prompt style and layer ℓ, which hold for all of its tasks."""
+    """A model's prompt style and layer ℓ. The style holds for all of its tasks; the gate may lower ℓ for one."""
 
     commit: str | None
     n_layers: int
@@ -18,6 +18,18 @@ class Localized:
     layer_is_set: bool  # by the config, and not found by the sweep
     failure: str | None  # why there is no layer
     runs: list[str] = field(default_factory=list)  # the folders behind this verdict
+
+
+@dataclass(frozen=True)
+class Rise:
+    """How far the patch at one layer raises the logit of an answer that the original lacks."""
+
+    layer: int
+    value: float
+    low: float | None
+    high: float | None
+    rows: int
+    copied: float | None  # how often that answer beats every candidate
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,9 @@ class Verdict:
     dropped: dict[str, str]  # word → why
     example: str  # a real prompt
     example_answer: str
+    layer: int | None  # this condition's ℓ: the model's, or an earlier one if retrieval begins earlier here
+    layer_failure: str | None  # why there is none
+    rises: list[Rise]  # the evidence, by layer
     runs: list[str] = field(default_factory=list)
 
     @property
@@ -46,4 +61,7 @@ class Verdict:
 
 
 def parse_verdict(stored: dict[str, Any]) -> Verdict:
-    return Verdict(localized=Localized(**stored.pop("localized")), **stored)
+    """A verdict that was stored without a layer of its own has its model's."""
+    localized, rises = Localized(**stored["localized"]), [Rise(**rise) for rise in stored.get("rises", [])]
+    fields: dict[str, Any] = {"layer": localized.layer, "layer_failure": localized.failure}
+    return Verdict(**{**fields, **stored, "localized": localized, "rises": rises})

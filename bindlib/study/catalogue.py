@@ -1,6 +1,6 @@
 """Every figure, the experiments that it draws on, and the analyses in between. The rules come from here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -13,23 +13,26 @@ class Analysis:
     heavy: bool = False  # worth a job on a cluster's queue
 
 
-VERDICT_VERSION = 1  # of how a style, a scored form and ℓ are chosen, and how the gate judges
+VERDICT_VERSION = 2  # of how a style, a scored form and ℓ are chosen, and how the gate judges
+AUTHORS_VERSION = 1  # of the table that is made of the authors' data
+AUTHORS = "authors_data"  # the one figure that draws on no run
 
 ANALYSES = {
     "effects": Analysis(1),
     "logits": Analysis(1),
     "examples": Analysis(1),
     "explorer": Analysis(1),
-    "mixture_scores": Analysis(1, "fit", heavy=True),
-    "probes": Analysis(1, "probes", heavy=True),
+    "mixture_scores": Analysis(2, "fit", heavy=True),
+    "probes": Analysis(2, "probes", heavy=True),
     "pca": Analysis(1, heavy=True),
-    "swaps": Analysis(1),
-    "knockout": Analysis(1),
+    "swaps": Analysis(2),
+    "knockout": Analysis(2),
     "noise_ceiling": Analysis(1, "fit", heavy=True),
-    "within_prompt": Analysis(2),
+    "within_prompt": Analysis(3),
     "better_mixture": Analysis(1, "fit", heavy=True),
-    "natural_errors": Analysis(1),
+    "natural_errors": Analysis(2),
     "heads": Analysis(1),
+    "robustness": Analysis(1),
 }
 
 
@@ -42,6 +45,7 @@ class Figure:
     module: str
     needs: dict[str, tuple[str, ...]]  # experiment → its analyses; with none, only the gate's verdict
     default: bool = False  # built by `all`
+    beside: dict[str, tuple[str, ...]] = field(default_factory=dict)  # like `needs`, but shown only where built
 
 
 def _effects(*experiments: str) -> dict[str, tuple[str, ...]]:
@@ -71,6 +75,7 @@ CATEGORIES: dict[str, dict[str, Figure]] = {
         "positional_logits": Figure("Logits by position", "Figure 13", "logits", _LOGITS, True),
         "interplay": Figure("Interplay", "Figures 3 right, 24–26", "logits", _LOGITS, True),
         "agreement": Figure("Mechanisms that agree", "Figure 18", "positions", _effects("agreement")),
+        "robustness": Figure("Robustness of the verdicts", "", "robustness", {"robustness": ("robustness",)}),
     },
     "Pointers": {
         "reflexive_pointer": Figure("The reflexive pointer", "Figure 4", "pointers", _effects("absent_entities")),
@@ -86,6 +91,7 @@ CATEGORIES: dict[str, dict[str, Figure]] = {
             True,
         ),
         "mixture_weights": Figure("Mixture weights", "Figure 5 right", "mixture", {"grid": ("mixture_scores",)}, True),
+        AUTHORS: Figure("The authors' data", "Figure 5, Table 3", AUTHORS, {}, beside={"grid": ("mixture_scores",)}),
     },
     "Generality": {
         "across_tasks": Figure("Across tasks", "Figures 8, 9", "generality", _effects("across_tasks")),

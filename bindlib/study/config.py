@@ -32,6 +32,13 @@ Index = Annotated[int, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Targets = Several[Positive | Literal["first", "last", "all"]]
 Sampling = Literal["crossed", "paired"]
+Offsets = Annotated[Several[Annotated[int, Field(le=-1)]], Field(min_length=1)]
+
+
+def _sets_of_offsets(given: Any) -> Any:
+    """Bare numbers are one set, as they are for a model."""
+    is_nested = isinstance(given, list) and (not given or any(isinstance(item, list) for item in given))
+    return given if is_nested else [given]
 
 
 class Section(BaseModel):
@@ -48,7 +55,7 @@ class ModelConfig(Section):
     prompt: Style | Literal["auto"] = "auto"
     form: Form | Literal["auto"] = "auto"
     instruction: str | None = None
-    offsets: Annotated[Several[Annotated[int, Field(le=-1)]], Field(min_length=1)] = [-1]
+    offsets: Offsets = [-1]
     layer: Index | Literal["auto"] = "auto"
     published_layer: Index | None = None
     beyond_context: bool = False
@@ -93,6 +100,9 @@ class Block(Section):
     filler_tokens: Several[Annotated[int, Field(ge=0, le=10_000)]] | None = None
     layer_step: Positive | None = None
     radius: Annotated[int, Field(ge=0, le=200)] | None = None
+    shifts: Several[Annotated[int, Field(ge=-200, le=200)]] | None = None
+    layers: Several[Index] | None = None
+    offsets: Annotated[list[Offsets], Field(max_length=16), BeforeValidator(_sets_of_offsets)] | None = None
 
 
 class LocalizationConfig(Section):
@@ -134,6 +144,7 @@ class Config(Section):
     seed: Index = 0
     fit: FitSettings = FitSettings()
     probes: ProbeSettings = ProbeSettings()
+    authors_data: Annotated[str, Field(min_length=1)] | None = None
     compute: ComputeConfig = ComputeConfig()
 
 

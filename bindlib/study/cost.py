@@ -24,7 +24,7 @@ def replicate_cost(design: Design, task: Task, n_layers: int = 32, n_heads: int 
     n, contexts = design.n_groups, design.contexts or design.n_groups
     clause, question = (len(text.split()) * _TOKENS_PER_WORD for text in (task.clause, task.targets[0].stem))
     context = (design.pad_to or n) * clause + design.filler_tokens * (n - 1)
-    layers = -(-n_layers // design.layer_step) if design.layer_step else len(design.shifts)
+    layers = -(-n_layers // design.layer_step) if design.layer_step else len(design.shifts) + len(design.layers)
     length = context + question
     below = 1.0 if design.layer_step else _LAYER
     above = 0.5 if design.layer_step else 1 - _LAYER
@@ -49,12 +49,16 @@ def replicate_cost(design: Design, task: Task, n_layers: int = 32, n_heads: int 
             prefill = contexts * (context + 4 * question) + asked * (context / 2 + question) * below
         case _:
             count = min(contexts, n)
-            told_apart = (n - 1) * max(n - 2, 1) / n**2 if design.contexts else 1
+            told_apart = (n - 1) * max(n - 2, 1) / n**2 if design.contexts and not design.keep_ties else 1
             prompts, pairs = count * (min(4, n) + n), round(count**2 * n * told_apart)
             prefill = count * (context + 4 * question + (context + n * question) * below)
+    spans = [-min(offsets) for offsets in {(-1,), *design.offsets}]  # the tokens that a patch makes run again
     rows = pairs * layers * (n_heads + 1 if design.kind == "heads" else 1 + design.cut_target)
+    tokens, rows = prefill + rows * sum(spans) * above, rows * len(spans)
+    if design.score_counterfactuals:
+        rows += pairs if design.kind == "paired" else min(contexts, n) * n
     is_sampled = design.kind in ("crossed", "heads") and design.contexts is not None
-    return Cost(prompts, rows, prefill + rows * above, length, is_exact=not is_sampled)
+    return Cost(prompts, rows, tokens, length, is_exact=not (is_sampled or design.offsets or design.layers))
 
 
 def reference_tokens(design: Design, cost: Cost) -> float:

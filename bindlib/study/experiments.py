@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bindlib.errors import BindlibError
-from bindlib.store.specs import Design
+from bindlib.store.specs import Design, from_the_end
 from bindlib.study.config import Block, Config, choose_from
 
 Settings = dict[str, Any]  # a block with its defaults filled in
@@ -18,6 +18,7 @@ _REBIND: Settings = {"design": None, "contexts": None, "pairs": None}
 class Experiment:
     designs: Callable[[Design, Settings], list[Design]]  # from the plain design of one target and n
     defaults: Settings = field(default_factory=lambda: _REBIND)  # its own keys; None inherits or means "all"
+    least_replicates: int = 1  # unless a block says otherwise
 
 
 def _just(**changes: Any) -> Callable[[Design, Settings], list[Design]]:
@@ -42,10 +43,20 @@ def _heads(plain: Design, block: Settings) -> list[Design]:
     return [replace(plain, kind="heads", shifts=tuple(range(-block["radius"], block["radius"] + 1)))]
 
 
+def _choices(plain: Design, block: Settings) -> list[Design]:
+    """ℓ and the model's own offsets are always among them, since the others are compared with those."""
+    offsets = tuple(sorted({from_the_end(some) for some in block["offsets"]}))
+    shifts, layers = tuple(sorted({0, *block["shifts"]})), tuple(sorted(set(block["layers"])))
+    return [replace(plain, shifts=shifts, layers=layers, offsets=offsets, keep_ties=True, score_counterfactuals=True)]
+
+
 EXPERIMENTS = {
     "grid": Experiment(_just()),
     "layer_sweep": Experiment(_just(kind="crossed"), {"contexts": None, "layer_step": 1}),
     "agreement": Experiment(_just(), {"design": None, "t_entity": ["first", "last"]}),
+    "robustness": Experiment(
+        _choices, _REBIND | {"shifts": [-2, -1, 0, 1], "layers": [], "offsets": [[-1], [-1, -2, -3, -4]]}
+    ),
     "across_tasks": Experiment(_just()),
     "across_models": Experiment(_just()),
     "group_count": Experiment(_just()),
@@ -54,7 +65,7 @@ EXPERIMENTS = {
     "paraphrases": Experiment(lambda plain, _: [plain, replace(plain, paraphrase=True)]),
     "filler_padding": Experiment(_fillers, _REBIND | {"filler_tokens": [10, 50]}),
     "length_control": Experiment(_lengths),
-    "design_control": Experiment(_both_samplings, {"contexts": None, "pairs": 100}),
+    "design_control": Experiment(_both_samplings, {"contexts": None, "pairs": 100}, least_replicates=20),
     "absent_entities": Experiment(
         _just(kind="absent", shifts=(0, 1), absent=("none", "query", "target", "both")), {"contexts": 4}
     ),
@@ -71,7 +82,8 @@ EXPERIMENTS = {
 def blocks_of(config: Config, name: str) -> list[Settings]:
     experiment, study = EXPERIMENTS[name], config.study
     inherited = study.model_dump() | {"n_groups": [study.n_groups]}
-    if name == "layer_sweep":  # by default it is the very sweep that finds ℓ
+    inherited["replicates"] = max(study.replicates, experiment.least_replicates)
+    if name == "layer_sweep":  # by default it is of the condition in which ℓ is found
         found = config.localization
         inherited |= {"tasks": [found.task], "t_entity": ["last"], **found.model_dump(exclude={"task"})}
     inherited |= {key: value for key, value in experiment.defaults.items() if value is not None}

@@ -9,6 +9,7 @@ from bindlib.store.layout import label
 from bindlib.store.specs import DESIGN_VERSIONS, ENGINE_VERSION, Design, ModelSpec, digest
 from bindlib.study.catalogue import ANALYSES, VERDICT_VERSION
 from bindlib.study.config import Config, ModelConfig
+from bindlib.study.preparation import sweep_designs
 from bindlib.tasks.task import Task
 
 RESULTS = Path("results")
@@ -60,6 +61,12 @@ class Subject:
         return RESULTS / "models" / self.name / f"{key}.json"
 
     @cached_property
+    def localization(self) -> "Condition":
+        """Where the model's style and ℓ are found."""
+        task = self.localization_task
+        return Condition(self, task, len(task.roles), self.config.study.n_groups)
+
+    @cached_property
     def localized(self) -> Path:
         config, task = self.config, self.localization_task
         asked = self.settings.model_dump(include={"prompt", "form", "instruction", "offsets", "layer"})
@@ -68,7 +75,7 @@ class Subject:
         versions = [
             ENGINE_VERSION,
             VERDICT_VERSION,
-            *(DESIGN_VERSIONS[kind] for kind in ("clean", "crossed")),
+            *(DESIGN_VERSIONS[kind] for kind in ("clean", "absent")),
         ]
         key = digest(self.spec, asked, sweep, gate, config.study.n_groups, config.seed, versions)
         return RESULTS / "runs" / self.name / task.name / f"localize-{key}.json"
@@ -83,11 +90,24 @@ class Condition:
     t_entity: int
     n_groups: int
 
+    @property
+    def key(self) -> tuple[Task, int, int]:
+        return self.task, self.t_entity, self.n_groups
+
+    @property
+    def sweeps(self) -> list[Design]:
+        """Where the model's ℓ was found, the gate reads the same sweep again, and so cannot disagree by chance."""
+        subject, config = self.subject, self.subject.config
+        found_here = subject.settings.layer == "auto" and self.key == subject.localization.key
+        return sweep_designs(
+            self.n_groups, self.t_entity, (config.localization if found_here else config.gate).contexts
+        )
+
     @cached_property
     def verdict(self) -> Path:
         subject, words = self.subject, self.task.words(Design("clean", 0, 0))
         notes = [subject.config.gate.warn_accuracy, subject.settings.published_layer]
-        key = digest(subject.localized.name, words, self.t_entity, self.n_groups, notes, DESIGN_VERSIONS["absent"])
+        key = digest(subject.localized.name, words, self.t_entity, self.n_groups, notes)
         name = f"gate-t{self.t_entity}-n{self.n_groups}-{key}.json"
         return RESULTS / "runs" / subject.name / self.task.name / name
 

@@ -1,19 +1,19 @@
 """The runs that localization and the gate make of their own accord."""
 
-from bindlib.store.specs import Design
-from bindlib.study.config import GateConfig, LocalizationConfig
+from dataclasses import replace
 
-COPY_REPLICATES = 3
+from bindlib.store.specs import MIN_GROUPS, Design
+from bindlib.study.config import GateConfig
 
 
 def clean_design(gate: GateConfig, n_groups: int, t_entity: int) -> Design:
     return Design("clean", n_groups, t_entity, gate.contexts)
 
 
-def copy_design(gate: GateConfig, n_groups: int, t_entity: int) -> Design:
-    """Measures how often an answer that is absent from the original is copied at ℓ."""
-    return Design("absent", n_groups, t_entity, gate.contexts, absent=("target",))
+def sweep_designs(n_groups: int, t_entity: int, contexts: int) -> list[Design]:
+    """The sweep that shows where retrieval begins, and one with a group fewer, for a pool with no word to spare.
 
-
-def sweep_design(localization: LocalizationConfig, n_groups: int, t_entity: int) -> Design:
-    return Design("crossed", n_groups, t_entity, localization.contexts, layer_step=1)
+    The pointer test has other conditions, and therefore other prompts.
+    """
+    sweep = Design("absent", n_groups, t_entity, contexts, layer_step=1, absent=("none", "target"))
+    return [sweep, replace(sweep, n_groups=n_groups - 1)] if n_groups > MIN_GROUPS else [sweep]

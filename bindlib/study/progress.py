@@ -1,15 +1,16 @@
 """What of a study is already done: which replicates are stored, and which pages are current."""
 
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
 from bindlib.store.files import read_record, whole_files
 from bindlib.store.layout import missing_replicates
 from bindlib.store.specs import digest
-from bindlib.study.catalogue import FIGURES
+from bindlib.study.catalogue import AUTHORS, FIGURES
 from bindlib.study.code import PACKAGE, code_digest
 from bindlib.study.jobs import RESULTS, Planned, Shard, Table
-from bindlib.study.study import Study
+from bindlib.study.study import Needs, Study
 
 FIGURE_FOLDER = RESULTS / "figures"
 REPORT_FOLDER = RESULTS / "report"
@@ -19,8 +20,9 @@ STAMPS = RESULTS / "jobs" / "stamps"
 class Progress:
     """A page has a stable name, so a stamp says what it shows: the hash of its inputs' specs and its code."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, targets: Callable[[], Iterable[str]] = tuple) -> None:
         self.study = study
+        self.targets = targets  # of the build that is being planned; Snakemake knows them only after the rules
         self._missing: dict[Planned, set[int]] = {}
 
     def missing(self, run: Planned) -> set[int]:
@@ -39,15 +41,25 @@ class Progress:
         return [s for s in shards if s.replicates.start < table.replicates and missing.intersection(s.replicates)]
 
     def is_whole(self, table: Table) -> bool:
-        if not table.manifest.exists() or self.pending_shards(table):
-            return False
-        names = {f"{name}.parquet" for name in read_record(table.manifest)["tables"]}
-        return whole_files(table.manifest.with_suffix(""), names) == names
+        return table.manifest.exists() and not self.pending_shards(table) and has_tables(table.manifest)
+
+    def beside(self, figure: str) -> Needs:
+        """What a figure shows without needing it: the tables that are built, or that this build makes anyway."""
+        if not (wanted := self.study.beside(figure)):
+            return []
+        built = [name for target in self.targets() for name in self.study.figures_of(target)]
+        coming = {path for name in built for path in _files(self.study.needs(name))}
+        return [need for need in wanted if all(table.manifest in coming or self.is_whole(table) for table in need[1])]
+
+    def shown_beside(self, figure: str) -> list[str]:
+        """A stamp holds these, since its name is fixed before they are known."""
+        return list(map(str, _files(self.beside(figure))))
 
     def inputs(self, figure: str) -> list[Path]:
-        needs = self.study.needs(figure)
-        verdicts = [request.run.condition.verdict for request, _ in needs]
-        return list(dict.fromkeys([*verdicts, *(table.manifest for _, tables in needs for table in tables)]))
+        return [*_files(self.study.needs(figure)), *self._outside(figure)]
+
+    def _outside(self, figure: str) -> list[Path]:
+        return list(self.study.authors.fits) if figure == AUTHORS else []
 
     @cached_property
     def stamps(self) -> dict[str, Path]:
@@ -64,16 +76,42 @@ class Progress:
             *(FIGURE_FOLDER / f"{figure}.{suffix}" for suffix in ("html", "csv", "json")),
         ]
         tables = (table for _, tables in self.study.needs(figure) for table in tables)
-        return all(path.exists() for path in (*files, *self.inputs(figure))) and all(map(self.is_whole, tables))
+        return (
+            all(path.exists() for path in (*files, *self.inputs(figure)))
+            and all(map(self.is_whole, tables))
+            and all(map(has_tables, self._outside(figure)))
+            and read_record(self.stamps[figure]).get("beside", []) == self.shown_beside(figure)
+        )
 
     @cached_property
     def reported(self) -> list[str]:
         """The figures in the report of `all`: the default ones, and any other that is current."""
-        return [name for name, figure in FIGURES.items() if figure.default or self.is_current(name)]
+        return [name for name, figure in FIGURES.items() if figure.default or self._is_at_hand(name)]
+
+    @cached_property
+    def everything(self) -> list[str]:
+        asked = self.study.figures_of("everything")
+        return [name for name in FIGURES if name in asked or self._is_at_hand(name)]
+
+    def _is_at_hand(self, figure: str) -> bool:
+        """The authors' fits outlast a change of the models that are drawn beside them, which costs only a drawing."""
+        return all(map(has_tables, self._outside(figure))) if figure == AUTHORS else self.is_current(figure)
 
     def report_stamp(self, figures: list[str]) -> Path:
         code = code_digest(["bindlib.report.site"], _page_files())
         return STAMPS / f"report-{digest([self.stamps[name].name for name in figures], code)}"
+
+
+def _files(needs: Needs) -> list[Path]:
+    verdicts = [request.run.condition.verdict for request, _ in needs]
+    return list(dict.fromkeys([*verdicts, *(table.manifest for _, tables in needs for table in tables)]))
+
+
+def has_tables(manifest: Path) -> bool:
+    if not manifest.exists():
+        return False
+    names = {f"{name}.parquet" for name in read_record(manifest)["tables"]}
+    return whole_files(manifest.with_suffix(""), names) == names
 
 
 def _page_files() -> list[Path]:

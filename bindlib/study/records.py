@@ -19,7 +19,13 @@ STUDIES = RESULTS / "studies"
 def _frozen(study: Study) -> dict[str, Any]:
     tasks = {key: asdict(task) for key, task in study.tasks.items()}
     config = study.config.model_dump(mode="json")
-    return {"config": config, "tasks": tasks, "origins": study.origins, "flags": study.flags}
+    return {
+        "config": config,
+        "tasks": tasks,
+        "origins": study.origins,
+        "flags": study.flags,
+        "authors": study.authors.origin,
+    }
 
 
 def frozen_path(study: Study) -> Path:
@@ -30,7 +36,9 @@ def frozen_path(study: Study) -> Path:
 def thaw(path: Path) -> Study:
     frozen = read_record(path)
     tasks = TypeAdapter(dict[str, Task]).validate_python(frozen["tasks"])
-    return Study(Config.model_validate(frozen["config"]), tasks, frozen["origins"], frozen["flags"])
+    return Study(
+        Config.model_validate(frozen["config"]), tasks, frozen["origins"], frozen["flags"], frozen.get("authors")
+    )
 
 
 def record(study: Study) -> None:
@@ -45,7 +53,7 @@ def record(study: Study) -> None:
 
 def _entry(request: Request) -> dict[str, Any]:
     run, design = request.run, request.run.design
-    condition = {
+    condition: dict[str, Any] = {
         "model": run.condition.subject.name,
         "task": run.condition.task.name,
         "t_entity": design.t_entity,
@@ -53,6 +61,8 @@ def _entry(request: Request) -> dict[str, Any]:
         "design": design.kind,
         **{name: getattr(design, name) for name in ("contexts", "pairs", "filler_tokens", "pad_to", "paraphrase")},
     }
+    if design.score_counterfactuals:
+        condition |= {name: getattr(design, name) for name in ("shifts", "layers", "offsets")}
     link = str(run.link.relative_to(RESULTS))
     return {
         "experiment": request.experiment,

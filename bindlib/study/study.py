@@ -11,7 +11,8 @@ from typing import Any
 from bindlib.errors import BindlibError
 from bindlib.store.files import is_safe_name
 from bindlib.store.specs import Design
-from bindlib.study.catalogue import FIGURES
+from bindlib.study.authors import AuthorsData, origin_of_data
+from bindlib.study.catalogue import AUTHORS, FIGURES
 from bindlib.study.config import Config, choose_from, validate
 from bindlib.study.cost import replicate_cost
 from bindlib.study.experiments import EXPERIMENTS, Settings, blocks_of, designs_of
@@ -20,13 +21,23 @@ from bindlib.study.origins import origin_of
 from bindlib.tasks.files import builtin_tasks, load_task
 from bindlib.tasks.task import Task
 
+Needs = list[tuple[Request, list[Table]]]
+
 
 class Study:
-    """Everything follows from the four arguments, so a job that is given them sees the same study."""
+    """Everything follows from the arguments, so a job that is given them sees the same study."""
 
-    def __init__(self, config: Config, tasks: dict[str, Task], origins: dict[str, str], flags: list[str]) -> None:
+    def __init__(
+        self,
+        config: Config,
+        tasks: dict[str, Task],
+        origins: dict[str, str],
+        flags: list[str],
+        authors_origin: str | None,
+    ) -> None:
         self.config, self.tasks, self.origins = config, tasks, origins
         self.flags = flags  # what selects this study on Snakemake's command line
+        self.authors = AuthorsData(config, authors_origin)
         self.subjects = {
             name: Subject(name, model_spec(config.models[name], origin), config, tasks[config.localization.task])
             for name, origin in origins.items()
@@ -41,14 +52,28 @@ class Study:
             except BindlibError as error:
                 self.requests[name], self.faults[name] = [], f"In `experiments.{name}`: {error}"
 
-    def needs(self, figure: str) -> list[tuple[Request, list[Table]]]:
+    def needs(self, figure: str) -> Needs:
+        return self._tables(FIGURES[figure].needs)
+
+    def beside(self, figure: str) -> Needs:
+        return self._tables(FIGURES[figure].beside)
+
+    def _tables(self, wanted: dict[str, tuple[str, ...]]) -> Needs:
         return [
             (request, [request.table(analysis) for analysis in analyses])
-            for experiment, analyses in FIGURES[figure].needs.items()
+            for experiment, analyses in wanted.items()
             for request in self.requests[experiment]
         ]
 
+    def figures_of(self, target: str) -> list[str]:
+        """`everything` works offline, so it takes the authors' data only if the config says where they are."""
+        if target == "everything":
+            return [name for name in FIGURES if name != AUTHORS or self.config.authors_data]
+        return [name for name, figure in FIGURES.items() if target == name or (target == "all" and figure.default)]
+
     def require_runnable(self, figure: str) -> None:
+        if figure == AUTHORS and self.authors.origin is None:
+            raise self.authors.absence()
         for experiment in FIGURES[figure].needs:
             if experiment in self.faults:
                 raise BindlibError(self.faults[experiment])
@@ -120,7 +145,7 @@ def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Stud
         for t_entity in _targets(targets, tasks[key]):
             with _within(where):
                 tasks[key].require_fit(Design("crossed", config.study.n_groups, t_entity))
-    return Study(config, tasks, origins, flags or [])
+    return Study(config, tasks, origins, flags or [], origin_of_data(config))
 
 
 @contextmanager

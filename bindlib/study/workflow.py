@@ -19,7 +19,7 @@ from bindlib.store.specs import digest
 from bindlib.study.catalogue import ANALYSES, CATEGORY_OF, FIGURES
 from bindlib.study.code import PACKAGE
 from bindlib.study.jobs import RESULTS, Condition, Planned, Shard, Subject, Table
-from bindlib.study.progress import FIGURE_FOLDER, REPORT_FOLDER, Progress
+from bindlib.study.progress import FIGURE_FOLDER, REPORT_FOLDER, Progress, has_tables
 from bindlib.study.records import frozen_path, record, thaw
 from bindlib.study.study import read_study
 
@@ -41,13 +41,18 @@ class Build:
             else:
                 self.study = read_study(workflow.config, _flags(workflow))
                 self.frozen = frozen_path(self.study)
-        self.progress = Progress(self.study)
+        self.progress = Progress(self.study, self._targets)
         self._is_recorded = False
 
     @property
     def reported(self) -> list[str]:
         with plain_errors():
             return self.progress.reported
+
+    @property
+    def everything(self) -> list[str]:
+        with plain_errors():
+            return self.progress.everything
 
     def start(self) -> None:
         self._record()
@@ -117,7 +122,8 @@ class Build:
         with plain_errors():
             self.study.require_runnable(name)
             page = FIGURE_FOLDER / f"{name}.json"
-            return self._wire(self.progress.inputs(name), page, self.progress.is_current(name))
+            inputs = [*self.progress.inputs(name), *map(Path, self.progress.shown_beside(name))]
+            return self._wire(inputs, page, self.progress.is_current(name))
 
     def report_inputs(self, figures: list[str]) -> list[Any]:
         progress, index = self.progress, REPORT_FOLDER / "index.html"
@@ -126,6 +132,9 @@ class Build:
             return self._wire([progress.stamps[name] for name in figures], index, current)
 
     def _inputs_of(self, output: Path) -> list[Any]:
+        authors = self.study.authors
+        if output == authors.cells or output in authors.fits:
+            return self._wire([] if output == authors.cells else [authors.cells], output, has_tables(output))
         match self.study.jobs.get(output):
             case Subject() as subject:
                 return self._wire([subject.fetched], output)
@@ -154,6 +163,10 @@ class Build:
         if self.workflow.execution_settings and not self.workflow.dryrun and not self.is_queued:
             self._record()  # a build with nothing to do never reaches `start`, yet is the last study built
         return paths if forcing.forcerun or forcing.forceall else list(map(ancient, paths))
+
+    def _targets(self) -> list[str]:
+        settings = self.workflow.dag_settings
+        return list(settings.targets or ["all"]) if settings else []
 
     def _record(self) -> None:
         if not self._is_recorded:

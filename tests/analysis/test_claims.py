@@ -8,8 +8,9 @@ import pytest
 from bindlib.analysis import effects, mixture_scores, probes
 from bindlib.analysis.checks import Check
 from bindlib.analysis.claims import CLAIMS, judge
-from bindlib.analysis.intervals import Estimate
+from bindlib.analysis.intervals import student
 from bindlib.store.specs import Design, FitSettings, ProbeSettings
+from bindlib.store.verdicts import Rise
 from bindlib.study.catalogue import FIGURES
 from tests.scripted import LAYER, one_hot, result, scripted_run
 
@@ -39,7 +40,7 @@ def counted(script, n=N, t_entity=2, replicates=4, kind="crossed", seed=0, task=
     return result("grid", run, effects.tabulate(run))
 
 
-def pointer(copied_at, present=1.0):
+def pointer(copied_at, present=1.0, t_entity=2):
     """Answers reflexively where it can, and with an absent answer at the layers `copied_at`."""
 
     def script(patches, rng):
@@ -48,7 +49,7 @@ def pointer(copied_at, present=1.0):
         absent = [None if i_r is not None else [9.0 if layer in copied_at else -9.0] for i_r, layer in rows]
         return {"logits": one_hot(patches["i_p"], N) + 2 * reflexive, "extra_logits": absent}
 
-    return [counted(script, kind="absent", absent=("none", "target"), shifts=(0, 1))]
+    return [counted(script, t_entity=t_entity, replicates=8, kind="absent", absent=("none", "target"), shifts=(0, 1))]
 
 
 @cache
@@ -69,7 +70,7 @@ def probed(legible):
         signal = one_hot(patches["i_p"], N) * np.isin(np.arange(N), legible)
         return {"values": 9 * signal + rng.normal(size=signal.shape)}
 
-    run = scripted_run(Design("states", N, 2, contexts=6), script)
+    run = scripted_run(Design("states", N, 2, contexts=6), script, replicates=10)
     return [result("probes", run, probes.tabulate(run, ProbeSettings()))]
 
 
@@ -83,7 +84,7 @@ MIXTURE = follows(0.3, 0.4, 0.2)
 
 # For each claim, results for which it must hold, and results for which it must fail.
 CASES = {
-    "u_shape": (lambda: [counted(follows(0.2, 0.8, ends=0.9))], lambda: [counted(follows(1))]),
+    "u_shape": (lambda: [counted(follows(0.2, 0.8, ends=0.9))], lambda: [counted(follows(1), replicates=8)]),
     "mixed": (lambda: [counted(follows(0.3, near=0.6))], lambda: [counted(follows(), n=10, replicates=10)]),
     "reflexive_leads": (
         lambda: [counted(follows(0.2, 0.1, 0.7), t_entity=1)],
@@ -138,7 +139,7 @@ def test_every_claim_names_figures_that_exist():
      (0.2, 0.01, "fails"), (-0.2, 0.01, "fails"), (0.2, np.nan, "undecided")],
 )  # fmt: skip
 def test_only_an_interval_wholly_on_one_side_decides_a_check(value, error, outcome):
-    assert Check("", Estimate(*np.array([value, error, 9])), above=-0.1, below=0.1).outcome == outcome
+    assert Check("", student(*np.array([value, error, 9])), above=-0.1, below=0.1).outcome == outcome
 
 
 def test_two_replicates_decide_nothing():
@@ -177,8 +178,26 @@ def test_an_answer_that_is_never_copied_does_not_show_a_pointer():
     assert judged("pointer", pointer(copied_at=[])).outcome == "fails"
 
 
-def test_without_a_reflexive_signal_the_pointer_is_not_judged():
-    assert judged("pointer", pointer(copied_at=[LAYER + 1], present=0)).outcome == "not run"
+@pytest.mark.parametrize(("t_entity", "outcome"), [(1, "fails"), (2, "not run")])
+def test_a_layer_before_retrieval_does_not_pass_for_a_pointer_where_the_paper_expects_one(t_entity, outcome):
+    assert judged("pointer", pointer(copied_at=[LAYER + 1], present=0, t_entity=t_entity)).outcome == outcome
+
+
+def test_a_control_that_comes_before_retrieval_does_not_count_against_the_pointer():
+    (late,) = pointer(copied_at=[])
+    rises = [Rise(layer, 9.0 * (layer > LAYER + 1), None, None, 1, None) for layer in range(LAYER + 3)]
+    (evidence,) = judged("pointer", [replace(late, verdict=replace(late.verdict, rises=rises))]).evidence
+    assert evidence.outcome == "not run" and f"only at layer {LAYER + 2}" in evidence.reason
+
+
+def test_a_spike_whose_height_varies_with_its_position_is_still_a_one_hot():
+    def script(patches, rng):
+        height = np.where(patches["i_p"].is_in([0, N - 1]), 8, 1)[:, None]
+        return height * one_hot(patches["i_p"], N) + 2 * one_hot(patches["i_l"], N) + rng.normal(0, 0.1, (N**3, N))
+
+    run = scripted_run(Design("crossed", N, 2), script, replicates=3)
+    judgement = judged("one_hot", [result("grid", run, mixture_scores.tabulate(run, FitSettings(0.2, max_epochs=200)))])
+    assert judgement.outcome == "fails" and judgement.weakest.sides[1] > 0.999
 
 
 @pytest.mark.parametrize("name", ["mixed", "lexical_leads", "group_count", "length", "fillers", "phrasing"])

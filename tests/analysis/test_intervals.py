@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from bindlib.analysis.intervals import difference, estimates_in, jackknife, mean, ratio
+from bindlib.analysis.intervals import difference, estimates_in, jackknife, proportion, ratio
 
 TRIALS = 4000
 NOMINAL = pytest.approx(0.95, abs=0.02)  # the sampling error, and a point for the approximations
@@ -22,10 +22,18 @@ def clustered(replicates, share, seed):
     return rng.binomial(rows, rng.beta(30 * share, 30 * (1 - share), rows.shape)), rows
 
 
-def ratios(hits, rows):
+def ratios(hits, rows, of=ratio):
     replicate, trial = np.indices(rows.shape).reshape(2, -1)
     table = pl.DataFrame({"replicate": replicate, "trial": trial, "hits": hits.ravel(), "rows": rows.ravel()})
-    return estimates_in(ratio(table, ["trial"], "hits", "rows"))
+    return estimates_in(of(table, ["trial"], "hits", "rows"))
+
+
+def shares(hits, rows):
+    return ratios(hits, rows, proportion)
+
+
+def mean(samples):
+    return jackknife(np.stack([samples, np.ones_like(samples)], 1), lambda total: total[0] / total[1])
 
 
 @pytest.mark.parametrize("replicates", [3, 6, 150])
@@ -38,16 +46,55 @@ def test_the_interval_of_a_ratio_covers_95_percent_though_rows_are_correlated(re
     assert coverage(ratios(*clustered(replicates, 0.3, seed=1)), 0.3) == NOMINAL
 
 
-@pytest.mark.parametrize(("replicates", "documented"), [(3, 0.69), (6, 0.91)])
-def test_the_interval_of_a_rare_outcome_is_too_narrow_as_documented(replicates, documented):
-    rows = np.full((replicates, TRIALS), 4)
-    estimate = ratios(np.random.default_rng(8).binomial(rows, 0.1), rows)
-    assert coverage(estimate, 0.1) == pytest.approx(documented, abs=0.02)
+@pytest.mark.parametrize(
+    ("size", "share", "concentration", "documented"),
+    [(100, 0.3, 30, (0.96, 0.95, 0.95)), (4, 0.1, 1e6, (0.98, 0.99, 0.97)), (72, 0.02, 5, (1.0, 0.71, 0.83))],
+)
+def test_the_interval_of_a_share_covers_as_documented(size, share, concentration, documented):
+    rng, covered = np.random.default_rng(8), []
+    for replicates in (3, 6, 15):
+        rows = np.full((replicates, TRIALS), size)
+        rates = rng.beta(concentration * share, concentration * (1 - share), rows.shape)
+        covered.append(coverage(shares(rng.binomial(rows, rates), rows), share))
+    assert covered == pytest.approx(documented, abs=0.02)
 
 
+@pytest.mark.parametrize("replicates", [3, 4, 6, 15])
+def test_sparse_shares_and_their_differences_are_covered_by_intervals_that_can_be_true(replicates):
+    rng, rows = np.random.default_rng(9), np.full((replicates, TRIALS), 4)
+    counts = rng.multinomial(4, [0.1, 0.2, 0.7], rows.shape)
+    first, second, apart = (shares(hits, rows) for hits in (counts[..., 0], counts[..., 1], rng.binomial(rows, 0.9)))
+    jointly = ratios(counts[..., 0] - counts[..., 1], rows)
+    cases = [(first, 0.1, 0), (apart, 0.9, 0), (difference(first, apart), -0.8, -1)]
+    for estimate, truth, least in [*cases, (difference(first, second, jointly), -0.1, -1)]:
+        assert coverage(estimate, truth) >= 0.9
+        assert (estimate.low >= least).all() and (estimate.high <= 1).all()
+        assert ((estimate.low <= estimate.value) & (estimate.value <= estimate.high)).all()
+    assert all((estimate.high - estimate.low > 0.05).all() for estimate, *_ in cases)
+
+
+def test_replicates_that_agree_by_chance_give_no_narrower_an_interval_than_independent_rows():
+    found, independent = shares(np.full((4, 1), 1), np.full((4, 1), 5)), stats.binomtest(4, 20)
+    low, high = independent.proportion_ci(method="wilson")
+    assert found.low < low and high < found.high
+
+
+def test_a_share_that_varies_less_than_independent_rows_would_has_wilsons_interval():
+    found = shares(np.array([[30], [30], [31], [30], [30], [29]]), np.full((6, 1), 100))
+    assert (found.low[0], found.high[0]) == pytest.approx(stats.binomtest(180, 600).proportion_ci(method="wilson"))
+
+
+def test_a_difference_within_one_run_has_the_paired_interval():
+    first, noise = np.random.default_rng(10).normal(size=(2, 7))
+    second = first + 0.3 * noise
+    gap = difference(mean(first), mean(second), mean(first - second))
+    assert (gap.low, gap.high) == pytest.approx(stats.ttest_rel(first, second).confidence_interval())
+
+
+@pytest.mark.parametrize("of", [ratios, shares])
 @pytest.mark.parametrize(("first", "second"), [(6, 6), (6, 30), (30, 30)])
-def test_the_interval_of_a_difference_covers_95_percent(first, second):
-    gap = difference(ratios(*clustered(first, 0.4, seed=2)), ratios(*clustered(second, 0.3, seed=3)))
+def test_the_interval_of_a_difference_covers_95_percent(first, second, of):
+    gap = difference(of(*clustered(first, 0.4, seed=2)), of(*clustered(second, 0.3, seed=3)))
     assert coverage(gap, 0.1) == NOMINAL
 
 
@@ -68,7 +115,7 @@ def test_the_two_jackknives_agree_and_use_ten_blocks_at_most():
 @pytest.mark.parametrize("replicates", [1, 2])
 def test_below_three_replicates_there_is_a_value_but_no_interval(replicates):
     hits, rows = clustered(replicates, 0.3, seed=6)
-    few = [mean(hits), ratios(hits, rows), jackknife(np.stack([hits, rows], 1), lambda t: t[0] / t[1])]
+    few = [shares(hits, rows), ratios(hits, rows), jackknife(np.stack([hits, rows], 1), lambda t: t[0] / t[1])]
     for estimate in [*few, difference(few[1], ratios(*clustered(6, 0.3, seed=7)))]:
         table = pl.DataFrame(estimate.columns())
         assert table.select("value", "low", "high").null_count().row(0) == (0, TRIALS, TRIALS)

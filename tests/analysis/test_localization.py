@@ -1,51 +1,83 @@
 import polars as pl
 import pytest
 
-from bindlib.analysis.localization import copy_rate, find_layer
-from bindlib.store.specs import Design
-from tests.mechanisms import L, P, R, answering, staged
-from tests.scripted import LAYER, N_LAYERS, scripted_run
+from bindlib.analysis.localization import find_layer
+from bindlib.designs import draw_replicate
+from bindlib.study.preparation import sweep_designs
+from tests.mechanisms import P, answering, retrieving, staged
+from tests.scripted import dataset, scripted_run
+from tests.studies import study
 
-BLOCK = pl.col("layer")
-
-
-def localized(choice, n=5, step=1):
-    run = scripted_run(Design("crossed", n, 2, layer_step=step), answering(choice, n), replicates=1)
-    return find_layer(run, N_LAYERS)
+N = 6
 
 
-def test_the_layer_is_the_last_before_the_answer_is_copied():
-    found = localized(staged(binding=2, retrieval=6))
+def localized(script, n=N, seed=0):
+    return find_layer(scripted_run(sweep_designs(n, 2, 4)[0], script, seed=seed))
+
+
+def reflexive(found):
+    return found.shares.filter(effect="reflexive")["value"].to_list()
+
+
+@pytest.mark.parametrize("n", [3, N])
+def test_the_layer_is_the_last_before_the_answer_is_copied(n):
+    found = localized(answering(staged(binding=2, retrieval=6), n), n)
     assert (found.layer, found.failure) == (5, None)
-    assert found.shares.filter(effect="reflexive")["value"].to_list() == [0] * 6 + [1] * 2
+    assert [rise.copied for rise in found.rises] == [0] * 6 + [1] * 2
+    assert n == 3 or reflexive(found) == [0] * 6 + [1] * 2
 
 
-def test_the_first_takeover_counts_and_not_a_later_one():
-    assert localized(pl.when(BLOCK.is_in([3, 6, 7])).then(R).otherwise(P)).layer == 2
+@pytest.mark.parametrize("seed", range(3))
+def test_a_retrieval_that_begins_gradually_is_found_while_its_answer_seldom_wins(seed):
+    planted = [0, 0, 0, 1.5, 3, 4.5, 8, 12]
+    found = localized(retrieving(N, planted), seed=seed)
+    assert found.layer == 3
+    assert found.rises[4].copied < 0.1 and reflexive(found)[4] < 0.25
+    assert [rise.value for rise in found.rises] == pytest.approx(planted, abs=0.6)
 
 
-def test_the_largest_share_is_not_yet_a_majority():
-    plurality = pl.when(P < 2).then(R).when(P == 2).then(P).when(P == 3).then(L).otherwise("i_query")
-    assert localized(pl.when(BLOCK >= 6).then(R).otherwise(plurality)).layer == 5
+@pytest.mark.parametrize("seed", range(3))
+def test_a_model_that_is_right_little_more_than_half_of_the_time_gets_its_layer(seed):
+    found = localized(retrieving(N, [0] * 5 + [10] * 3, accuracy=0.55), seed=seed)
+    assert found.layer == 4
+    assert found.rises[-1].value == pytest.approx(5.5, abs=3)
+
+
+def test_a_pointer_that_wins_every_patch_is_not_taken_for_retrieval():
+    found = localized(retrieving(N, [0] * 6 + [10] * 2, binding="i_r"))
+    assert found.layer == 5 and reflexive(found)[2:6] == [1] * 4
+
+
+def test_a_word_that_the_model_likes_anyway_is_not_taken_for_retrieval():
+    assert localized(retrieving(N, [0] * 6 + [10] * 2, liking=4)).layer == 5
+
+
+def test_a_rise_counts_from_the_dip_before_it():
+    found = localized(retrieving(N, [0, 0, 0, -2, -2, 1.5, 8, 8]))
+    assert found.layer == 4 and found.rises[5].value == pytest.approx(3.5, abs=0.6)
+
+
+def test_the_first_rise_counts_and_not_a_later_one():
+    assert localized(retrieving(N, [0, 0, 0, 8, 0, 0, 8, 8])).layer == 2
 
 
 @pytest.mark.parametrize(
-    ("choice", "options", "evidence"),
+    ("script", "evidence"),
     [
-        (P, {}, "not the majority outcome at any of the 8 layers"),
-        (R, {}, "100% of patches at layer 0"),
-        (staged(4, 4), {}, "at layer 3 100% have no effect"),
-        (staged(2, 6), {"step": 2}, "skips layer 5"),
-        (staged(2, 6), {"n": 3}, "with 3 groups"),
+        (answering(P, N), "at none of the 8 layers"),
+        (answering(staged(4, 4), N), "at layer 3 100% of patches have no effect"),
     ],
 )
-def test_without_a_binding_layer_the_failure_gives_the_evidence(choice, options, evidence):
-    found = localized(choice, **options)
+def test_without_a_binding_layer_the_failure_gives_the_evidence(script, evidence):
+    found = localized(script)
     assert found.layer is None
     assert evidence in found.failure
 
 
-@pytest.mark.parametrize(("retrieval", "rate"), [(LAYER, 1), (LAYER + 1, 0)])
-def test_the_copy_rate_is_that_of_an_absent_answer_at_the_layer_alone(retrieval, rate):
-    design = Design("absent", 5, 2, shifts=(0, 1), absent=("none", "target"))
-    assert copy_rate(scripted_run(design, answering(staged(0, retrieval), 5))).value == rate
+def test_the_pointer_test_shares_no_prompt_with_the_sweeps_that_choose_the_layer():
+    def texts(design):
+        return set(pl.concat(pl.Series(draw_replicate(dataset(design), r).prompts["text"]) for r in range(4)))
+
+    (request,) = study().requests["absent_entities"]
+    tested = texts(request.run.design)
+    assert tested and not any(tested & texts(sweep_designs(10, 2, contexts)[0]) for contexts in (2, 4))

@@ -36,8 +36,8 @@ def plain_fit(run, terms):
     measured = torch.tensor(run.mean_probabilities().reshape(-1, N))
     logits = np.array(run.patches.sort("i_p", "i_l", "i_r")["logits"].to_list()).reshape(N**3, -1, N)
     oracle = torch.tensor(np.array([logits[split.train[split.train // N**2 == p]].mean((0, 1)) for p in range(N)]))
-    starts = 1.0, [0.0] * N, [0.0] * N, [0.0, 0.0, 3.0]
-    w_pos, w_lex, w_ref, quadratic = weights = [torch.tensor(x).double().requires_grad_() for x in starts]
+    starts = 1.0, [1.0] * N, [0.0] * N, [0.0] * N, [0.0, 0.0, 3.0]
+    w_pos, w_spike, w_lex, w_ref, quadratic = weights = [torch.tensor(x).double().requires_grad_() for x in starts]
 
     def predict(cells):
         i_p, i_l, i_r = torch.tensor(np.array(np.unravel_index(cells, (N, N, N))))[..., None]
@@ -45,7 +45,7 @@ def plain_fit(run, terms):
         sigma = (alpha * (i_p / N) ** 2 + beta * (i_p / N) + gamma).clamp(min=0.05)
         parts = {
             "P": w_pos * torch.distributions.Normal(i_p, sigma).log_prob(answers).exp(),
-            "1": w_pos * (answers == i_p),
+            "1": w_spike[i_p] * (answers == i_p),
             "O": oracle[i_p[:, 0]],
             "L": w_lex[i_l] * (answers == i_l),
             "R": w_ref[i_r] * (answers == i_r),

@@ -1,9 +1,14 @@
+from dataclasses import replace
+from functools import cache
+
 import numpy as np
+import polars as pl
 import pytest
 
 from bindlib.analysis import within_prompt
 from bindlib.analysis.variance import variance_shares
 from bindlib.figures.within_prompt import within_prompt as figure_of
+from bindlib.store.schemas import Replicate, with_columns
 from bindlib.store.specs import Design
 from tests.scripted import one_hot, result, scripted_run
 
@@ -57,20 +62,49 @@ def test_a_mechanism_without_an_effect_has_no_overlap():
     assert sum("No overlap" in note for note in view.notes) == 3
 
 
-def test_planted_shares_of_variance_are_recovered():
-    by_cell = np.random.default_rng(1).normal(size=(N, N, N))
+def planted_shares(n, replicates, seed, **variances):
+    """The lexical candidate's shares, where each named source adds so much variance to its logit."""
+    run, rng = drawn(n, replicates), np.random.default_rng(seed)
+    indices = np.indices((n, n, n))
+    is_apart = (indices != np.roll(indices, 1, axis=0)).all(axis=0)
+    effects = {"cell": rng.normal(size=(n, n, n)), "position": rng.normal(size=n)[indices[0]]}
+    effects = {
+        name: (by_cell - by_cell[is_apart].mean()) / by_cell[is_apart].std() for name, by_cell in effects.items()
+    }
+    sources = []
+    for prompts, table in run.sources:
+        patches = pl.DataFrame(table)
+        original, counterfactual = (patches[f"{side}_id"].to_numpy() % 1000 for side in ("original", "counterfactual"))
+        asked = 4 + n  # prompts per pair of contexts
+        labels = {"original": original, "counterfactual": counterfactual, "words": 0 * original}
+        labels |= {"original_context": original // asked, "counterfactual_context": counterfactual // asked}
+        parts = {name: rng.normal(size=1000)[label] for name, label in labels.items()}
+        parts |= {name: by_cell[patches["i_p"], patches["i_l"], patches["i_r"]] for name, by_cell in effects.items()}
+        parts["noise"] = rng.normal(size=len(patches))
+        logit = 3 + sum(np.sqrt(variance) * parts[name] for name, variance in variances.items())
+        sources.append(Replicate(prompts, with_columns(table, logits=one_hot(patches["i_l"], n) * logit[:, None])))
+    return variance_shares(replace(run, sources=sources)).filter(mechanism="lexical")
 
-    def script(patches, rng):
-        def per(column):
-            labels = patches[column].rank("dense").to_numpy()
-            return rng.normal(size=labels.max() + 1)[labels]
 
-        cell = by_cell[patches["i_p"], patches["i_l"], patches["i_r"]]
-        parts = [cell, per("original_id"), per("counterfactual_id"), rng.normal(size=len(patches))]
-        return one_hot(patches["i_l"], N) * (np.sqrt([0.4, 0.1, 0.3, 0.2]) @ parts)[:, None]
+@cache
+def drawn(n, replicates):
+    return scripted_run(Design("crossed", n, 2), lambda patches, _: np.zeros((len(patches), n)), replicates)
 
-    shares = variance_shares(scripted_run(GRID, script, 8)).filter(mechanism="lexical")
-    assert shares["value"].to_list() == pytest.approx([0.4, 0.1, 0.3, 0.2], abs=0.04)
+
+@pytest.mark.parametrize("n", [5, 10])
+@pytest.mark.parametrize(
+    ("variances", "expected"),
+    [
+        ({"cell": 0.4, "original": 0.1, "counterfactual": 0.3, "noise": 0.2}, [0.4, 0.1, 0.3, 0.2]),
+        ({"counterfactual": 1}, [0, 0, 1, 0]),
+        ({"position": 0.3, "original_context": 0.3, "counterfactual_context": 0.2, "words": 0.2}, [0.3, 0.3, 0.2, 0.2]),
+    ],
+)
+def test_planted_shares_of_variance_are_recovered_without_bias_from_six_replicates(n, variances, expected):
+    trials = [planted_shares(n, 6, seed, **variances) for seed in range(20)]
+    values, lows, highs = (np.array([trial[name] for trial in trials]) for name in ("value", "low", "high"))
+    assert values.mean(axis=0) == pytest.approx(expected, abs=0.06)
+    assert ((lows <= expected) & (expected <= highs)).mean() >= 0.9
 
 
 @pytest.mark.parametrize(("n", "replicates"), [(3, 3), (5, 3), (6, 1)])

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from functools import cache
 from importlib import import_module
@@ -166,7 +167,7 @@ def test_the_design_control_subtracts_paired_from_crossed():
     chart = drawn("design_control", [made("lexical", kind="paired", pairs=10), made()])
     overall = dict(chart.data.filter(panel="all i_P, crossed − paired").select("effect", "value").rows())
     assert overall == {"positional": 1, "lexical": -1, "reflexive": 0, "mixed": 0, "no effect": 0}
-    assert "+1.000 [+1.000, +1.000] for positional" in notes(chart)
+    assert re.search(r"\+1.000 \[\+0.\d+, \+1.000\] for positional", notes(chart))
 
 
 @pytest.mark.parametrize("name", ["design_control", "paraphrases"])

@@ -28,7 +28,8 @@ def build(study, figure="effects_by_position"):
             if not output.exists():
                 stage(job)
         for shard in study.shards[run]:
-            patch(shard)
+            if shard.replicates.start < request.replicates:
+                patch(shard)
         for table in tables:
             analyse(table)
     return study

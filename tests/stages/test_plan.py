@@ -30,6 +30,9 @@ EXACT = [
 ESTIMATED = [
     Design("crossed", 6, 2, contexts=4),
     Design("heads", 6, 2, contexts=3),
+    Design(
+        "crossed", 6, 2, 3, shifts=(0, 1), layers=(0,), offsets=((-1, -2),), keep_ties=True, score_counterfactuals=True
+    ),
     Design("knockout", 4, 1, contexts=2, layer_step=3),
 ]
 

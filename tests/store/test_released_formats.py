@@ -1,10 +1,14 @@
 """Results that a release has stored must always open. The folders beside this file are never rewritten."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
 import bindlib
+from bindlib.store.files import read_record
+from bindlib.store.verdicts import parse_verdict
+from tests.stages.built import SIZES, build, study_of
 
 
 def test_a_run_of_format_1_opens_whole():
@@ -12,3 +16,16 @@ def test_a_run_of_format_1_opens_whole():
     assert (len(run.prompts), len(run.patches), run.spec.layer) == (18, 27, 1)
     assert run.patches["logits"][0].to_list() == pytest.approx([-0.4406, -0.7208, 1.2982], abs=1e-4)
     assert run.mean_probabilities().sum() == pytest.approx(27)
+
+
+def test_a_verdict_of_format_1_that_has_no_layer_of_its_own_opens_with_its_models():
+    verdict = parse_verdict(read_record(Path(__file__).with_name("format-1-verdict.json")))
+    assert (verdict.passed, verdict.layer, verdict.layer_failure, verdict.rises) == (True, 1, None, [])
+
+
+def test_a_build_takes_up_the_replicates_of_format_1(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (stored,) = shutil.copytree(Path(__file__).with_name("format-1"), Path("results")).rglob("*.parquet")
+    written = stored.stat().st_mtime_ns
+    build(study_of(study=SIZES | {"n_groups": 3}))
+    assert bindlib.load_run("results").sources[0] == stored and stored.stat().st_mtime_ns == written

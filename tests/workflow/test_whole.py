@@ -5,6 +5,7 @@ import pytest
 import bindlib
 from bindlib.study.catalogue import FIGURES
 from tests.docs import examples
+from tests.planted import Planted, as_published
 from tests.report.browser import check_report
 from tests.workflow.project import Project
 
@@ -13,12 +14,13 @@ pytestmark = pytest.mark.xdist_group("whole")
 
 @pytest.fixture(scope="module")
 def everything(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("everything"), {})
+    project = Project(tmp_path_factory.mktemp("everything"), {"authors_data": "."})
+    (project.folder / "probs_n4_t2.json").write_text(as_published(Planted(4).grid()))
     project.build("everything")
     return project
 
 
-@pytest.mark.parametrize("figure", FIGURES)
+@pytest.mark.parametrize("figure", [name for name in FIGURES if name != "authors_data"])
 def test_every_figure_has_data(everything, figure):
     numbers = everything.numbers(figure)
     assert len(numbers) and set(numbers["model"]) == {"tiny"}

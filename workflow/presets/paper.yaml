@@ -63,6 +63,7 @@ experiments:
   entity_swaps: [{models: *gemma, tasks: [boxes], contexts: 3}]
   attention_paths: [{models: *gemma, tasks: [boxes], contexts: 20, layer_step: 1}]
   probes: [{models: *gemma, tasks: [boxes], t_entity: last, n_groups: [5, 10, 15, 20], contexts: 15, layer_step: 1}]
-  design_control: [{models: *gemma, tasks: [boxes], pairs: 2000}]
+  design_control: [{models: *gemma, tasks: [boxes], pairs: 2000, replicates: 10}]
+  robustness: [{contexts: 10}]
   natural_errors: [{models: *two, n_groups: [5, 10, 15, 20], contexts: 50}]
   attention_heads: [{models: *gemma, tasks: [boxes], contexts: 5}]

@@ -17,8 +17,7 @@ rule fit:
     conda:
         "../../envs/analysis.yaml"
     resources:
-        mem_mb=lambda wildcards, attempt: 4000 * attempt,
-        runtime=lambda wildcards, attempt: 60 * attempt,
+        **FIT_RESOURCES,
     params:
         command=build.command("analyse"),
     shell:

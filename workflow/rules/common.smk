@@ -5,6 +5,10 @@ from bindlib.study.workflow import Build
 build = Build(workflow)
 
 RUN = "{params.command} {output:q} 2>&1 | tee {log:q}"
+FIT_RESOURCES = {
+    "mem_mb": lambda wildcards, attempt: 4000 * attempt,
+    "runtime": lambda wildcards, attempt: 60 * attempt,
+}
 
 
 wildcard_constraints:

@@ -22,13 +22,13 @@ rule all:
 
 use rule all as everything with:
     input:
-        lambda wildcards: build.report_inputs(list(FIGURES)),
+        lambda wildcards: build.report_inputs(build.everything),
     output:
         index="results/report/index.html",
-        stamp=str(build.progress.report_stamp(list(FIGURES))),
+        stamp=str(build.progress.report_stamp(build.everything)),
     params:
         command=build.command("report"),
-        figures=list(FIGURES),
+        figures=build.everything,
 
 
 localrules:

@@ -1,0 +1,10 @@
+"""Get the authors' files, or fit one target's."""
+
+from bindlib.stages.authors import fetch_cells, fit_cells
+from bindlib.stages.job import job
+
+with job() as (study, output, _):
+    if output == study.authors.cells:
+        fetch_cells(study.authors)
+    else:
+        fit_cells(study.authors, output)
