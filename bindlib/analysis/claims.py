@@ -99,7 +99,8 @@ class Evidence:
     condition: dict[str, str | int]
     checks: Sequence[Check] = ()
     reason: str = ""
-    flips: Sequence[str] | None = None  # the analyst's choices that reverse its outcome; None if none was tried
+    combinations: str = ""  # how it comes out under all the analyst's choices, if they were tried
+    flips: Sequence[str] = ()  # those that change its outcome
 
     @property
     def outcome(self) -> Outcome:
@@ -123,7 +124,7 @@ class Judgement:
 
     @property
     def flips(self) -> list[str]:
-        return list(dict.fromkeys(choice for evidence in self.evidence for choice in evidence.flips or ()))
+        return list(dict.fromkeys(choice for evidence in self.evidence for choice in evidence.flips))
 
     @property
     def weakest(self) -> Check:
@@ -152,7 +153,8 @@ def _with_flips(claim: Claim, evidence: Evidence, varied: Sequence[Result]) -> E
     if not (claim.varied and evidence.checks and tables):
         return evidence
     flips = (choice for table in tables for choice in robustness.flips(table, claim.varied, evidence.outcome))
-    return replace(evidence, flips=list(dict.fromkeys(flips)))
+    tallies = "; ".join(robustness.tally(table, claim.varied) for table in tables)
+    return replace(evidence, combinations=tallies, flips=list(dict.fromkeys(flips)))
 
 
 def concerns(claim: Claim, result: Result) -> bool:

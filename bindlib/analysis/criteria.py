@@ -186,6 +186,8 @@ def _middle_weakens(fewer: Result, more: Result) -> Check:
 
     padded = " padded" if fewer.design.pad_to else ""
     sizes = f"n = {fewer.design.n_groups}{padded} less n = {more.design.n_groups}"
+    if fewer.verdict.layer != more.verdict.layer:
+        sizes += f", at their own layers, {fewer.verdict.layer} and {more.verdict.layer}"
     what = f"the middle's positional share beyond chance, {sizes}"
     return _between(what, beyond_chance(fewer), beyond_chance(more))
 

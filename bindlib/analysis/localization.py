@@ -5,6 +5,7 @@ where the patch raises the logit of an answer that the original lacks, even if t
 """
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 import polars as pl
 
@@ -35,13 +36,11 @@ def find_layer(run: Run) -> Localization:
         return Localization(None, f"No binding layer was found: {evidence}.", table, rises)
 
     if (start := retrieval_start(rises)) is None:
-        peak = max(rises, key=lambda rise: rise.value)
         return failed(
-            f"at none of the {len(rises)} layers does the patch raise an absent answer's logit by {RETRIEVAL_RISE} "
-            f"(at most by {peak.value:.2f}, at layer {peak.layer})"
+            f"even at the last of {len(rises)} layers the patch raises an absent answer's logit by only "
+            f"{rises[-1].value:.2f}, where retrieval takes {RETRIEVAL_RISE}"
         )
-    unchanged = table.filter(effect=NO_EFFECT, layer=start - 1)["value"].sum()
-    if unchanged > MAJORITY:
+    if (unchanged := without_effect(table, start - 1)) > MAJORITY:
         return failed(
             f"retrieval begins at layer {start}, but at layer {start - 1} {unchanged:.0%} of patches have no effect"
         )
@@ -49,8 +48,13 @@ def find_layer(run: Run) -> Localization:
 
 
 def retrieval_start(rises: list[Rise]) -> int | None:
-    """The first layer whose input carries the answer itself."""
-    return next((rise.layer for rise in rises if rise.value > RETRIEVAL_RISE), None)
+    """The layer from which on the rise stays high. A retrieved answer is never lost again, so a bump is none."""
+    high = list(takewhile(lambda rise: rise.value > RETRIEVAL_RISE, reversed(rises)))
+    return high[-1].layer if high else None
+
+
+def without_effect(by_layer: pl.DataFrame, layer: int) -> float:
+    return float(by_layer.filter(effect=NO_EFFECT, layer=layer)["value"].sum())
 
 
 def _rises(run: Run, wins: pl.DataFrame) -> list[Rise]:
@@ -68,4 +72,9 @@ def _rises(run: Run, wins: pl.DataFrame) -> list[Rise]:
     paired = sums.with_columns(lowest=lowest.cast(pl.Int32)).join(baselines, on=["replicate", "lowest"])
     table = ratio(paired.with_columns(pl.col("total") - pl.col("baseline")), ["layer"], "total", "rows")
     table = table.join(wins.select("layer", copied="value"), on="layer", how="left", maintain_order="left")
-    return [Rise(*row) for row in table.select("layer", "value", "low", "high", "rows", "copied").rows()]
+    return [
+        Rise(*row)
+        for row in table.select(
+            "layer", "value", "low", "high", "rows", pl.lit(run.spec.design.n_groups), "copied"
+        ).rows()
+    ]

@@ -1,5 +1,6 @@
 """Does a verdict survive the analyst's choices? The checks of three claims, under every combination of them."""
 
+from collections import Counter
 from contextlib import suppress
 from functools import partial
 from itertools import product
@@ -20,7 +21,6 @@ VARIED: dict[str, criteria.OfCounts] = {
 # The first of each is what every other figure does.
 KEPT = {"all rows": pl.lit(True), "both prompts right": pl.col("both_right")}
 COUNTED = {"distinct indices": pl.col("distinct"), "the authors' count": pl.col("effect") != NO_EFFECT}
-_OPPOSITE = {"holds": "fails", "fails": "holds"}
 _AND = " and "
 
 
@@ -47,14 +47,23 @@ def outcomes(table: pl.DataFrame, claim: str) -> dict[str, Outcome]:
     return {choices: combine(found) for choices, found in grouped.rows()}
 
 
-def flips(table: pl.DataFrame, claim: str, outcome: Outcome) -> list[str]:
-    """The choices that turn `holds` into `fails` or back. A combination is named only if no part of it suffices."""
-    found = {
-        name: set(name.split(_AND))
-        for name, other in outcomes(table, claim).items()
-        if name and other == _OPPOSITE.get(outcome)
-    }
-    return [name for name, choices in found.items() if not any(part < choices for part in found.values())]
+def tally(table: pl.DataFrame, claim: str) -> str:
+    counted = Counter(outcomes(table, claim).values()).most_common()
+    return ", ".join(f"{outcome} in {count}" for outcome, count in counted)
+
+
+def flips(table: pl.DataFrame, claim: str, verdict: Outcome) -> list[str]:
+    """The choices that reverse a verdict, or decide an open one. A combination is named only if no part suffices."""
+    found = [
+        (name, set(name.split(_AND)), outcome)
+        for name, outcome in outcomes(table, claim).items()
+        if name and outcome not in (verdict, "undecided")
+    ]
+    return [
+        f"{name} ({outcome})" if verdict == "undecided" else name
+        for name, choices, outcome in found
+        if not any(part < choices and other == outcome for _, part, other in found)
+    ]
 
 
 def layer_name(shift: int) -> str:
@@ -92,5 +101,7 @@ def _checks(counts: pl.DataFrame, n: int) -> list[dict[str, object]]:
     rows = []
     for claim, checks_of in VARIED.items():
         with suppress(UntestableError):
-            rows += [{"claim": claim, **check.row(), "rows": counts["count"].sum()} for check in checks_of(counts, n)]
+            rows += [
+                {"claim": claim, **check.row(), "rows_kept": counts["count"].sum()} for check in checks_of(counts, n)
+            ]
     return rows

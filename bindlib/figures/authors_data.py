@@ -10,7 +10,7 @@ import polars as pl
 from bindlib.analysis.authors import BETTER, METRICS, WEIGHTS, summarize_weights
 from bindlib.analysis.further_terms import FURTHER
 from bindlib.analysis.mixture_scores import VARIANTS
-from bindlib.figures.chart import Chart, Text, View, named
+from bindlib.figures.chart import Chart, Text, View, named, notes_on
 from bindlib.figures.theme import COLOURS, INK, MAGENTA, SLATE, TEAL, at, facets, plain
 from bindlib.figures.traces import legend_entry
 from bindlib.store.results import Result
@@ -32,11 +32,11 @@ def authors_data(table: pl.DataFrame, own: Sequence[Result], settings: FitSettin
     for (t_entity,), rows in table.sort("t_entity", maintain_order=True).group_by("t_entity", maintain_order=True):
         largest, beside = rows.filter(n=pl.max("n")), [result for result in fitted if _target(result) == t_entity]
         shown = {
-            f"Figure 5, n = {largest['n'][0]}": (_scores(largest), _score_table(largest)),
-            "weights against n": (_weights(rows, beside), None),
-            "further terms": (None, _terms(largest)),
+            f"Figure 5, n = {largest['n'][0]}": (_scores(largest), _score_table(largest), notes),
+            "weights against n": (_weights(rows, beside), None, [*notes, *notes_on(beside)]),
+            "further terms": (None, _terms(largest), notes),
         }
-        views += [View({"view": name, "t_entity": str(t_entity)}, *parts, notes) for name, parts in shown.items()]
+        views += [View({"view": name, "t_entity": str(t_entity)}, *parts) for name, parts in shown.items()]
     return Chart(views, table)
 
 

@@ -82,7 +82,7 @@ def chart(
         groups.setdefault(tuple(str(condition_of(result)[name]) for name in by), []).append(result)
     views, data = [], []
     for values, group in groups.items():
-        selectors, notes = dict(zip(by, values, strict=True)), _notes(group)
+        selectors, notes = dict(zip(by, values, strict=True)), notes_on(group)
         ran = [result for result in group if result.failure is None]
         for panel in _listed(draw(ran)) if ran else []:
             views.append(View(selectors | (panel.selectors or {}), panel.plot, panel.text, [*notes, *panel.notes]))
@@ -110,7 +110,7 @@ def _listed(drawn: Panel | Sequence[Panel]) -> Sequence[Panel]:
     return [drawn] if isinstance(drawn, Panel) else drawn
 
 
-def _notes(group: Sequence[Result]) -> list[str]:
+def notes_on(group: Sequence[Result]) -> list[str]:
     settings, problems = [], []
     for result in group:
         found = result.verdict.localized

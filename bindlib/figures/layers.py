@@ -37,11 +37,9 @@ def _sweep(name: str, result: Result) -> list[Tile]:
 
 def _evidence(name: str, result: Result) -> Tile:
     """From the gate's own sweep."""
-    series = "an absent answer"
-    table = labelled(result, pl.DataFrame(result.verdict.rises)).with_columns(
-        n=result.verdict.n_groups, series=pl.lit(series)
-    )
-    title = joined(f"where retrieval begins, at n = {result.verdict.n_groups}", name)
+    series, rises = "an absent answer", pl.DataFrame(result.verdict.rises)
+    table = labelled(result, rises).with_columns(rises["n"], series=pl.lit(series))
+    title = joined(f"where retrieval begins, at n = {rises['n'][0]}", name)
     tile = lines(title, table, "layer", "series", {series: MAGENTA}, "rise of its logit")
     return with_levels(tile, {RETRIEVAL_RISE: "retrieval"})
 

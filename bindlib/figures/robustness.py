@@ -1,6 +1,5 @@
 """The U-shape and the leading mechanism, under each of the analyst's choices."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
@@ -10,7 +9,7 @@ import polars as pl
 
 from bindlib.analysis.claims import CLAIMS, concerns
 from bindlib.analysis.criteria import SHARE_MARGIN
-from bindlib.analysis.robustness import COUNTED, KEPT, flips, layer_name, outcomes
+from bindlib.analysis.robustness import COUNTED, KEPT, flips, layer_name, outcomes, tally
 from bindlib.figures.chart import Chart, Panel, Text, chart_each, labelled
 from bindlib.figures.theme import INK, MAGENTA, at
 from bindlib.figures.tiles import Tile, tiled, with_levels
@@ -70,7 +69,5 @@ def _tile(table: pl.DataFrame) -> Tile:
 
 
 def _verdict(table: pl.DataFrame, claim: str) -> list[str]:
-    by_choices = outcomes(table, claim)
-    usual, tally = by_choices[""], Counter(by_choices.values())
-    counted = ", ".join(f"{outcome} in {count}" for outcome, count in tally.most_common())
-    return [CLAIMS[claim].statement, usual, counted, "\n".join(flips(table, claim, usual)) or "–"]
+    usual = outcomes(table, claim)[""]
+    return [CLAIMS[claim].statement, usual, tally(table, claim), "\n".join(flips(table, claim, usual)) or "–"]

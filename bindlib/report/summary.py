@@ -19,7 +19,7 @@ _SCORECARD = (
     | dict.fromkeys(("t_entity", "n"), pl.Int64)
     | dict.fromkeys(("outcome", "check"), pl.String)
     | dict.fromkeys(("first", "second", "value", "low", "high", "above", "below"), pl.Float64)
-    | dict.fromkeys(("reason", "flips"), pl.String)
+    | dict.fromkeys(("reason", "combinations", "flips"), pl.String)
 )
 
 
@@ -65,7 +65,7 @@ def scorecard_table(models: Sequence[ModelSummary]) -> pl.DataFrame:
         for claim, judgement in model.judgements.items():
             for evidence in judgement.evidence:
                 where: dict[str, object] = {"model": model.name, "claim": claim, **evidence.condition}
-                where["flips"] = None if evidence.flips is None else "; ".join(evidence.flips) or "nothing"
+                where |= {"combinations": evidence.combinations or None, "flips": "; ".join(evidence.flips) or None}
                 unchecked = [{"outcome": evidence.outcome, "reason": evidence.reason}]
                 rows += [where | row for row in [check.row() for check in evidence.checks] or unchecked]
     return pl.DataFrame(rows, _SCORECARD).fill_nan(None)

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from bindlib.analysis.localization import RETRIEVAL_RISE, Localization, retrieval_start
+from bindlib.analysis.localization import MAJORITY, RETRIEVAL_RISE, Localization, retrieval_start, without_effect
 from bindlib.stages.fetch import open_lab
 from bindlib.stages.localize import sweep
 from bindlib.stages.readout import Clean, Examiner
@@ -19,13 +19,14 @@ def gate(condition: Condition) -> None:
     examiner = Examiner(open_lab(subject, localized), subject.settings, config.gate, condition.n_groups)
     clean = examiner.clean(task, condition.t_entity, localized.style)
     failure = _failure(clean, localized, examiner, subject.localization_task.name)
-    layer, layer_failure, rises = localized.layer, localized.failure, []
+    layer, layer_failure, rises, warnings = localized.layer, localized.failure, [], _warnings(clean, examiner)
     if not failure:
         found = sweep(examiner, task, condition.sweeps, localized.style, config.localization.replicates)
         (layer, layer_failure), rises = _layer(localized, found), found.rises
-    warnings = _warnings(clean, examiner)
-    if not failure and layer is not None:
-        warnings += _layer_warnings(layer, rises, localized, examiner)
+        if layer is not None:
+            warnings += _layer_warnings(layer, found, localized, examiner)
+        elif localized.layer is not None:
+            warnings.append(f"it has no ℓ at n = {examiner.n_groups}. {layer_failure}")
     lexicon = clean.dataset.lexicon
     verdict = Verdict(
         localized=localized,
@@ -78,32 +79,36 @@ def _warnings(clean: Clean, examiner: Examiner) -> list[str]:
     return warnings
 
 
-def _layer_warnings(layer: int, rises: list[Rise], localized: Localized, examiner: Examiner) -> list[str]:
+def _layer_warnings(layer: int, found: Localization, localized: Localized, examiner: Examiner) -> list[str]:
     warnings, n = [], examiner.n_groups
     if layer != localized.layer:
         warnings.append(
             f"retrieval begins early at n = {n}, so ℓ is {layer} here, and not the model's {localized.layer}."
         )
-    if doubt := _doubt(layer, rises, chance=1 / (n + 1)):
+    if doubt := _doubt(layer, found.rises):
         warnings.append(f"at n = {n} {doubt}, so part of the reflexive effect may be the retrieved answer itself.")
+    if found.rises and (unchanged := without_effect(found.shares, layer)) > MAJORITY:
+        warnings.append(f"at n = {n}, {unchanged:.0%} of patches at ℓ have no effect, so ℓ may come before binding.")
     if (published := examiner.settings.published_layer) is not None:
         warnings.append(f"ℓ is {layer} here, and {published} in published work.")
     return warnings
 
 
-def _doubt(layer: int, rises: list[Rise], chance: float) -> str | None:
+def _doubt(layer: int, rises: list[Rise]) -> str | None:
     """Why the layer is not shown to come before retrieval, if it is not."""
     if not 0 <= layer < len(rises):
         return "ℓ could not be tested for retrieval"
     start, rise = retrieval_start(rises), rises[layer]
     if start is not None and start <= layer:
         return f"retrieval begins at layer {start}, but the config sets ℓ = {layer}"
-    if rise.copied is not None and rise.copied > chance:
+    if rise.copied is not None and rise.copied > (chance := 1 / (rise.n + 1)):
         return (
             f"an answer absent from the original is copied {rise.copied:.2f} of the time at ℓ (chance is {chance:.2f})"
         )
     if start is None:
-        return f"no layer raises an absent answer's logit by {RETRIEVAL_RISE}, which would show where retrieval begins"
+        return f"an absent answer's logit never stays {RETRIEVAL_RISE} higher, which would show where retrieval begins"
+    if (peak := max(rises[: layer + 1], key=lambda rise: rise.value)).value > RETRIEVAL_RISE:
+        return f"layer {peak.layer} raises an absent answer's logit by {peak.value:.1f}, though that falls back later"
     if rise.high is not None and rise.high > RETRIEVAL_RISE:
         interval = f"{rise.value:.1f} [{rise.low:.1f}, {rise.high:.1f}]"
         return f"ℓ raises an absent answer's logit by {interval}, where {RETRIEVAL_RISE} counts as retrieval"

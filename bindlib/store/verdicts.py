@@ -29,6 +29,7 @@ class Rise:
     low: float | None
     high: float | None
     rows: int
+    n: int  # the sweep's number of groups
     copied: float | None  # how often that answer beats every candidate
 
 

@@ -168,6 +168,13 @@ def test_evidence_comes_only_from_the_model_the_targets_and_the_figures_of_the_c
     assert [evidence.figure for evidence in judgement.evidence] == ["effects_by_position"]
 
 
+def test_a_comparison_across_n_names_the_layers_if_they_differ():
+    few, many = two_runs(follows(0.9), follows(0.2), FEW, MANY)
+    tables = {name: table.with_columns(layer=LAYER - 1) for name, table in many.tables.items()}
+    early = replace(many, tables=tables, verdict=replace(many.verdict, layer=LAYER - 1))
+    assert f"layers, {LAYER} and {LAYER - 1}" in judged("group_count", [few, early]).weakest.what
+
+
 def test_a_model_that_guesses_does_not_seem_to_weaken_with_n():
     judgement = judged("group_count", [counted(follows(), n=n, replicates=20, seed=n) for n in (4, 9)])
     assert judgement.outcome != "holds"
@@ -185,7 +192,7 @@ def test_a_layer_before_retrieval_does_not_pass_for_a_pointer_where_the_paper_ex
 
 def test_a_control_that_comes_before_retrieval_does_not_count_against_the_pointer():
     (late,) = pointer(copied_at=[])
-    rises = [Rise(layer, 9.0 * (layer > LAYER + 1), None, None, 1, None) for layer in range(LAYER + 3)]
+    rises = [Rise(layer, 9.0 * (layer > LAYER + 1), None, None, 1, N, None) for layer in range(LAYER + 3)]
     (evidence,) = judged("pointer", [replace(late, verdict=replace(late.verdict, rises=rises))]).evidence
     assert evidence.outcome == "not run" and f"only at layer {LAYER + 2}" in evidence.reason
 

@@ -57,14 +57,14 @@ def test_a_rise_counts_from_the_dip_before_it():
     assert found.layer == 4 and found.rises[5].value == pytest.approx(3.5, abs=0.6)
 
 
-def test_the_first_rise_counts_and_not_a_later_one():
-    assert localized(retrieving(N, [0, 0, 0, 8, 0, 0, 8, 8])).layer == 2
+def test_a_rise_that_falls_back_is_not_retrieval():
+    assert localized(retrieving(N, [0, 0, 1, 2.8, 2.8, 1, 8, 8])).layer == 5
 
 
 @pytest.mark.parametrize(
     ("script", "evidence"),
     [
-        (answering(P, N), "at none of the 8 layers"),
+        (answering(P, N), "at the last of 8 layers"),
         (answering(staged(4, 4), N), "at layer 3 100% of patches have no effect"),
     ],
 )

@@ -63,6 +63,13 @@ def test_the_fewest_choices_that_flip_a_verdict_are_named(reverses, named):
     assert flips(current) == named and flips(current, "u_shape") == []
 
 
+def test_an_undecided_verdict_is_marked_with_the_choices_that_decide_it():
+    layer, toss = pl.col("layer"), (L + R + P) % 2 == 0
+    current = results(pl.when((layer < LAYER) | ((layer == LAYER) & toss)).then(L).otherwise(R))
+    assert judge(CLAIMS["lexical_leads"], "scripted", current).outcome == "undecided"
+    assert {"ℓ−1 (holds)", "ℓ+1 (fails)"} <= set(flips(current))
+
+
 def test_a_lead_that_comes_from_wrongly_answered_counterfactuals_flips_without_them():
     def is_wrong(prompts):
         return np.array(prompts["prompt_id"]) % (4 + N) == 4 + 2  # each context's question about group 2
@@ -75,7 +82,7 @@ def test_rows_whose_original_is_answered_wrongly_are_left_out_too():
     table = results(L, lambda prompts: np.array(prompts["prompt_id"]) % (4 + N) < 4)["robustness"][0].tables[
         "robustness"
     ]
-    assert set(table.filter(kept="both prompts right").select("rows", "outcome").rows()) == {(0, "undecided")}
+    assert set(table.filter(kept="both prompts right").select("rows_kept", "outcome").rows()) == {(0, "undecided")}
 
 
 def test_the_authors_count_a_tie_as_lexical_and_drop_rows_without_an_effect():
@@ -112,7 +119,7 @@ def test_a_list_that_cannot_be_patched_is_refused_by_its_key(block):
 
 def test_the_scorecard_and_the_page_name_the_flip(tmp_path):
     current = results(pl.when(pl.col("layer") > LAYER).then(R).otherwise(L))
-    marked = scorecard_table(summarize(current)).select("claim", "flips").unique()
-    assert dict(marked.rows()) == {"u_shape": "nothing", "lexical_leads": "ℓ+1"}
+    marked = scorecard_table(summarize(current)).select("claim", "combinations", "flips")
+    assert set(marked.rows()) == {("u_shape", "holds in 32", None), ("lexical_leads", "holds in 24, fails in 8", "ℓ+1")}
     assert (build(tmp_path, current) / "index.html").read_text().count("⇄ flips with ℓ+1") == 1
     assert figure_of(current["robustness"]).views[0].text.rows[1][1:] == ["holds", "holds in 24, fails in 8", "ℓ+1"]
