@@ -54,7 +54,7 @@ def _scores(table: pl.DataFrame) -> go.Figure:
     figure.add_scatter(x=rows["paper"].to_list(), y=labels, mode="markers", name="in the paper", marker=marker)
     figure.update_traces(hovertemplate="%{y}: %{x:.3f}")
     figure.update_xaxes(title_text="JSS on the test cells", range=[0, 1], showgrid=True)
-    return figure.update_yaxes(title_text="causal model", autorange="reversed", showgrid=False)
+    return figure.update_yaxes(title_text="causal model", title_standoff=10, autorange="reversed", showgrid=False)
 
 
 def _score_table(table: pl.DataFrame) -> Text:
@@ -84,7 +84,7 @@ def _weights(table: pl.DataFrame, own: Sequence[Result]) -> go.Figure:
         figure.update_yaxes(
             title_text="groups" if "sigma" in weight else "weight", rangemode="tozero", **at(figure, panel)
         )
-    return figure.update_xaxes(title_text="groups n")
+    return figure.update_xaxes(title_text="groups n", title_standoff=4)
 
 
 def _terms(table: pl.DataFrame) -> Text:
