@@ -1,12 +1,11 @@
 """Load a decoder and its tokenizer with transformers."""
 
 import json
-import warnings
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from pathlib import Path
 from textwrap import shorten
 from typing import Any
 
@@ -19,6 +18,9 @@ from bindlib.engine.sources import Files
 from bindlib.errors import BindlibError
 from bindlib.store.specs import ModelSpec
 
+# Older checkpoints store causal masks and rotary frequencies, which the model now computes.
+_CONSTANT = re.compile(r"\.((attn|attention)\.(masked_)?bias|causal_mask|inv_freq)$")
+
 
 @dataclass(frozen=True)
 class Outline:
@@ -30,12 +32,14 @@ class Outline:
     context_length: int | None
     width: int | None
     parameters: int | None  # of the decoder, less its embeddings
+    vocabulary: int | None  # how many tokens have an embedding
 
 
 def outline(config: Any, tokenizer: Any) -> Outline:
     text = config.get_text_config()
     heads, context = getattr(text, "num_attention_heads", 0), getattr(text, "max_position_embeddings", None)
-    return Outline(tokenizer, text.num_hidden_layers, heads, context, getattr(text, "hidden_size", None), _count(text))
+    width, vocabulary = getattr(text, "hidden_size", None), getattr(text, "vocab_size", None)
+    return Outline(tokenizer, text.num_hidden_layers, heads, context, width, _count(text), vocabulary)
 
 
 def _count(config: Any) -> int | None:
@@ -60,6 +64,7 @@ def load_weights(spec: ModelSpec, files: Files, device: str = "cpu", **placement
     is_multimodal = _is_multimodal(_load_config(spec, files))
     loader = transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
     options = {"device_map": device} | placement | json.loads(spec.options)
+    options["ignore_mismatched_sizes"] = True  # so that the report names them; they are refused below
     with _one_sentence(spec):
         if limits := options.get("max_memory"):  # JSON has made the GPUs' numbers text
             options["max_memory"] = {int(key) if str(key).isdigit() else key: size for key, size in limits.items()}
@@ -73,24 +78,33 @@ def load_weights(spec: ModelSpec, files: Files, device: str = "cpu", **placement
             output_loading_info=True,
             **options,
         )
+    _require_same_weights(spec, report)
+    if files.adapter:
+        from bindlib.engine.adapters import merge
+
+        with _one_sentence(spec):
+            network = merge(network, files.adapter)
+    return examine(network, spec)
+
+
+def _require_same_weights(spec: ModelSpec, report: dict[str, Any]) -> None:
+    """Every stored weight must be used, and none made up. transformers only warns of either."""
+    if misfits := sorted(report["mismatched_keys"]):
+        name, stored, built = misfits[0]
+        raise BindlibError(
+            f"The model {spec.source} stores {name} as {list(stored)}, but its config.json and options make that "
+            f"{list(built)}: correct the size that differs, such as vocab_size after tokens were added."
+        )
     if missing := sorted(report["missing_keys"]):
         raise BindlibError(
             f"The model {spec.source} lacks {len(missing)} weights, such as {missing[0]}, which would be "
             "random: name a complete checkpoint of a language model."
         )
-    return examine(_merge(network, spec, files.adapter) if files.adapter else network, spec)
-
-
-def _merge(network: Any, spec: ModelSpec, adapter: Path) -> Any:
-    from peft import PeftModel
-
-    with _one_sentence(spec), warnings.catch_warnings():
-        # PEFT only warns of weights that do not fit the base, and the results would then be the base's.
-        warnings.filterwarnings("error", ".*(missing|unexpected) adapter keys")
-        adapted = PeftModel.from_pretrained(network, adapter)
-        if adapted.active_peft_config.is_prompt_learning:
-            raise ValueError("it adds tokens to the prompt, and cannot be merged into the weights")
-        return adapted.merge_and_unload()
+    if unused := sorted(name for name in report["unexpected_keys"] if not _CONSTANT.search(name)):
+        raise BindlibError(
+            f"The model {spec.source} stores {len(unused)} weights that would go unused, such as {unused[0]}: check "
+            "its config.json and options for too few layers or another architecture, or save it without them."
+        )
 
 
 def _is_multimodal(config: Any) -> bool:

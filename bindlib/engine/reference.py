@@ -3,7 +3,6 @@
 Attention is the family's own eager function. The fast path is checked against this in every job.
 """
 
-import inspect
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -106,13 +105,15 @@ def _forward(model: Model, ids: np.ndarray, hooks: list[Hook], cut: Rows | None)
         apply(Record.ATTENTION, weights[0, :, -1].T)
         return apply(Record.HEADS, torch.cat(outputs))[None], None
 
-    only_last = "logits_to_keep" in inspect.signature(model.network.forward).parameters
     with attending(attend), ExitStack() as stack:
         if model.spec.engine == "fast":  # other models may need their mask as a tensor
             stack.enter_context(masks_as_rules())
         for layer, block in enumerate(model.blocks):
             stack.enter_context(block.register_forward_pre_hook(partial(enter, layer), with_kwargs=True))
-        logits = model.forward(model.send(ids[ids != NONE]).long(), **{"logits_to_keep": 1} if only_last else {})
+        # Not `logits_to_keep`: given that, a model may drop the other tokens before its last blocks.
+        if head := model.network.get_output_embeddings():
+            stack.enter_context(head.register_forward_pre_hook(lambda _, args: (args[0][..., -1:, :],)))
+        logits = model.forward(model.send(ids[ids != NONE]).long())
 
     inside = {hook.layer for hook in hooks if hook.site != Record.STATES}
     inside.update(range(cut.cut_from[0], min(cut.cut_to[0], len(model.blocks))) if cut else ())

@@ -1,6 +1,8 @@
 """Find a model's files, in a folder or on the Hugging Face hub, and pin the commit."""
 
+import glob
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +15,7 @@ from bindlib.store.adapters import base_of
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
 _WEIGHTS = ["*model*.safetensors", "*model*.bin"]  # the second only if there is none of the first
+_INDEXES = ["model.safetensors.index.json", "pytorch_model.bin.index.json"]
 _UNUSED_FILES = ["*/*", "consolidated*"]  # exports for other runtimes
 
 
@@ -67,9 +70,11 @@ def _snapshot(source: str, revision: str | None, offline: bool) -> Path:
     download = partial(snapshot_download, ignore_patterns=_UNUSED_FILES, local_files_only=offline)
     for weights in _WEIGHTS:
         folder = Path(download(source, revision=revision, allow_patterns=[*_SMALL_FILES, weights]))
+        revision = folder.name
+        if shards := next((names for names in _shards(folder) if names[0].endswith(Path(weights).suffix)), None):
+            download(source, revision=revision, allow_patterns=list(map(glob.escape, shards)))
         if _has_weights(folder):
             break
-        revision = folder.name
     return folder
 
 
@@ -84,11 +89,17 @@ def _hub_answers(source: str) -> bool:
 
 def _has_weights(folder: Path) -> bool:
     """One file of them, or every shard that an index names."""
-    for index in folder.glob("*.index.json"):
-        with suppress(ValueError, KeyError):
-            if all((folder / name).exists() for name in json.loads(index.read_bytes())["weight_map"].values()):
-                return True
+    if any(all((folder / name).exists() for name in names) for names in _shards(folder)):
+        return True
     return any("-of-" not in file.name for weights in _WEIGHTS for file in folder.glob(weights))
+
+
+def _shards(folder: Path) -> Iterator[list[str]]:
+    """The files of each index that transformers reads."""
+    for index in _INDEXES:
+        with suppress(OSError, ValueError, KeyError):
+            if names := sorted(set(json.loads((folder / index).read_bytes())["weight_map"].values())):
+                yield names
 
 
 def _explain(error: BaseException, source: str, revision: str | None) -> str:
@@ -99,7 +110,12 @@ def _explain(error: BaseException, source: str, revision: str | None) -> str:
             return f"is gated: accept its terms at huggingface.co/{source}, then set HF_TOKEN or run `hf auth login`"
         case errors.RevisionNotFoundError():
             return f"has no revision {revision!r}: correct `revision`"
-        case errors.HfHubHTTPError(response=response) if response.status_code in (401, 403, 404):
+        case errors.HfHubHTTPError(response=response) if response.status_code == 403:
+            return (
+                "is closed to this token: if it is gated, accept its terms, and give the token access to gated "
+                "repositories in its settings on the hub"
+            )
+        case errors.HfHubHTTPError(response=response) if response.status_code in (401, 404):
             return (
                 "is neither a folder here nor on the hub: correct the model's source, or set HF_TOKEN if it is private"
             )

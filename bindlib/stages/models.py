@@ -3,10 +3,11 @@
 from typing import TYPE_CHECKING, Any
 
 from bindlib.engine.sources import locate
+from bindlib.errors import BindlibError
 from bindlib.stages.lab import Fetched
 from bindlib.stages.random_model import random_config, random_network, random_tokenizer
-from bindlib.store.specs import RANDOM, ModelSpec
-from bindlib.tasks.tokens import describe_tokenizer
+from bindlib.store.specs import MIN_GROUPS, RANDOM, ModelSpec
+from bindlib.tasks.tokens import Tokenization, describe_tokenizer
 
 if TYPE_CHECKING:
     from bindlib.engine.model import Model
@@ -20,8 +21,25 @@ def describe(spec: ModelSpec) -> Fetched:
 
     found = load_outline(spec, files) if files else outline(random_config(shape), random_tokenizer())
     tokenization = describe_tokenizer(found.tokenizer, found.context_length)
+    _require_matching(spec, tokenization, found.vocabulary)
     commit = files.commit if files else None
     return Fetched(commit, found.n_layers, found.n_heads, tokenization, found.width, found.parameters)
+
+
+def _require_matching(spec: ModelSpec, tokenization: Tokenization, vocabulary: int | None) -> None:
+    """A token that was added may lack an embedding, as long as no prompt holds it."""
+    ordinary = set(tokenization.backend.get_vocab(with_added_tokens=False).values())
+    if len(set(tokenization.backend.get_vocab().values()) - set(tokenization.reserved)) < 2 * MIN_GROUPS:
+        raise BindlibError(
+            f"The model {spec.source} has no tokenizer, or an empty one: save its base model's tokenizer beside it."
+        )
+    framing = (token for part in tokenization.pieces(tokenization.chat or []) for token in part)
+    highest = max([*ordinary - set(tokenization.reserved), *tokenization.opening, *framing], default=0)
+    if vocabulary and highest >= vocabulary:
+        raise BindlibError(
+            f"The tokenizer of {spec.source} gives the token {highest}, but the model has only {vocabulary}: save the "
+            "tokenizer that it was trained with beside it."
+        )
 
 
 def load(spec: ModelSpec, commit: str | None, device: str, **placement: Any) -> "Model":

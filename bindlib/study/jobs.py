@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from bindlib.errors import BindlibError
 from bindlib.store.layout import label
 from bindlib.store.specs import DESIGN_VERSIONS, ENGINE_VERSION, Design, ModelSpec, digest
 from bindlib.study.catalogue import ANALYSES, VERDICT_VERSION
@@ -16,6 +17,11 @@ RESULTS = Path("results")
 
 
 def model_spec(settings: ModelConfig, origin: str) -> ModelSpec:
+    if settings.revision not in (None, "main") and Path(settings.source).expanduser().is_dir():
+        raise BindlibError(
+            f"`revision` is {settings.revision!r}, but {settings.source} is a folder, which is used as it is. "
+            "Remove `revision`, and name the folder of that checkpoint or the model's hub name."
+        )
     options = json.dumps(settings.options, sort_keys=True)
     return ModelSpec(
         settings.source,

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 TOKEN = "hf_madeUpForTheseTests"
 _PATH = re.compile(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(revision|tree|resolve)/([^/]+)/?(.*))?")
@@ -19,13 +19,14 @@ class Hub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.repositories = {}  # name → revision → folder
         self.gated, self.failing, self.requests = set(), set(), []
+        self.closed = set()  # to a token without access to gated repositories
 
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server
         hub.requests.append(self.path)
-        name, action, revision, file = _PATH.fullmatch(urlsplit(self.path).path).groups()
+        name, action, revision, file = _PATH.fullmatch(unquote(urlsplit(self.path).path)).groups()
         if name not in hub.repositories:
             return self._answer(401, {"X-Error-Code": "RepoNotFound"})
         folders = hub.repositories[name] | {commit_of(folder): folder for folder in hub.repositories[name].values()}
@@ -39,6 +40,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(200, {}, json.dumps(listing).encode())
         if action != "resolve":
             return self._answer(200, {}, json.dumps({"id": name, "sha": commit_of(folder)}).encode())
+        if name in hub.closed:
+            return self._answer(403, {})
         if name in hub.gated and self.headers["Authorization"] != f"Bearer {TOKEN}":
             return self._answer(401, {"X-Error-Code": "GatedRepo", "X-Error-Message": self.headers["Authorization"]})
         if file in hub.failing and self.command == "GET":

@@ -279,3 +279,93 @@ def test_a_checkpoint_that_is_not_whole_is_refused():
     for path in save("mute").glob("tokenizer*"):
         path.unlink()
     assert "tokenizer" in refusal("mute")
+
+
+def network_of(family="llama", **changes):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(family, **COMMON | changes)
+    return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+
+
+@pytest.mark.parametrize("targets", [["lm_head"], ["embed_tokens"], ["lm_head", "embed_tokens", "q_proj"]])
+def test_an_adapter_on_a_tied_head_or_embedding_gives_pefts_own_logits(targets):
+    save("base", network_of(tie_word_embeddings=True))
+    base = transformers.AutoModelForCausalLM.from_pretrained("base")
+    adapted = get_peft_model(base, LoraConfig(r=2, target_modules=targets))
+    for name, weight in adapted.named_parameters():
+        if "lora_" in name:
+            weight.data.normal_(0, 0.05)
+    adapted.save_pretrained("lora")
+    assert is_same(model := load("lora"), adapted) and not is_same(model, load("base").network)
+
+
+def test_a_merge_that_changes_the_logits_is_refused(monkeypatch):
+    save("base")
+    save_adapter("lora", "base")
+    monkeypatch.setattr(PeftModel, "merge_and_unload", lambda adapted: adapted.unload(), raising=False)
+    assert "from PEFT's own" in refusal("lora")
+
+
+def test_an_adapter_that_was_trained_with_more_tokens_is_refused_with_a_remedy():
+    base = transformers.AutoModelForCausalLM.from_pretrained(save("base"))
+    base.resize_token_embeddings(4100, mean_resizing=False)
+    get_peft_model(base, LoraConfig(r=2, target_modules=["q_proj"])).save_pretrained("lora")
+    assert "embed_tokens" in (message := refusal("lora")) and "AutoPeftModelForCausalLM" in message
+
+
+@pytest.mark.parametrize("options", [{}, {"ignore_mismatched_sizes": True}])
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"vocab_size": 4104}, "lm_head.weight as [4096, 32]"),
+        ({"intermediate_size": 32}, "model.layers.0.mlp"),
+        ({"num_hidden_layers": 3}, "unused, such as model.layers.3"),
+        ({"num_hidden_layers": 5}, "such as model.layers.4"),
+    ],
+)
+def test_a_config_that_does_not_fit_the_weights_is_refused_by_the_weight(change, named, options):
+    edit(save("odd") / "config.json", **change)
+    assert named in refusal("odd", options=options)
+
+
+def test_a_stored_mask_is_no_unused_weight():
+    network = random_network("tiny")
+    save("old", state_dict=network.state_dict() | {"model.layers.0.attention.masked_bias": torch.tensor(-1e9)})
+    assert is_same(load("old"), network)
+
+
+def test_a_revision_of_a_folder_is_refused():
+    save("clone")
+    assert "`revision` is 'step1000'" in refusal("clone", revision="step1000")
+
+
+def test_a_tokenizer_that_is_missing_or_not_the_models_is_refused():
+    network_of("qwen2").save_pretrained("bare")
+    assert "no tokenizer" in refusal("bare")
+    save("small", network_of(vocab_size=300))
+    assert "the model has only 300" in refusal("small")
+
+
+def test_blocks_that_share_keys_are_patched_exactly_by_the_reference_engine():
+    kinds = ["sliding_attention", "full_attention"] * 2
+    sharing = {"num_kv_shared_layers": 2, "layer_types": kinds, "sliding_window": 12, "head_dim": 8}
+    inputs = {"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": COMMON["vocab_size"]}
+    save("sharing", network_of("gemma4_text", global_head_dim=16, **sharing, **inputs))
+    model, replicate = load("sharing", engine="reference"), draw(Design("crossed", 3, 2))
+    ours = logits(execute(model, replicate))[:9]
+    assert np.abs(ours - hook_loop(model, replicate, np.arange(9))).max() < 1e-4 and ours.std(axis=0).min() > 0.01
+
+
+def test_shards_are_downloaded_as_their_index_names_them(hub):
+    folder = save("tiny", max_shard_size="600KB")
+    index = folder / "model.safetensors.index.json"
+    index.write_text(index.read_text().replace("model-0", "part[a]-0"))
+    for shard in folder.glob("model-0*"):
+        shard.rename(shard.with_name(shard.name.replace("model", "part[a]")))
+    hub.repositories["org/tiny"] = {"main": folder}
+    assert is_same(load("org/tiny"), random_network("tiny"))
+
+
+def test_a_token_without_access_to_gated_repositories_is_not_taken_for_a_wrong_name(hub):
+    hub.repositories["org/tiny"], hub.closed = {"main": save("tiny")}, {"org/tiny"}
+    assert "access to gated repositories" in refusal("org/tiny")
