@@ -31,6 +31,7 @@ class Recorded:
     name: str
     flags: list[str]
     reaches: list[Path]
+    holds: list[Path]  # what its earlier versions reached, until a build of this one succeeds
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,9 @@ class Unreached:
 def recorded_studies() -> list[Recorded]:
     records = {path.stem: read_record(path) for path in sorted(STUDIES.glob("*.json"))}
     return [
-        Recorded(name, record["flags"], [RESULTS / path for path in record["reaches"]])
+        Recorded(
+            name, record["flags"], *([RESULTS / path for path in record.get(key, [])] for key in ("reaches", "holds"))
+        )
         for name, record in records.items()
     ]
 
@@ -83,7 +86,7 @@ def forget(names: list[str]) -> None:
 
 
 def _reached(study: Recorded) -> Iterator[Path]:
-    for path in study.reaches:
+    for path in (*study.reaches, *study.holds):
         yield from (path, path.with_suffix("") if path.parts[1] == "tables" else path)
         if path.parts[1] == "runs" and path.exists():  # a verdict names its runs, and a link its folder
             record = read_record(path)

@@ -1,11 +1,13 @@
 """What a build leaves on record: the study for its jobs, an index of its runs, and what it reaches."""
 
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from bindlib.errors import BindlibError
 from bindlib.store.files import read_record, write_record
 from bindlib.store.specs import digest
 from bindlib.study.config import Config
@@ -41,14 +43,19 @@ def thaw(path: Path) -> Study:
     )
 
 
-def record(study: Study) -> None:
-    """A study is known by its flags: a build replaces the record of the last one with the same flags."""
+def record(study: Study, has_succeeded: bool = False) -> None:
+    """A study is known by its flags. What an earlier one of the same flags reached is held until this one succeeds."""
     write_record(frozen_path(study), _frozen(study))
     requests = [request for requests in study.requests.values() for request in requests]
     write_record(RESULTS / "index.json", {"flags": study.flags, "runs": list(map(_entry, requests))})
     reached = {*study.jobs, *(request.run.link for request in requests), frozen_path(study)}
     paths = sorted(str(path.relative_to(RESULTS)) for path in reached if path.suffix == ".json")
-    write_record(STUDIES / f"{digest(study.flags)}.json", {"flags": study.flags, "reaches": paths})
+    path, held = STUDIES / f"{digest(study.flags)}.json", set()
+    if not has_succeeded and path.exists():
+        with suppress(BindlibError):  # a damaged record is mended by building again
+            earlier = read_record(path)
+            held = {*earlier["reaches"], *earlier.get("holds", [])} - set(paths)
+    write_record(path, {"flags": study.flags, "reaches": paths, "holds": sorted(held)})
 
 
 def _entry(request: Request) -> dict[str, Any]:

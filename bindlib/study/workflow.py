@@ -62,6 +62,10 @@ class Build:
             with suppress(FileExistsError):
                 (_IMPORTS / PACKAGE.name).symlink_to(PACKAGE)
 
+    def succeed(self) -> None:
+        with plain_errors():
+            record(self.study, has_succeeded=True)
+
     def command(self, script: str) -> str:
         python = shlex.quote(sys.executable)
         if self.uses_conda:

@@ -32,4 +32,5 @@ def build(study, figure="effects_by_position"):
                 patch(shard)
         for table in tables:
             analyse(table)
+    record(study, has_succeeded=True)
     return study

@@ -67,9 +67,20 @@ def test_an_earlier_config_is_listed_and_deleted_only_on_request():
 
 def test_replicates_that_an_unfinished_study_will_take_up_are_kept():
     before = files("0*.parquet")
-    record(study_of(PAPER, seed=1, gate=GATE | {"min_accuracy": 0.001}))  # new verdicts and links, none made yet
+    record(study_of(PAPER, seed=1, gate=GATE | {"min_accuracy": 0.001}), True)  # new verdicts and links, none made yet
     assert "gate-t2" in prune("--delete").output
     assert files("0*.parquet") == before
+
+
+def test_builds_that_fail_release_nothing_until_one_succeeds():
+    before = files("0*.parquet")
+    for seed in (11, 111):
+        record(study_of(seed=seed))
+    prune("--delete")
+    assert files("0*.parquet") == before and is_whole(study_of())
+    old = grid_folder(study_of())
+    build(study_of(seed=111))
+    assert f"{old}\n" in prune().output
 
 
 def test_a_study_is_forgotten_only_with_delete():

@@ -1,5 +1,6 @@
 """What reruns after which change. Each test starts from a copy of one built study."""
 
+import json
 import os
 import shutil
 import signal
@@ -130,6 +131,7 @@ def test_new_weights_in_the_same_folder_give_new_logits(project):
     save_tiny_model(project.folder / "weights", seed=1)
     assert project.build(EFFECTS).keys() >= ALL_MODEL_JOBS
     assert not (patches(project)["logits"] == before["logits"]).any()
+    assert [json.loads(path.read_text())["holds"] for path in project.results.glob("studies/*.json")] == [[]]
 
 
 def test_a_new_gate_with_the_same_outcome_recomputes_no_replicate(project):

@@ -20,3 +20,7 @@ wildcard_constraints:
 
 onstart:
     build.start()
+
+
+onsuccess:
+    build.succeed()
