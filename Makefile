@@ -47,7 +47,6 @@ published: install
 	cp results/report/scorecard.csv $(TABLES:%=results/report/%.csv) results/published/
 	$(BIN)/snakemake $(PICTURES:%=results/figures/%.svg) $(STUDY)
 	cp $(PICTURES:%=results/figures/%.svg) results/published/
-	cp results/figures/effects_by_position.svg-views/*1.7b_task-music_n-10.svg results/published/effects_by_target.svg
 
 schema: install
 	$(BIN)/python -c "import json, bindlib.study.config as c; print(json.dumps(c.Config.model_json_schema(), indent=2))" \

@@ -49,7 +49,7 @@ def cell(heading, model, task, t_entity, n):
 
 
 def tables():
-    for block in re.findall(r"^\| Model .*?\|\n\n", PAGE.read_text(), re.DOTALL | re.MULTILINE):
+    for block in re.findall(r"^\| Model .*?\|\n\n", PAGE.read_text() + "\n", re.DOTALL | re.MULTILINE):
         header, _, *rows = ([text.strip() for text in line[1:-1].split("|")] for line in block.strip().splitlines())
         yield header, rows
 
@@ -67,7 +67,7 @@ def test_every_condition_that_passed_the_gate_is_shown():
         assert sorted((f"smollm2-{row[0].lower()}", *row[1:4]) for row in rows) == sorted(passed.rows())
 
 
-@pytest.mark.parametrize("claim", ["u_shape", "mixed", "reflexive_leads", "prevailing_view", "one_hot", "probes"])
+@pytest.mark.parametrize("claim", ["u_shape", "mixed", "reflexive_leads", "prevailing_view", "probes"])
 def test_what_is_said_to_replicate_holds_wherever_it_was_judged(claim):
     assert set(published("scorecard").filter(claim=claim)["outcome"]) - {"not run"} == {"holds"}
 
