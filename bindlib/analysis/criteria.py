@@ -9,7 +9,7 @@ import polars as pl
 from bindlib.analysis.checks import Check, UntestableError
 from bindlib.analysis.effects import ABSENT, MIXED, NO_EFFECT, contrast, mean_score, possible_effects, share
 from bindlib.analysis.intervals import Estimate, difference, estimate_in
-from bindlib.analysis.localization import retrieval_start
+from bindlib.analysis.localization import MAJORITY
 from bindlib.analysis.mixture_scores import VARIANTS
 from bindlib.analysis.states import SITES
 from bindlib.store.results import Result
@@ -83,12 +83,13 @@ def is_pointer(results: Sequence[Result]) -> list[Check]:
     lost = _between_rows(what, counts.filter(here), _is("reflexive") / 2 + _is(ABSENT), present, absent)
     checks = [signal, replace(lost, above=0)]
     control = _between_rows("an absent answer's share, ℓ + 1 less ℓ", counts.filter(absent), _is(ABSENT), after, here)
-    start = retrieval_start(result.verdict.rises)
-    if start is None or start <= layer + 1 or control.outcome == "holds":
+    # Retrieval may be only beginning at ℓ + 1. If an absent answer wins further up, nothing suppresses it.
+    is_given_later = any((rise.copied or 0) > MAJORITY for rise in result.verdict.rises[layer + 2 :])
+    if control.outcome != "fails" or not is_given_later:
         return [*checks, control]
     if any(check.outcome == "fails" for check in checks):
         return checks
-    raise UntestableError(f"Retrieval begins only at layer {start} here, so ℓ + 1 is no control.")
+    raise UntestableError("An absent answer wins only at later layers, so ℓ + 1 is no control here.")
 
 
 def fits_better(better: str, worse: str, results: Sequence[Result]) -> list[Check]:

@@ -58,7 +58,7 @@ def without_effect(by_layer: pl.DataFrame, layer: int) -> float:
 
 
 def _rises(run: Run, wins: pl.DataFrame) -> list[Rise]:
-    """Each layer's rise is from the lowest level up to it, since a pointer lifts a candidate and so causes a dip."""
+    """Each layer's rise is from the lowest level up to it, since the level can dip before retrieval."""
     above_candidates = pl.col("extra_logits").list.first().cast(pl.Float64) - pl.col("logits").list.mean()
     sums = pl.concat(
         patches.filter(condition="target")
@@ -72,9 +72,4 @@ def _rises(run: Run, wins: pl.DataFrame) -> list[Rise]:
     paired = sums.with_columns(lowest=lowest.cast(pl.Int32)).join(baselines, on=["replicate", "lowest"])
     table = ratio(paired.with_columns(pl.col("total") - pl.col("baseline")), ["layer"], "total", "rows")
     table = table.join(wins.select("layer", copied="value"), on="layer", how="left", maintain_order="left")
-    return [
-        Rise(*row)
-        for row in table.select(
-            "layer", "value", "low", "high", "rows", pl.lit(run.spec.design.n_groups), "copied"
-        ).rows()
-    ]
+    return [Rise(**row, n=run.spec.design.n_groups) for row in table.drop("total", "error", "freedom").to_dicts()]

@@ -27,14 +27,11 @@ _AND = " and "
 def tabulate(run: Run) -> Tables:
     """A row per check and combination. `choices` names what differs from the other figures, and is empty for them."""
     counts, n = pl.concat(_count(*replicate) for replicate in run.replicates()), run.spec.design.n_groups
-    own, rows = tokens_name(run.spec.prompting.offsets), []
-    for (tokens, layer), patched in counts.sort("layer", maintain_order=True).group_by(
-        "tokens", "layer", maintain_order=True
-    ):
+    usual, rows = [layer_name(0), tokens_name(run.spec.prompting.offsets), next(iter(KEPT)), next(iter(COUNTED))], []
+    for (tokens, layer), patched in counts.group_by("tokens", "layer", maintain_order=True):
         for kept, counted in product(KEPT, COUNTED):
             shift = layer - run.spec.layer
             choices = [layer_name(shift), tokens, kept, counted]
-            usual = [layer_name(0), own, next(iter(KEPT)), next(iter(COUNTED))]
             where = {"layer": layer, "shift": shift, "tokens": tokens, "kept": kept, "counted": counted}
             where["choices"] = _AND.join(choice for choice in choices if choice not in usual)
             rows += [where | row for row in _checks(patched.filter(KEPT[kept], COUNTED[counted]), n)]

@@ -190,11 +190,11 @@ def test_a_layer_before_retrieval_does_not_pass_for_a_pointer_where_the_paper_ex
     assert judged("pointer", pointer(copied_at=[LAYER + 1], present=0, t_entity=t_entity)).outcome == outcome
 
 
-def test_a_control_that_comes_before_retrieval_does_not_count_against_the_pointer():
-    (late,) = pointer(copied_at=[])
-    rises = [Rise(layer, 9.0 * (layer > LAYER + 1), None, None, 1, N, None) for layer in range(LAYER + 3)]
-    (evidence,) = judged("pointer", [replace(late, verdict=replace(late.verdict, rises=rises))]).evidence
-    assert evidence.outcome == "not run" and f"only at layer {LAYER + 2}" in evidence.reason
+@pytest.mark.parametrize(("wins_later", "outcome"), [(0.9, "not run"), (0.0, "fails")])
+def test_a_control_at_which_retrieval_is_only_beginning_does_not_count_against_the_pointer(wins_later, outcome):
+    (early,) = pointer(copied_at=[])
+    rises = [Rise(at, 3.0 * (at > LAYER), None, None, 1, N, wins_later * (at > LAYER + 1)) for at in range(LAYER + 3)]
+    assert judged("pointer", [replace(early, verdict=replace(early.verdict, rises=rises))]).outcome == outcome
 
 
 def test_a_spike_whose_height_varies_with_its_position_is_still_a_one_hot():
