@@ -60,7 +60,7 @@ def _tile(table: pl.DataFrame) -> Tile:
                 **legend_entry(figure, f"{kept}, {counted}"),
                 **at(figure, panel),
             )
-        labels = [f"{layer_name(shift)}<br>{layer}" for layer, shift in ticks.rows()]
+        labels = [f"{layer_name(shift)}: {layer}" for layer, shift in ticks.rows()]
         figure.update_xaxes(tickvals=list(range(1, len(ticks) + 1)), ticktext=labels, **at(figure, panel))
 
     quantity, _, where = table["check"][0].partition(", ")
