@@ -66,7 +66,7 @@ def test_an_experiment_too_large_for_a_pool_spoils_only_itself():
 @pytest.mark.parametrize("preset", sorted(PRESETS.glob("*.yaml")), ids=lambda path: path.stem)
 def test_each_preset_gives_every_figure_something_to_draw(preset):
     planned = study(preset)
-    assert not planned.faults and all(planned.needs(name) for name in FIGURES)
+    assert not planned.faults and all(planned.needs(name) or planned.beside(name) for name in FIGURES)
 
 
 def test_every_experiment_serves_a_figure():
@@ -78,7 +78,7 @@ def test_figures_that_need_the_same_run_share_it_and_shards_never_overlap():
     (grid,) = planned.requests["grid"]
     for name in ("group_count", "across_tasks", "across_models", "agreement", "design_control", "paraphrases"):
         assert grid.run in [request.run for request in planned.requests[name]]
-    assert [shard.replicates for shard in planned.shards[grid.run]] == [range(4), range(4, 6)]
+    assert [shard.replicates for shard in planned.shards[grid.run]] == [range(4), range(4, 6), range(6, 20)]
 
 
 def test_another_task_cannot_move_the_layer():

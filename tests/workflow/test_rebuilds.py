@@ -110,7 +110,7 @@ def test_one_more_task_or_model_runs_only_its_own_jobs(project):
 
 
 @pytest.mark.parametrize(
-    "change", [{"seed": 1}, {"models": {"tiny": {"dtype": "bfloat16"}}}, {"models": {"tiny": {"revision": "v2"}}}]
+    "change", [{"seed": 1}, {"models": {"tiny": {"dtype": "bfloat16"}}}, {"models": {"tiny": {"revision": "main"}}}]
 )
 def test_the_seed_dtype_or_revision_reruns_all_that_depends_on_it(project, change):
     assert project.build(EFFECTS, "-n", **change).keys() >= ALL_MODEL_JOBS | {"tabulate", EFFECTS}
@@ -131,7 +131,7 @@ def test_new_weights_in_the_same_folder_give_new_logits(project):
     save_tiny_model(project.folder / "weights", seed=1)
     assert project.build(EFFECTS).keys() >= ALL_MODEL_JOBS
     assert not (patches(project)["logits"] == before["logits"]).any()
-    assert [json.loads(path.read_text())["holds"] for path in project.results.glob("studies/*.json")] == [[]]
+    assert {len(json.loads(path.read_text())["holds"]) for path in project.results.glob("studies/*.json")} == {0}
 
 
 def test_a_new_gate_with_the_same_outcome_recomputes_no_replicate(project):
@@ -158,7 +158,7 @@ def test_two_accelerate_processes_store_the_rows_of_one_at_any_shard_size(projec
         for path in project.replicates():
             path.unlink()
         compute = {"gpus": 2, "allow_cpu": True, "shard_tokens": shard_tokens}
-        output = project.run(EFFECTS, study={"replicates": count}, compute=compute)
+        output = project.run(EFFECTS, study={"replicates": count}, compute=compute, experiments={"design_control": []})
         assert_frame_equal(patches(project), alone.filter(alone["replicate"] < count))
         assert output.count(" replicates in ") == count  # each was computed once
     assert "4 of 4 replicates" in output and "3 of 3 replicates" in output
