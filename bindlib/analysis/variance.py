@@ -1,7 +1,11 @@
-"""How much of the variance of each candidate's logit lies with the cell, the original and the counterfactual.
+"""How much of the variance of each candidate's logit lies with the cell, its word, and the two prompts.
 
 Each part is a covariance between different rows that share that one thing, so noise adds nothing to it. The
 variance of group means would credit every factor with some of the noise.
+
+Rows that share a prompt do not have their words at random: in a crossed run, one counterfactual meets the same
+reflexive word in every original, and never the same positional one. So such a pair of rows is compared with unrelated
+pairs that are alike in that respect. Otherwise a liking for some words would give the counterfactual a negative share.
 
 Every term is a mean over pairs or triples of different blocks of replicates. No block is multiplied by itself,
 which would bias the product, and the jackknife leaves a block out of all the terms that it enters.
@@ -18,7 +22,7 @@ from bindlib.analysis.effects import MECHANISMS
 from bindlib.analysis.intervals import MAX_BLOCKS, block_of, from_leave_outs
 from bindlib.store.runs import Run, as_matrix, cells_of
 
-SOURCES = ("cell", "original", "counterfactual", "rest")
+SOURCES = ("cell", "word", "original", "counterfactual", "rest")
 
 # Three kinds of pairs of rows in one replicate. Each is counted as the pairs that agree in some columns (+1),
 # minus those that agree in more (−1).
@@ -27,7 +31,7 @@ _PAIRS = [
     {("original_id",): 1, ("original_id", "counterfactual_context"): -1},
     # the same counterfactual, and originals of different contexts
     {("counterfactual_id",): 1, ("counterfactual_id", "original_context"): -1},
-    # no context in common, but only the replicate's words, as the two kinds above have too
+    # unrelated: no context in common
     {
         ("replicate",): 1,
         ("original_context",): -1,
@@ -44,6 +48,7 @@ class _Rows:
     block: int
     prompts: pl.DataFrame  # the columns of `_PAIRS`
     cells: np.ndarray
+    words: np.ndarray  # [row, mechanism]: the candidates' tokens
     logits: np.ndarray  # [row, mechanism]: the candidates', minus the row's mean
 
 
@@ -57,17 +62,20 @@ def variance_shares(run: Run) -> pl.DataFrame:
     count, total, _ = by_cell
     filled, means = count > 0, total / np.maximum(count, 1)
 
-    # [kind of pair, products or their number, block of the rows, blocks of the two cell means, mechanism]
-    by_pair = np.zeros((len(_PAIRS), 2, blocks, blocks, blocks, len(MECHANISMS)))
+    # [kind of pair, any or of one word, products or their number, block of the rows, blocks of two means, mechanism]
+    by_pair = np.zeros((len(_PAIRS), 2, 2, blocks, blocks, blocks, len(MECHANISMS)))
     for rows in _replicates(run):
         known = filled[:, rows.cells] & (np.arange(blocks) != rows.block)[:, None, None]
         residuals = np.stack([(rows.logits - means[:, rows.cells]) * known, known])
         for kind, signs in enumerate(_PAIRS):
             for columns, sign in signs.items():
-                by_pair[kind, :, rows.block] += sign * _products(residuals, rows.prompts.select(columns))
+                keys, (of_any, of_one_word) = rows.prompts.select(columns), by_pair[kind, :, :, rows.block]
+                of_any += sign * _products(residuals, keys)
+                for at, words in enumerate(rows.words.T):
+                    of_one_word[..., [at]] += sign * _products(residuals[..., [at]], keys.with_columns(word=words))
 
     def shares(kept: np.ndarray) -> np.ndarray:
-        return _shares(by_cell[:, kept], by_pair.take(kept, 2).take(kept, 3).take(kept, 4))
+        return _shares(by_cell[:, kept], by_pair.take(kept, 3).take(kept, 4).take(kept, 5))
 
     every = np.arange(blocks)
     estimates = from_leave_outs(shares(every), np.array([shares(np.delete(every, block)) for block in every]))
@@ -86,8 +94,11 @@ def _replicates(run: Run) -> Iterator[_Rows]:
             for side in ("original", "counterfactual")
         )
         logits = as_matrix(rows["logits"]).astype(np.float64)
-        centred = candidates_of(rows, n).pick(logits - logits.mean(axis=1, keepdims=True))
-        yield _Rows(block_of(replicate, len(run.sources)), shared, cells_of(rows, n), centred)
+        scored = rows.join(prompts, left_on="original_id", right_on="prompt_id", maintain_order="left")["candidate_ids"]
+        words, centred = map(
+            candidates_of(rows, n).pick, (as_matrix(scored), logits - logits.mean(axis=1, keepdims=True))
+        )
+        yield _Rows(block_of(replicate, len(run.sources)), shared, cells_of(rows, n), words, centred)
 
 
 def _products(values: np.ndarray, keys: pl.DataFrame) -> np.ndarray:
@@ -109,8 +120,13 @@ def _shares(by_cell: np.ndarray, by_pair: np.ndarray) -> np.ndarray:
         squared_mean = across_blocks(total.sum(axis=1)) / across_blocks(count.sum(axis=1))
         variance = squares.sum(axis=(0, 1)) / count.sum(axis=(0, 1)) - squared_mean
         cell = across_blocks(total).sum(axis=0) / across_blocks(count).sum(axis=0) - squared_mean
-        products, pairs = np.einsum("kqbstm,st->qkm", by_pair, 1 - np.eye(len(count)))
-        original, counterfactual, words = np.where(pairs > 0, products / pairs, np.nan)
-        parts = np.array([cell, original - words, counterfactual - words]) / variance
-    is_shared = (by_pair[:2, 1] > 0).any(axis=(1, 2, 3))  # otherwise that part stays in the rest
-    return np.vstack([parts, 1 - parts[0] - np.where(is_shared, parts[1:], 0).sum(axis=0)])
+        of_any, of_one_word = np.einsum("kwqbstm,st->wqkm", by_pair, 1 - np.eye(len(count)))
+        products, pairs = np.stack([of_one_word, of_any - of_one_word], axis=1)  # [one word or two, kind, mechanism]
+        unrelated = products[:, -1:] / pairs[:, -1:]
+        expected = np.where(pairs > 0, pairs * unrelated, 0)
+        original, counterfactual, _ = (products - expected).sum(axis=0) / pairs.sum(axis=0)
+        word = unrelated[0, 0] - products[:, -1].sum(axis=0) / pairs[:, -1].sum(axis=0)
+        parts = np.array([cell, word, original, counterfactual]) / variance
+    parts[~np.isfinite(parts)] = np.nan
+    is_shared = (by_pair[:2, 0, 1] > 0).any(axis=(1, 2, 3))  # otherwise a prompt's part stays in the rest
+    return np.vstack([parts, 1 - parts[:2].sum(axis=0) - np.where(is_shared, parts[2:], 0).sum(axis=0)])

@@ -8,7 +8,7 @@ import pytest
 from bindlib.analysis import within_prompt
 from bindlib.analysis.variance import variance_shares
 from bindlib.figures.within_prompt import within_prompt as figure_of
-from bindlib.store.schemas import Replicate, with_columns
+from bindlib.store.schemas import Replicate, matrix, with_columns
 from bindlib.store.specs import Design
 from tests.scripted import one_hot, result, scripted_run
 
@@ -76,7 +76,7 @@ def planted_shares(n, replicates, seed, **variances):
         patches = pl.DataFrame(table)
         original, counterfactual = (patches[f"{side}_id"].to_numpy() % 1000 for side in ("original", "counterfactual"))
         asked = 4 + n  # prompts per pair of contexts
-        labels = {"original": original, "counterfactual": counterfactual, "words": 0 * original}
+        labels = {"original": original, "counterfactual": counterfactual, "replicate": 0 * original}
         labels |= {"original_context": original // asked, "counterfactual_context": counterfactual // asked}
         parts = {name: rng.normal(size=1000)[label] for name, label in labels.items()}
         parts |= {name: by_cell[patches["i_p"], patches["i_l"], patches["i_r"]] for name, by_cell in effects.items()}
@@ -95,9 +95,12 @@ def drawn(n, replicates):
 @pytest.mark.parametrize(
     ("variances", "expected"),
     [
-        ({"cell": 0.4, "original": 0.1, "counterfactual": 0.3, "noise": 0.2}, [0.4, 0.1, 0.3, 0.2]),
-        ({"counterfactual": 1}, [0, 0, 1, 0]),
-        ({"position": 0.3, "original_context": 0.3, "counterfactual_context": 0.2, "words": 0.2}, [0.3, 0.3, 0.2, 0.2]),
+        ({"cell": 0.4, "original": 0.1, "counterfactual": 0.3, "noise": 0.2}, [0.4, 0, 0.1, 0.3, 0.2]),
+        ({"counterfactual": 1}, [0, 0, 0, 1, 0]),
+        (
+            {"position": 0.3, "original_context": 0.3, "counterfactual_context": 0.2, "replicate": 0.2},
+            [0.3, 0, 0.3, 0.2, 0.2],
+        ),
     ],
 )
 def test_planted_shares_of_variance_are_recovered_without_bias_from_six_replicates(n, variances, expected):
@@ -105,6 +108,26 @@ def test_planted_shares_of_variance_are_recovered_without_bias_from_six_replicat
     values, lows, highs = (np.array([trial[name] for trial in trials]) for name in ("value", "low", "high"))
     assert values.mean(axis=0) == pytest.approx(expected, abs=0.06)
     assert ((lows <= expected) & (expected <= highs)).mean() >= 0.9
+
+
+@pytest.mark.parametrize("n", [5, 10])
+def test_a_liking_for_some_words_is_credited_to_the_word_and_not_to_a_prompt(n):
+    run, rng, sources = drawn(n, 30), np.random.default_rng(0), []
+    liking = rng.normal(size=4096)
+    for prompts, patches in run.sources:
+        tokens = matrix(prompts["candidate_ids"])[np.array(patches["original_id"]) % 1000]
+        liked = liking[tokens] - liking[tokens].mean(axis=1, keepdims=True)
+        logits = liked / liked.std() + rng.normal(size=tokens.shape) * np.sqrt(n / (n - 1))
+        sources.append(Replicate(prompts, with_columns(patches, logits=logits)))
+    shares = variance_shares(replace(run, sources=sources))
+    assert shares["value"].to_numpy() == pytest.approx(np.repeat([0, 0.5, 0, 0, 0.5], 3), abs=0.06)
+
+
+def test_a_paired_run_has_no_share_for_its_prompts_and_leaves_them_in_the_rest():
+    run = scripted_run(Design("paired", 5, 2), lambda patches, rng: rng.normal(size=(len(patches), 5)), 6)
+    shares = variance_shares(run)
+    assert set(shares.filter(pl.col("value").is_null())["source"]) == {"original", "counterfactual"}
+    assert shares.filter(source="rest")["value"].to_list() == pytest.approx([1] * 3, abs=0.2)
 
 
 @pytest.mark.parametrize(("n", "replicates"), [(3, 3), (5, 3), (6, 1)])
