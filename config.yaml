@@ -15,6 +15,8 @@ models:
     # trust_remote_code: false
     # form: auto               the scored form: spaced, bare, spaced_capitalized, bare_capitalized
     # instruction: null        replaces each task's instruction in the chat styles
+    # system: null             a system turn, in the chat styles
+    # template_arguments: {}   further variables of the chat template, such as {reasoning_effort: low}
     # offsets: [-1]            the tokens to patch, counted from the prompt's end
     # published_layer: null    a layer from the literature, printed beside the one found
     # beyond_context: false    allow prompts longer than the model's context
@@ -52,8 +54,9 @@ localization: {task: boxes, replicates: 4, contexts: 4}
 
 # Clean accuracy, per model, task and target, on replicates × contexts × n_groups questions.
 # Under min_accuracy a condition shows no effects; under warn_accuracy its figures carry a warning.
+# It also fails if its candidates hold less than min_mass of the probability. min_accuracy: 0 passes anything.
 # An experiment with more groups than `study` is judged again at its own n.
-gate: {min_accuracy: 0.5, warn_accuracy: 0.8, replicates: 6, contexts: 2}
+gate: {min_accuracy: 0.5, warn_accuracy: 0.8, min_mass: 0.01, replicates: 6, contexts: 2}
 
 seed: 0
 

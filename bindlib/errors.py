@@ -10,6 +10,15 @@ class BindlibError(Exception):
 
 
 @contextmanager
+def within(place: str) -> Iterator[None]:
+    """Say in which file or setting a fault lies."""
+    try:
+        yield
+    except BindlibError as error:
+        raise BindlibError(f"{place}: {error}") from None
+
+
+@contextmanager
 def plain_errors() -> Iterator[None]:
     """One message and the exit status 1, in place of a traceback."""
     try:

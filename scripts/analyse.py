@@ -4,4 +4,4 @@ from bindlib.stages.analyse import analyse
 from bindlib.stages.job import job
 
 with job() as (study, output, _):
-    analyse(study.jobs[output])
+    analyse(study.job(output))

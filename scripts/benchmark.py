@@ -26,7 +26,8 @@ from rich.console import Console
 from rich.table import Table
 
 from bindlib.designs.draft import Dataset
-from bindlib.engine.executor import TOLERANCES, Executor
+from bindlib.engine.executor import Executor
+from bindlib.engine.guard import TOLERANCES
 from bindlib.engine.model import Model
 from bindlib.engine.products import fast_products
 from bindlib.stages import models

@@ -4,4 +4,4 @@ from bindlib.stages.datasets import try_dataset
 from bindlib.stages.job import job
 
 with job() as (study, output, _):
-    try_dataset(study.jobs[output])
+    try_dataset(study.job(output))

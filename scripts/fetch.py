@@ -4,4 +4,4 @@ from bindlib.stages.fetch import fetch
 from bindlib.stages.job import job
 
 with job() as (study, output, _):
-    fetch(study.jobs[output])
+    fetch(study.job(output))

@@ -4,4 +4,4 @@ from bindlib.stages.gate import gate
 from bindlib.stages.job import job
 
 with job() as (study, output, _):
-    gate(study.jobs[output])
+    gate(study.job(output))

@@ -4,4 +4,4 @@ from bindlib.stages.job import job
 from bindlib.stages.localize import localize
 
 with job() as (study, output, _):
-    localize(study.jobs[output])
+    localize(study.job(output))

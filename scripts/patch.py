@@ -5,6 +5,6 @@ from bindlib.stages.patch import patch, patch_as_rank
 
 with job() as (study, output, replicates):
     if replicates:
-        patch_as_rank(study.jobs[output], list(map(int, replicates)))
+        patch_as_rank(study.job(output), list(map(int, replicates)))
     else:
-        patch(study.jobs[output])
+        patch(study.job(output))

@@ -1,6 +1,7 @@
-"""Fingerprints of what each versioned part computes. After raising a version: python -m tests.golden"""
+"""Fingerprints of what each part computes. After raising a version, or changing a table: python -m tests.golden"""
 
 import json
+import zlib
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -18,6 +19,7 @@ from bindlib.store.schemas import matrix
 from bindlib.store.specs import (
     DESIGN_VERSIONS,
     ENGINE_VERSION,
+    FRAME_VERSION,
     Design,
     FitSettings,
     ProbeSettings,
@@ -25,10 +27,11 @@ from bindlib.store.specs import (
     RunSpec,
     digest,
 )
-from bindlib.study.catalogue import ANALYSES, AUTHORS_VERSION
+from bindlib.study.catalogue import ANALYSES
 from bindlib.tasks.task import Target, Task
 from bindlib.tasks.tokens import Tokenization
 from tests.engine import families
+from tests.tasks.templates import TEMPLATES, frame_of
 
 FILE = Path(__file__).with_suffix(".json")
 
@@ -68,9 +71,9 @@ KIND_OF = {"probes": "states", "pca": "states", "natural_errors": "clean", "robu
     kind: kind for kind in DESIGNS
 }
 SETTINGS = {None: (), "fit": (FitSettings(max_epochs=15),), "probes": (ProbeSettings(),)}
-VERSIONS = {"engine": ENGINE_VERSION, "authors": AUTHORS_VERSION}
+VERSIONS = {"engine": ENGINE_VERSION, "frame": FRAME_VERSION}
 VERSIONS |= {f"design {kind}": version for kind, version in DESIGN_VERSIONS.items()}
-VERSIONS |= {f"analysis {name}": analysis.version for name, analysis in ANALYSES.items()}
+TABLES = ["authors", *(f"analysis {name}" for name in ANALYSES)]  # they have no version, since their code is hashed
 
 
 def draw(design, replicate=0):
@@ -97,6 +100,8 @@ def fingerprint(part):
     what, _, name = part.partition(" ")
     if what == "design":
         return digest([[table.to_pylist() for table in draw(design)] for design in DESIGNS[name]])
+    if what == "frame":
+        return digest([frame_of(template).chat for template in TEMPLATES.values()])
     if what == "engine":
         columns = (run(kind).sources[0].patches[name] for kind in DESIGN_VERSIONS for name in ("logits", "values"))
         return [weighted_mean(matrix(column, 0).ravel()) for column in columns]
@@ -105,10 +110,17 @@ def fingerprint(part):
         tables = {what: tabulate([run("crossed").mean_probabilities()], 1, *SETTINGS["fit"], 0)}
     else:
         tables = tabulate(run(KIND_OF.get(name, "crossed")), *SETTINGS[ANALYSES[name].settings])
-    columns = (
-        table[name] for _, table in sorted(tables.items()) for name in table.select(pl.selectors.numeric()).columns
-    )
-    return [weighted_mean(np.sort(np.abs(column.cast(pl.Float64).fill_nan(None).drop_nulls()))) for column in columns]
+    return [value for _, table in sorted(tables.items()) for value in projections(table)]
+
+
+def projections(table):
+    """Each column of numbers, weighed by its name and its rows' labels, so that a value under another label shows."""
+    numbers = table.select(pl.selectors.float())
+    labels = [repr(row) for row in table.select(~pl.selectors.float() & ~pl.selectors.nested(), _=pl.lit(0)).rows()]
+    for column in [*numbers, pl.Series("rows", np.ones(len(table)))]:
+        values = np.nan_to_num(np.abs(column.cast(pl.Float64).to_numpy()), posinf=0)  # a component's sign is arbitrary
+        weights = np.array([zlib.crc32(f"{column.name}{label}".encode()) / 2**31 - 1 for label in labels])
+        yield round(float(weights @ values / max(1, np.linalg.norm(values))), 6) if len(table) else 0.0
 
 
 def weighted_mean(values):
@@ -126,4 +138,6 @@ if __name__ == "__main__":
     for part, version in VERSIONS.items():
         if golden.get(part, [None])[0] != version:  # a fingerprint is never replaced under its own version
             golden[part] = [version, fingerprint(part)]
-    FILE.write_text("{\n" + ",\n".join(f'"{part}": {json.dumps(golden[part])}' for part in VERSIONS) + "\n}\n")
+    golden |= {part: fingerprint(part) for part in TABLES}
+    lines = (f'"{part}": {json.dumps(golden[part])}' for part in (*VERSIONS, *TABLES))
+    FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-import yaml
 from snakemake.utils import update_config
 
+from bindlib.study.overlays import read_overlay
 from bindlib.study.study import read_study
 
 ROOT = Path(__file__).parent.parent
@@ -12,7 +12,7 @@ PRESETS = ROOT / "workflow" / "presets"
 
 
 def study(*overlays):
-    config = yaml.safe_load((ROOT / "config.yaml").read_text())
+    config = read_overlay(ROOT / "config.yaml")
     for overlay in overlays:
-        update_config(config, overlay if isinstance(overlay, dict) else yaml.safe_load(overlay.read_text()))
+        update_config(config, overlay if isinstance(overlay, dict) else read_overlay(overlay))
     return read_study(config)

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from bindlib.cli import app
 from bindlib.stages.project import HOME, command_for, merged_config, parse, snakemake_arguments
+from bindlib.study.config import validate
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +38,7 @@ def test_init_writes_the_defaults_with_comments_that_fit_and_never_overwrites(mo
     Path("config.yaml").write_text("seed: 7")
     Path("presets/test.yaml").unlink()
     assert "Kept your config.yaml" in invoke("init", ".").output
-    assert merged_config()["seed"] == 7 and Path("presets/test.yaml").exists()
+    assert validate(merged_config()).seed == 7 and Path("presets/test.yaml").exists()
     assert invoke("init", "config.yaml").exit_code == 1
     monkeypatch.chdir(HOME)
     assert merged_config() == own
@@ -94,3 +95,11 @@ def test_a_bad_configfile_is_named(command, text):
 def test_run_outside_a_study_starts_nothing():
     Path("config.yaml").unlink()
     assert "bindlib init" in invoke("run").stderr and not Path("results").exists()
+
+
+def test_a_home_that_cannot_be_written_is_one_message(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("config.yaml").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "config.yaml"))
+    result = CliRunner().invoke(app, ["run", "-n"], catch_exceptions=False)
+    assert result.exit_code == 1 and "Set XDG_CACHE_HOME" in result.stderr

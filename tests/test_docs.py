@@ -23,11 +23,18 @@ def test_the_python_example_runs(tiny_folder, monkeypatch):
 
 def test_the_walk_through_gives_a_study_of_the_new_task(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    task, config = examples("tasks.md", "yaml")
+    task, config, _ = examples("tasks.md", "yaml")
     (tmp_path / "pets.yaml").write_text(task)
     (tmp_path / "rooms.txt").write_text(examples("tasks.md", "text")[0])
     planned = study(yaml.safe_load(config))
     assert {request.run.condition.task.name for request, _ in planned.needs("layer_sweep")} == {"pets"}
+
+
+def test_the_numeric_example_is_scored_after_its_space(tmp_path):
+    (tmp_path / "variables.yaml").write_text(examples("tasks.md", "yaml")[2])
+    model = bindlib.load_model("random:tiny", "completion", form="spaced")
+    run = bindlib.patch_grid(model, tmp_path / "variables.yaml", layer=1, n_groups=6, replicates=1)
+    assert run.prompts["text"].str.contains(r"^(\w = \d; ){6}assert \w == $").all()
 
 
 @pytest.mark.parametrize("page", ["config.md", "models.md", "cluster.md"])

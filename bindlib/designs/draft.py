@@ -32,14 +32,29 @@ class Dataset:
     n_heads: int
     layer: int | None  # ℓ
     seed: int
+    gives_lead: bool = True  # False lets the model show how it would begin the answer
 
     @cached_property
     def writer(self) -> Writer:
-        return Writer(self.task, self.design.t_entity, self.prompting, self.tokenization)
+        lead = self.lexicon.lead if self.gives_lead else ""
+        return Writer(self.task, self.design.t_entity, self.prompting, self.tokenization, lead)
 
     @cached_property
     def lexicon(self) -> Lexicon:
-        return build_lexicon(self.writer, aligned=self.design.kind == "swaps")
+        writer = Writer(self.task, self.design.t_entity, self.prompting, self.tokenization)
+        return build_lexicon(writer, aligned=self.design.kind == "swaps")
+
+    @property
+    def frame(self) -> str | None:
+        """A digest of what the prompts hold beside the task's words: a chat template, white space, a lead."""
+        chat = self.prompting.style != "completion" and self.tokenization.chat
+        spacing = self.task != self.task.trimmed and self.task.wording(self.design)
+        lead = any(shared := [self.lexicon.lead, *self.lexicon.ending]) and [*shared, self.gives_lead]
+        return digest(chat, spacing, lead) if chat or spacing or lead else None
+
+    def encode(self, prompts: Sequence[str]) -> list[list[int]]:
+        encoded = self.tokenization.encode(prompts)
+        return list(map(self.lexicon.ended, encoded)) if self.gives_lead else encoded
 
     @cached_property
     def fillers(self) -> Fillers:
@@ -66,7 +81,7 @@ class Draft:
         self.design = design = dataset.design
         self.n = design.n_groups
         self.contexts = design.contexts or self.n
-        require_enough(dataset.task, dataset.lexicon.pools, design)
+        require_enough(dataset.task, dataset.lexicon.pools, design, dataset.lexicon.dropped)
         # What is done with the prompts is left out, so the same ones serve at any layer, dtype, shard and world size.
         bare = replace(design, shifts=(0,), layer_step=None, layers=(), offsets=())
         drawn = digest(dataset.task.words(design), replace(bare, keep_ties=False, score_counterfactuals=False))
@@ -100,7 +115,7 @@ class Draft:
         return len(self.prompts) - 1
 
     def length(self, prompt: int) -> int:
-        return len(self._spans(prompt))
+        return len(self.dataset.encode([self.prompts[prompt].text])[0])
 
     def entity_tokens(self, prompt: int, group: int, role: int) -> list[int]:
         return self._tokens(prompt, self.prompts[prompt].context.spans[group][role])
@@ -129,7 +144,7 @@ class Draft:
             replicate=self.replicate,
             prompt_id=self.replicate * PROMPTS_PER_REPLICATE + np.arange(len(texts)),
             text=texts,
-            token_ids=self.dataset.tokenization.encode(texts),
+            token_ids=self.dataset.encode(texts),
             groups=groups,
             query_group=[prompt.query_group for prompt in self.prompts],
             candidate_ids=[[token[group[target]] for group in some] for some in groups],

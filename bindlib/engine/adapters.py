@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import PeftModel
+from peft import PeftModel, load_peft_weights
 from peft.tuners.tuners_utils import BaseTunerLayer
 
 # How far merging may move a logit, as a share of the largest. In half precision it rounds the adapter's changes.
@@ -27,6 +27,11 @@ def merge(network: Any, adapter: Path) -> Any:
     if error > _TOLERANCES[network.dtype] * max(1, float(expected.abs().max())):
         raise ValueError(f"merging its adapter moves a logit by {error:.2g} from PEFT's own")
     return merged
+
+
+def changes_an_end(adapter: Path) -> bool:
+    """Whether it has weights outside the numbered blocks, as for the embedding or the head."""
+    return not all(re.search(r"\.\d+\.", name) for name in load_peft_weights(str(adapter), device="cpu"))
 
 
 def _attach(network: Any, adapter: Path) -> Any:

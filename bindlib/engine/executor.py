@@ -1,6 +1,7 @@
 """Tables in, tables out: run a replicate's interventions, and check a few of them against the reference."""
 
 import sys
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -8,17 +9,18 @@ import pyarrow.compute as pc
 import torch
 from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 
+from bindlib.engine.failures import FAILURES, cause_of, explaining
 from bindlib.engine.fast import run_fast
-from bindlib.engine.limits import Inexact, require_fixed_frequencies, require_separable
+from bindlib.engine.guard import compare
+from bindlib.engine.limits import Inexact, largest_exact_batch, require_fixed_frequencies, require_separable
 from bindlib.engine.model import Model
 from bindlib.engine.products import fast_products
 from bindlib.engine.reference import run_reference
 from bindlib.engine.rows import NONE, Readings, Record, Rows, parse
+from bindlib.engine.witness import require_landed
 from bindlib.errors import BindlibError
 from bindlib.store.schemas import PATCHES, Replicate, build_table, with_columns
 
-# How far the two paths may differ, as a share of the largest value compared (or of 1, if that is more).
-TOLERANCES = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 _DIAGNOSED_ROWS = 16  # per replicate, beside the clean runs
 _SMALLEST_BATCH = 16
 
@@ -41,8 +43,7 @@ class Executor:
         diagnose = np.arange(len(patches) + len(clean)) >= len(patches)
         diagnose[np.random.default_rng(0).permutation(len(patches))[:_DIAGNOSED_ROWS]] = True
         tokens, rows = parse(prompts, pa.concat_tables([patches, clean]), diagnose, len(self.model.blocks))
-        fast = self.model.spec.engine == "fast"
-        readings = self._run_checked(tokens, rows, len(patches)) if fast else run_reference(self.model, tokens, rows)
+        readings = self._read(tokens, rows, len(patches))
         self._require_finite(rows, readings)
 
         results = _columns(rows, readings)
@@ -58,6 +59,20 @@ class Executor:
             with_columns(patches, **{name: results[name][: len(patches)] for name in results.column_names}),
         )
 
+    def _read(self, tokens: np.ndarray, rows: Rows, interventions: int) -> Readings:
+        """Where a model's own code fails, say which model, and whether the other engine would do."""
+        model = self.model
+        try:
+            if model.spec.engine == "fast":
+                return self._run_checked(tokens, rows, interventions)
+            return run_reference(model, tokens, rows)
+        except FAILURES as error:
+            with explaining(model.spec, f"cannot run a prompt of {tokens.shape[1]} tokens"):
+                model.forward(model.send(tokens[(tokens != NONE).all(axis=1)][0]).long())
+                if model.spec.engine == "reference":
+                    raise
+            raise Inexact(model, f"its blocks fail on packed prompts ({cause_of(error)})") from error
+
     def _run_checked(self, tokens: np.ndarray, rows: Rows, interventions: int) -> Readings:
         if not self.checked_length:
             require_separable(self.model)
@@ -65,7 +80,9 @@ class Executor:
         readings = self._run_fitting(tokens, rows)
         if tokens.shape[1] > self.checked_length:
             self._require_finite(rows, readings)
-            self._compare(tokens, rows[np.arange(interventions)], readings)
+            self.largest_error = max(self.largest_error, compare(self.model, tokens, rows, readings, interventions))
+            if self.model.spec.dtype != "float32":
+                require_landed(self.model, tokens, rows, partial(self._run_fitting, tokens))
             self.checked_length = tokens.shape[1]
         return readings
 
@@ -73,6 +90,7 @@ class Executor:
         while True:
             try:
                 with fast_products(self.model.device):
+                    self.batch_tokens = largest_exact_batch(self.model, self.batch_tokens, tokens.shape[1])
                     return run_fast(self.model, tokens, rows, self.batch_tokens)
             except RuntimeError as error:
                 if not should_reduce_batch_size(error):
@@ -86,23 +104,6 @@ class Executor:
             clear_device_cache(garbage_collection=True)
             print(f"Out of memory. Going on with {self.batch_tokens} tokens a batch.", file=sys.stderr)
 
-    def _compare(self, tokens: np.ndarray, rows: Rows, readings: Readings) -> None:
-        """Of each kind of row, the one with the longest prompt, as it came out of its full-size pack."""
-        lengths = (tokens != NONE).sum(axis=1)
-        length = np.maximum(lengths[rows.prompt], np.where(rows.writes, lengths[rows.source], 0))
-        kind = rows.record * 8 + rows.writes * 4 + rows.writes_heads * 2 + rows.cuts
-        # Among equals take a late row at a middle layer, which crosses both shared and skipped blocks.
-        offside = np.abs(np.maximum(rows.layer, rows.read_layer) - len(self.model.blocks) // 2)
-        ranked = np.lexsort((-rows.prompt, offside, -length))
-        sample = ranked[np.unique(kind[ranked], return_index=True)[1]]
-        expected = run_reference(self.model, tokens, rows[sample])
-        for index, row in enumerate(sample):
-            ours, theirs = _recorded(rows, readings, row), _recorded(rows[sample], expected, index)
-            error = float(np.abs(ours - theirs).max())
-            if not error <= TOLERANCES[self.model.spec.dtype] * max(1, np.abs(theirs).max()):
-                raise Inexact(self.model, f"on a prompt of {length[row]} tokens it is {error:.2g} off a whole pass")
-            self.largest_error = max(self.largest_error, error)
-
     def _require_finite(self, rows: Rows, readings: Readings) -> None:
         """A NaN would otherwise count as a win for the first group."""
         scored = (rows.record == Record.LOGITS)[:, None] & (rows.scored != NONE)
@@ -113,11 +114,6 @@ class Executor:
                 f"{spec.source} gives values that are not finite in {spec.dtype}. Set `dtype` to one with a "
                 "wider range (bfloat16 or float32), or check its weights."
             )
-
-
-def _recorded(rows: Rows, readings: Readings, row: int) -> np.ndarray:
-    values = readings.values[row]
-    return readings.logits[row, rows.scored[row] != NONE] if values is None else values
 
 
 def _columns(rows: Rows, readings: Readings) -> pa.Table:

@@ -1,13 +1,15 @@
 """What the fast path assumes of a model, tested on the model itself before any row runs."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from bindlib.engine.attention import Scoring
+from bindlib.engine.failures import FAILURES, cause_of
 from bindlib.engine.interface import MaskRule, attending
-from bindlib.engine.model import Model
+from bindlib.engine.model import Enough, Model
 from bindlib.errors import BindlibError
 
 # Eager attention takes no notice of these. A sliding window, for one, reaches it through the mask.
@@ -62,8 +64,41 @@ def require_separable(model: Model) -> None:
                     raise Inexact(model, f"block {layer} calls the attention function {len(inputs)} times")
                 if output[1:].isnan().any() or inputs[0].isnan().any():
                     raise Inexact(model, f"block {layer} mixes tokens outside attention")
-    except (AttributeError, TypeError, KeyError, IndexError, ValueError) as error:
-        raise Inexact(model, f"its blocks cannot run on their own ({type(error).__name__}: {error})") from error
+    except FAILURES as error:
+        raise Inexact(model, f"its blocks cannot run on their own ({cause_of(error)})") from error
+
+
+def largest_exact_batch(model: Model, batch_tokens: int, longest: int) -> int:
+    """`batch_tokens`, or fewer if from some place in a batch on a token is treated otherwise.
+
+    A model that does so takes the place for the position, so no prompt may reach it either.
+    """
+    size = max(batch_tokens, longest)
+    if not any(tried >= size for tried in model.alike):
+        model.alike[size] = _places_alike(model, size)
+    if (alike := model.alike[max(model.alike)]) < longest:
+        raise Inexact(model, f"past {alike} tokens its attention depends on a token's place in the batch")
+    return min(batch_tokens, alike)
+
+
+def _places_alike(model: Model, size: int) -> int:
+    """Fill a batch with one token at one position. Every place must give each block's attention the same."""
+    tolerance = max(1e-4, 2 * torch.finfo(getattr(torch, model.spec.dtype)).eps)
+    differs = torch.zeros(size + 1, dtype=torch.bool, device=model.device)
+    differs[-1] = True
+
+    def watch(_: Any, query: Tensor, key: Tensor, value: Tensor, *__: Any, **___: Any) -> Any:
+        for part in (query[0], key[0], value[0]):  # [head, token, width]
+            distance = torch.linalg.vector_norm(part - part[:, :1], dim=(0, 2), dtype=torch.float32)
+            differs[:-1] |= (distance > tolerance * part[:, 0].float().norm()).to(model.device)
+        raise Enough
+
+    threes = torch.full((size,), 3, device=model.device)
+    hidden, calls = model.calls(threes, threes)
+    for layer, call in enumerate(calls):
+        with attending(watch), suppress(Enough):
+            model.run_block(layer, call, hidden)
+    return int(differs.nonzero()[0])
 
 
 def require_fixed_frequencies(model: Model, longest: int) -> None:

@@ -2,17 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
-from textwrap import shorten
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
+from bindlib.engine.failures import cause_of, explaining
 from bindlib.engine.model import Model, examine
 from bindlib.engine.sources import Files
 from bindlib.errors import BindlibError
@@ -33,12 +32,15 @@ class Outline:
     width: int | None
     parameters: int | None  # of the decoder, less its embeddings
     vocabulary: int | None  # how many tokens have an embedding
+    untied: bool = False  # whether an adapter parts the head from the embedding
 
 
 def outline(config: Any, tokenizer: Any) -> Outline:
     text = config.get_text_config()
     heads, context = getattr(text, "num_attention_heads", 0), getattr(text, "max_position_embeddings", None)
     width, vocabulary = getattr(text, "hidden_size", None), getattr(text, "vocab_size", None)
+    context = context if isinstance(context, int) and context > 0 else None
+    heads = heads if isinstance(heads, int) else 0  # some have none, and some another number in each block
     return Outline(tokenizer, text.num_hidden_layers, heads, context, width, _count(text), vocabulary)
 
 
@@ -52,11 +54,19 @@ def _count(config: Any) -> int | None:
 
 def load_outline(spec: ModelSpec, files: Files) -> Outline:
     config = _load_config(spec, files)
-    with _one_sentence(spec):
+    with explaining(spec):
+        # Where mistral-common is installed it would take over, and it has neither offsets nor a template.
         tokenizer = transformers.AutoTokenizer.from_pretrained(
-            files.tokenizer, trust_remote_code=spec.trust_remote_code
+            files.tokenizer, trust_remote_code=spec.trust_remote_code, mistral_format=False
         )
-    return outline(config, tokenizer)
+        if not tokenizer.chat_template and (of_processor := files.tokenizer / "chat_template.json").exists():
+            tokenizer.chat_template = json.loads(of_processor.read_bytes())["chat_template"]
+        found = outline(config, tokenizer)
+        if files.adapter and getattr(config, "tie_word_embeddings", False):
+            from bindlib.engine.adapters import changes_an_end
+
+            return replace(found, untied=changes_an_end(files.adapter))
+    return found
 
 
 def load_weights(spec: ModelSpec, files: Files, device: str = "cpu", **placement: Any) -> Model:
@@ -65,7 +75,7 @@ def load_weights(spec: ModelSpec, files: Files, device: str = "cpu", **placement
     loader = transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
     options = {"device_map": device} | placement | json.loads(spec.options)
     options["ignore_mismatched_sizes"] = True  # so that the report names them; they are refused below
-    with _one_sentence(spec):
+    with explaining(spec):
         if limits := options.get("max_memory"):  # JSON has made the GPUs' numbers text
             options["max_memory"] = {int(key) if str(key).isdigit() else key: size for key, size in limits.items()}
         if isinstance(quantization := options.get("quantization_config"), dict):
@@ -82,9 +92,24 @@ def load_weights(spec: ModelSpec, files: Files, device: str = "cpu", **placement
     if files.adapter:
         from bindlib.engine.adapters import merge
 
-        with _one_sentence(spec):
+        with explaining(spec):
             network = merge(network, files.adapter)
-    return examine(network, spec)
+    with explaining(spec, "cannot be run"):
+        return examine(network, spec)
+
+
+def require_driver(device: str) -> None:
+    """torch counts a GPU even if its driver is too old, and then the model would be blamed."""
+    if device.startswith("cuda"):
+        try:
+            torch.cuda.init()
+        except (AssertionError, RuntimeError) as error:
+            built = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU alone"
+            raise BindlibError(
+                f"torch {torch.__version__}, built for {built}, cannot use this machine's NVIDIA driver "
+                f"({cause_of(error)}). Install a torch for the CUDA version that `nvidia-smi` shows, or an earlier "
+                "one; docs/cluster.md says how."
+            ) from error
 
 
 def _require_same_weights(spec: ModelSpec, report: dict[str, Any]) -> None:
@@ -116,7 +141,7 @@ def _is_multimodal(config: Any) -> bool:
 def _load_config(spec: ModelSpec, files: Files) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    with _one_sentence(spec):
+    with explaining(spec):
         # An option may replace a value of the config, such as the context length.
         config = transformers.AutoConfig.from_pretrained(
             files.weights, trust_remote_code=spec.trust_remote_code, **json.loads(spec.options)
@@ -129,17 +154,3 @@ def _load_config(spec: ModelSpec, files: Files) -> Any:
             f"The model {spec.source} ({kind}) has an encoder or no language head: name a decoder-only language model."
         )
     return config
-
-
-@contextmanager
-def _one_sentence(spec: ModelSpec) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # safetensors, tokenizers, PEFT and each quantizer raise errors of their own
-        if not spec.trust_remote_code and "trust_remote_code" in str(error):
-            remedy = "read it, then set `trust_remote_code: true` for this model"
-            raise BindlibError(f"The model {spec.source} runs its own code: {remedy}.") from error
-        cause = shorten(str(error) or type(error).__name__, 240).rstrip(".")
-        raise BindlibError(
-            f"The model {spec.source} cannot be loaded ({cause}): check its files and options."
-        ) from error

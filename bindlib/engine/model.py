@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -42,6 +42,7 @@ class Model:
     blocks: Sequence[nn.Module]
     device: torch.device  # where its inputs go
     extra_outputs: int | None  # how many values a block returns after the states; None for a bare tensor
+    alike: dict[int, int] = field(default_factory=dict, init=False)  # a batch's size → how many of its places are alike
 
     @property
     def hardware(self) -> str:
@@ -135,6 +136,8 @@ def replacing_forward(modules: Sequence[nn.Module], forward: Callable[..., Any])
 @torch.inference_mode()
 def examine(network: Any, spec: ModelSpec) -> Model:
     """Find the blocks, and see from one short pass what they take and return."""
+    for config in (network.config, network.config.get_text_config()):  # a checkpoint may ask for other outputs
+        config.return_dict, config.output_hidden_states, config.output_attentions = True, False, False
     count = network.config.get_text_config().num_hidden_layers
     lists = (module for module in network.get_decoder().modules() if isinstance(module, nn.ModuleList))
     blocks = list(next((module for module in lists if len(module) == count), []))

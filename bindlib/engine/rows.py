@@ -48,6 +48,10 @@ class Rows:
     def __getitem__(self, index: np.ndarray) -> "Rows":
         return Rows(*(getattr(self, field.name)[index] for field in fields(self)))
 
+    @staticmethod
+    def joined(parts: list["Rows"]) -> "Rows":
+        return Rows(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Rows)))
+
     @property
     def writes(self) -> np.ndarray:
         return self.source != NONE

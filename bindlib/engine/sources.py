@@ -30,6 +30,13 @@ class Files:
         own = self.adapter and (self.adapter / "tokenizer_config.json").exists()
         return self.adapter if self.adapter and own else self.weights
 
+    @property
+    def downloads(self) -> list[str]:
+        """Those of its files that lie in the hub's cache, by their paths in it."""
+        cache, folders = Path(constants.HF_HUB_CACHE).resolve(), filter(None, (self.weights, self.adapter))
+        paths = (path for folder in folders for path in folder.resolve().iterdir())
+        return sorted(str(path.relative_to(cache)) for path in paths if path.is_relative_to(cache) and path.is_file())
+
 
 def locate(source: str, revision: str | None = None, commit: str | None = None) -> Files:
     """Download what is missing. With the `commit` of an earlier call, cached files need no network."""

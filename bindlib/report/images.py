@@ -16,6 +16,7 @@ from bindlib.figures.theme import INK, WIDTH, plain
 from bindlib.report.figure_page import StoredView, read_views
 from bindlib.store.files import write_atomically
 
+SUFFIXES = (".svg", ".pdf")
 BROWSERS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 _FONT = {"family": "DejaVu Sans Mono, Menlo, Consolas, monospace", "size": 11, "color": INK}
 _LINE_HEIGHT = 1.3 * 11  # plotly's line spacing
@@ -32,13 +33,11 @@ _NO_PLOT = {
 def write_image(figures: Path, name: str, destination: Path) -> None:
     """The first view that shows anything. If there are several, all go in `<destination>-views`."""
     suffix = destination.suffix
-    if suffix not in (".svg", ".pdf"):
+    if suffix not in SUFFIXES:
         raise BindlibError(f"Cannot write {destination}: an image's name must end in .svg or .pdf.")
     views = read_views(figures, name) or [_NO_VIEW]
     images = asyncio.run(_render([_with_words(view) for view in views], suffix[1:]))
     folder = destination.with_name(f"{destination.name}-views")
-    for earlier in folder.glob(f"*{suffix}"):
-        earlier.unlink()
     if len(views) > 1:
         for number, (view, image) in enumerate(zip(views, images, strict=True), 1):
             choice = "_".join(f"{key}-{value}" for key, value in view["selectors"].items())

@@ -26,9 +26,7 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 
 def write_plotly(folder: Path) -> None:
     """One copy serves all the pages of a folder."""
-    path, script = folder / "plotly.min.js", get_plotlyjs().encode()
-    if not path.exists() or path.read_bytes() != script:
-        write_atomically(path, script)
+    write_atomically(folder / "plotly.min.js", get_plotlyjs().encode())
 
 
 def write_csv(path: Path, data: pl.DataFrame) -> None:

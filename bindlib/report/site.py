@@ -15,9 +15,6 @@ from bindlib.store.results import Result
 
 def write_report(folder: Path, figures: Path, abouts: Sequence[About], current: Mapping[str, Sequence[Result]]) -> None:
     """`current` holds the figures that are up to date. Whatever else lies in `figures` is stale."""
-    for pattern in ("*.html", "*.csv", "explorer/*.js"):
-        for earlier in folder.glob(pattern):
-            earlier.unlink()
     built = {about.name: about for about in abouts if about.name in current}
     models, fitted = summarize(current), explorable(current.get("mixture_scores", ()))
     passed = any(result.failure is None and result.verdict.passed for found in current.values() for result in found)

@@ -13,4 +13,4 @@ def analyse(table: Table) -> None:
     if not link["failure"]:
         run = open_run(RESULTS / link["folder"], table.replicates)
         tables = import_module(f"bindlib.analysis.{table.analysis}").tabulate(run, *table.settings)
-    write_tables(table.manifest, tables, link["failure"])
+    write_tables(table.manifest, tables, link["failure"], link["folder"])

@@ -1,5 +1,6 @@
 """The Python calls: the workflow's own steps, in memory and without its gate."""
 
+import warnings
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from operator import index
@@ -51,7 +52,9 @@ def load_model(
     """
     config: ModelConfig = validate({"source": str(source), "prompt": prompt, **settings}, ModelConfig)
     spec = model_spec(config, origin_of(config.source))
-    fetched = models.describe(spec)
+    fetched = models.describe(spec, config)
+    if prompt == "auto" and fetched.tokenization.chat_fault:
+        warnings.warn(f"{source} gets no chat style, since {fetched.tokenization.chat_fault}", stacklevel=2)
     model = models.load(spec, fetched.commit, device or ("cuda" if torch.cuda.is_available() else "cpu"))
     lab = Lab(
         config.source,
@@ -81,6 +84,7 @@ def localize(
     design = _design(found, "crossed", n_groups, t_entity, replicates)
     examiner, style = _prepare(model, found, design, seed)
     sweeps = sweep_designs(design.n_groups, design.t_entity, LocalizationConfig().contexts)
+    _warn_if_unread(examiner.run(examiner.clean_dataset(found, design.t_entity, style), 1), model)
     return sweep(examiner, found, sweeps, style, replicates)
 
 
@@ -102,12 +106,25 @@ def patch_grid(
     grid = _design(found, design, n_groups, t_entity, replicates)
     examiner, style = _prepare(model, found, grid, seed)
     prompting = examiner.prompting(found, grid.t_entity, style)
-    return examiner.run(examiner.lab.dataset(found, grid, prompting, int(layer)), replicates)
+    run = examiner.run(examiner.lab.dataset(found, grid, prompting, int(layer)), replicates)
+    _warn_if_unread(run, model)
+    return run
+
+
+def _warn_if_unread(run: Run, model: LoadedModel) -> None:
+    prompts = next(run.replicates())[0].drop_nulls("clean_mass")
+    if (mass := prompts["clean_mass"].to_numpy().mean()) < GateConfig().min_mass:
+        written = model._lab.fetched.tokenization.backend.decode([min(prompts["clean_top_token"].mode())], False)
+        warnings.warn(
+            f"The candidates hold only {mass:.2g} of the probability, and the model mostly writes {written!r}, so "
+            "these are not its answers. Try another `prompt`, or a stem whose very next word is the answer.",
+            stacklevel=3,
+        )
 
 
 def _design(task: Task, kind: Sampling, n_groups: int, t_entity: int | None, replicates: int) -> Design:
     """The arguments are checked as a config's would be."""
-    design = Design(kind, index(n_groups), len(task.roles) if t_entity is None else index(t_entity))
+    design = Design(kind, index(n_groups), task.asked[-1] if t_entity is None else index(t_entity))
     task.require_fit(design)
     validate({"design": kind, "replicates": replicates}, Block)
     return design

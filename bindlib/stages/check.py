@@ -5,7 +5,7 @@ from typing import Any
 
 from bindlib.stages.datasets import promptings
 from bindlib.stages.lab import Lab
-from bindlib.stages.readout import Clean, Examiner
+from bindlib.stages.readout import Clean, Examiner, best_style
 from bindlib.store.specs import Design, Style
 from bindlib.study.config import Config, GateConfig, ModelConfig, validate
 from bindlib.study.jobs import model_spec
@@ -28,11 +28,16 @@ class Checked:
 
     @property
     def best(self) -> Style:
-        return max(self.by_style, key=lambda style: self.by_style[style].accuracy)
+        return best_style(self.by_style, self.gate)
 
     @property
     def is_worthwhile(self) -> bool:
-        return not self.refusal and self.by_style[self.best].accuracy >= self.gate.min_accuracy
+        return not self.refusal and self.by_style[self.best].passes(self.gate) and not self._is_unread
+
+    @property
+    def _is_unread(self) -> bool:
+        """Even with the gate turned off."""
+        return self.by_style[self.best].mass < self.gate.min_mass
 
     @property
     def advice(self) -> str:
@@ -42,6 +47,8 @@ class Checked:
         found = f"its best accuracy is {clean.accuracy:.2f}, with `prompt: {self.best}`"
         is_close = clean.interval and clean.interval[0] < gate.min_accuracy <= clean.interval[1]
         doubt = " So few questions leave it open whether the gate will agree." if is_close else ""
+        if self._is_unread:
+            return f"Not worth starting: {found}, and {clean.what_it_writes}. The answer must be the very next word."
         if not self.is_worthwhile:
             remedy = "Try a larger model, another target, or fewer groups."
             return f"Not worth starting: {found}, under the gate's {gate.min_accuracy:g}. {remedy}{doubt}"
@@ -63,7 +70,7 @@ def check(
     settings: ModelConfig = validate(named | changes, ModelConfig)
     found = load_task(task or config.localization.task)
     n = config.study.n_groups if n_groups is None else n_groups
-    design = Design("crossed", n, len(found.roles) if t_entity is None else t_entity, contexts=2)
+    design = Design("crossed", n, found.asked[-1] if t_entity is None else t_entity, contexts=2)
     found.require_fit(design)
     gate = config.gate.model_copy(update={"replicates": _REPLICATES, "contexts": 1})
     examiner = Examiner(_open(settings, config), settings, gate, n)
@@ -85,7 +92,7 @@ def _open(settings: ModelConfig, config: Config) -> Lab:
     compute.use_cache()
     from bindlib.stages import models
 
-    fetched = models.describe(spec)
+    fetched = models.describe(spec, settings)
     import torch
 
     device = "cuda" if torch.cuda.is_available() else "mps" if compute.apple_gpu else "cpu"

@@ -60,6 +60,8 @@ def placement(subject: Subject) -> tuple[str, dict[str, Any]]:
     if (found := torch.cuda.device_count()) < subject.gpus_per_copy:
         _require_cpu_allowed(subject, subject.gpus_per_copy, found)
         return "cpu", {}
+    if subject.config.compute.allow_cpu and not torch.cuda.is_available():  # as with a driver that is too old
+        return "cpu", {}
     # A rank sees only its own GPUs, and transformers would read a bare "cuda" as the rank's number.
     return "cuda:0", {"device_map": "balanced"} if subject.gpus_per_copy > 1 else {}
 
@@ -86,7 +88,7 @@ def join(subject: Subject, processes: int) -> int:
     os.environ[_VISIBLE] = ",".join(visible_gpus()[first : first + subject.gpus_per_copy])
     from accelerate import PartialState
 
-    state = PartialState(cpu=True)  # the ranks exchange no tensors, so they need no GPU backend
+    state = PartialState(cpu=True, backend="gloo")  # the ranks exchange no tensors; unasked, it would prefer MPI
     if state.num_processes != processes:
         raise BindlibError(f"{processes} processes were launched, but accelerate counts {state.num_processes}.")
     return state.process_index

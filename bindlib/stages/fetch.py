@@ -10,7 +10,8 @@ from bindlib.stages.devices import placement
 from bindlib.stages.lab import Fetched, Lab
 from bindlib.store.files import read_record, write_record
 from bindlib.store.verdicts import Localized
-from bindlib.study.jobs import RESULTS, Subject
+from bindlib.study.jobs import DIGESTS, RESULTS, Subject
+from bindlib.study.origins import origin_of
 from bindlib.tasks.tokens import Tokenization
 
 if TYPE_CHECKING:
@@ -18,9 +19,16 @@ if TYPE_CHECKING:
 
 
 def fetch(subject: Subject) -> None:
+    """The pin is no output of the rule, so that neither --force nor a purged cache can move the commit."""
+    from bindlib.engine.sources import locate
     from bindlib.stages.models import describe
 
-    write_record(subject.fetched, {"source": subject.spec.source, **asdict(describe(subject.spec))})
+    spec, pinned = subject.spec, read_record(subject.pin) if subject.pin.exists() else {}
+    fetched = describe(spec, subject.settings, pinned.get("commit"))
+    _require_unchanged(subject)
+    downloads = locate(spec.source, spec.revision, fetched.commit).downloads if fetched.commit else []
+    write_record(subject.pin, pinned | {"commit": fetched.commit, "downloads": downloads})
+    write_record(subject.fetched, {"source": spec.source, **asdict(fetched)})
 
 
 def open_lab(subject: Subject, localized: Localized | None = None) -> Lab:
@@ -54,4 +62,16 @@ def _loader(subject: Subject, commit: str | None) -> Callable[[], "Model"]:
 
         return load(subject.spec, commit, device, **spread)
 
-    return load_once
+    def checked() -> "Model":
+        _require_unchanged(subject)
+        return load_once()
+
+    return checked
+
+
+def _require_unchanged(subject: Subject) -> None:
+    """A folder may be overwritten while a job is queued, or while it runs on weights that are mapped from disk."""
+    if origin_of(subject.spec.source, DIGESTS) != subject.spec.origin:
+        raise BindlibError(
+            f"The files of {subject.spec.source} have changed since the build began. Run it again once they are final."
+        )

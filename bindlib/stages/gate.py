@@ -52,9 +52,15 @@ def gate(condition: Condition) -> None:
 
 
 def _failure(clean: Clean, localized: Localized, examiner: Examiner, localization_task: str) -> str | None:
-    if clean.accuracy >= (floor := examiner.gate.min_accuracy):
+    limits, n = examiner.gate, examiner.n_groups
+    if clean.passes(limits):
         return None
-    failure = f"Its clean accuracy is {clean.accuracy:.2f} at n = {examiner.n_groups}, under the gate's {floor:g}."
+    failure = f"Its clean accuracy is {clean.accuracy:.2f} at n = {n}"
+    failure += f", under the gate's {limits.min_accuracy:g}" * (clean.accuracy < limits.min_accuracy) + "."
+    if clean.is_unread(limits):
+        failure += (
+            f" It does not write its answer next, and the gate asks for {limits.min_mass:g}: {clean.what_it_writes}."
+        )
     if len(localized.accuracy_by_style) > 1:
         by_style = ", ".join(f"{style} {value:.2f}" for style, value in localized.accuracy_by_style.items())
         failure += f" Accuracy by prompt style, on {localization_task} at its last target: {by_style}."
@@ -74,8 +80,9 @@ def _warnings(clean: Clean, examiner: Examiner) -> list[str]:
     if clean.accuracy < examiner.gate.warn_accuracy:
         warnings.append(f"clean accuracy is only {clean.accuracy:.2f} at n = {examiner.n_groups}.")
     if clean.mass < _LOW_MASS:
-        written = ", ".join(map(repr, clean.top_tokens))
-        warnings.append(f"the candidates hold only {clean.mass:.2g} of the probability; it mostly writes {written}.")
+        warnings.append(f"{clean.what_it_writes}.")
+    if examiner.settings.prompt == "auto" and (fault := clean.dataset.tokenization.chat_fault):
+        warnings.append(f"no chat style was tried, since {fault}")
     return warnings
 
 

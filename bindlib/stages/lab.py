@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from bindlib.designs.draft import Dataset
 from bindlib.errors import BindlibError
 from bindlib.store.layout import missing_replicates, replicate_file, run_folder
 from bindlib.store.parquet import write_replicate
+from bindlib.store.reuse import stored_as
 from bindlib.store.schemas import Replicate
 from bindlib.store.specs import DESIGN_VERSIONS, ENGINE_VERSION, Design, ModelSpec, Prompting, RunSpec, canonical
 from bindlib.tasks.task import Task
@@ -37,6 +39,7 @@ class Fetched:
     tokenization: Tokenization
     width: int | None = None  # of the residual stream
     parameters: int | None = None  # of the decoder, less its embeddings
+    untied: bool = False  # whether an adapter parts the head from the embedding
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Lab:
     name: str
     spec: ModelSpec
     fetched: Fetched
-    load: Callable[[], "Model"]  # called only if there is work
+    load: Callable[[], "Model"]  # called only if there is work, and again before each replicate is stored
     seed: int = 0
     results: Path | None = None  # where replicates are stored; None keeps them in memory
     batch_tokens: int | None = None
@@ -66,9 +69,9 @@ class Lab:
         )
 
     def spec_of(self, dataset: Dataset) -> RunSpec:
+        """If the same run is stored under a spec that is spelled otherwise, then that one."""
         task, design = dataset.task, dataset.design
-        versions = (ENGINE_VERSION, DESIGN_VERSIONS[design.kind])
-        return RunSpec(
+        spec = RunSpec(
             self.spec,
             self.fetched.commit,
             task.name,
@@ -77,8 +80,13 @@ class Lab:
             dataset.prompting,
             dataset.layer,
             self.seed,
-            versions,
-        )
+            (ENGINE_VERSION, DESIGN_VERSIONS[design.kind]),
+            dataset.frame,
+            self.fetched.untied,
+        ).essential
+        if self.results is None:
+            return spec
+        return stored_as(self.results / run_folder(self.name, spec), spec, partial(draw_replicate, dataset))
 
     def draw(self, dataset: Dataset, replicate: int) -> Replicate:
         drawn = draw_replicate(dataset, replicate)

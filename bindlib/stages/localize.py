@@ -27,11 +27,12 @@ def sweep(examiner: Examiner, task: Task, designs: list[Design], style: Style, r
 def localize(subject: Subject) -> None:
     config, settings, task, lab = subject.config, subject.settings, subject.localization_task, open_lab(subject)
     examiner = Examiner(lab, settings, config.gate, config.study.n_groups)
-    style, accuracy = examiner.choose_style(task)
+    style, by_style = examiner.choose_style(task)
+    accuracy: dict[str, float] = {name: clean.accuracy for name, clean in by_style.items()}
     layer, failure = None, None
     if settings.layer != "auto":
         layer = settings.layer
-    elif accuracy[style] < config.gate.min_accuracy:
+    elif not by_style[style].passes(config.gate):
         failure = f"No layer was sought, because the model fails {task.name}, the localization task."
     else:
         found = sweep(examiner, task, subject.localization.sweeps, style, config.localization.replicates)

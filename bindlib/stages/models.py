@@ -2,28 +2,32 @@
 
 from typing import TYPE_CHECKING, Any
 
+from bindlib.engine.failures import explaining
 from bindlib.engine.sources import locate
 from bindlib.errors import BindlibError
 from bindlib.stages.lab import Fetched
 from bindlib.stages.random_model import random_config, random_network, random_tokenizer
 from bindlib.store.specs import MIN_GROUPS, RANDOM, ModelSpec
+from bindlib.study.config import ModelConfig
 from bindlib.tasks.tokens import Tokenization, describe_tokenizer
 
 if TYPE_CHECKING:
     from bindlib.engine.model import Model
 
 
-def describe(spec: ModelSpec) -> Fetched:
-    """Downloads the model if need be, and pins its commit. A wrong source fails before torch is imported."""
+def describe(spec: ModelSpec, settings: ModelConfig | None = None, commit: str | None = None) -> Fetched:
+    """Downloads the model if need be, at `commit` if one is pinned. A wrong source fails before torch is imported."""
     shape = spec.source.removeprefix(RANDOM)
-    files = None if spec.source.startswith(RANDOM) else locate(spec.source, spec.revision)
+    files = None if spec.source.startswith(RANDOM) else locate(spec.source, spec.revision, commit)
     from bindlib.engine.loading import load_outline, outline
 
     found = load_outline(spec, files) if files else outline(random_config(shape), random_tokenizer())
-    tokenization = describe_tokenizer(found.tokenizer, found.context_length)
-    _require_matching(spec, tokenization, found.vocabulary)
-    commit = files.commit if files else None
-    return Fetched(commit, found.n_layers, found.n_heads, tokenization, found.width, found.parameters)
+    with explaining(spec, "has a tokenizer that cannot be used"):
+        chat = (settings.system, settings.template_arguments) if settings else ()
+        tokenization = describe_tokenizer(found.tokenizer, found.context_length, *chat)
+        _require_matching(spec, tokenization, found.vocabulary)
+    sizes = found.n_layers, found.n_heads, tokenization, found.width, found.parameters
+    return Fetched(files.commit if files else None, *sizes, found.untied)
 
 
 def _require_matching(spec: ModelSpec, tokenization: Tokenization, vocabulary: int | None) -> None:
@@ -43,9 +47,10 @@ def _require_matching(spec: ModelSpec, tokenization: Tokenization, vocabulary: i
 
 
 def load(spec: ModelSpec, commit: str | None, device: str, **placement: Any) -> "Model":
-    from bindlib.engine.loading import load_weights
+    from bindlib.engine.loading import load_weights, require_driver
     from bindlib.engine.model import examine
 
+    require_driver(device)
     if spec.source.startswith(RANDOM):
         return examine(random_network(spec.source.removeprefix(RANDOM), spec.dtype, device), spec)
     return load_weights(spec, locate(spec.source, spec.revision, commit), device, **placement)

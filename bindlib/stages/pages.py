@@ -7,12 +7,14 @@ import polars as pl
 
 from bindlib.errors import BindlibError
 from bindlib.report.figure_page import About, write_figure
+from bindlib.report.images import SUFFIXES, write_image
 from bindlib.stages.project import command_for
-from bindlib.store.files import read_record, write_record
+from bindlib.store.files import read_record
 from bindlib.store.results import Result, Tables, read_tables
+from bindlib.store.stamps import checked_copy, stamped
 from bindlib.store.verdicts import parse_verdict
 from bindlib.study.catalogue import AUTHORS, CATEGORY_OF, FIGURES
-from bindlib.study.progress import FIGURE_FOLDER, REPORT_FOLDER, Progress, clear_stamps
+from bindlib.study.progress import FIGURE_FOLDER, REPORT_FOLDER, Progress, image_stamp
 from bindlib.study.study import Needs, Study
 
 
@@ -36,30 +38,49 @@ def _results(needs: Needs) -> list[Result]:
 
 
 def draw(study: Study, name: str, stamp: Path) -> None:
-    clear_stamps(name)
     function = getattr(import_module(f"bindlib.figures.{FIGURES[name].module}"), name)
     progress = Progress(study)
+    if missing := [path for path in progress.inputs(name) if not path.exists()]:
+        raise BindlibError(f"{missing[0]} is missing, as after its code was edited during the build. Run it again.")
+    shows = progress.shows(name)
     if name == AUTHORS:
         fits = pl.concat(table for manifest in study.authors.fits for table in read_tables(manifest)[0].values())
         chart = function(fits, _results(progress.beside(name)), study.config.fit)
     else:
         chart = function(results_for(study, name))
-    write_figure(FIGURE_FOLDER, _about(study, name), chart)
-    write_record(stamp, {"beside": progress.shown_beside(name)})
+    exported = [pattern for suffix in SUFFIXES for pattern in _images(name + suffix)]  # they show what was there before
+    with stamped(FIGURE_FOLDER, stamp, shows, replacing=exported) as folder:
+        write_figure(folder, _about(study, name), chart)
+
+
+def export(study: Study, image: Path) -> None:
+    progress, name = Progress(study), image.stem
+    with (
+        checked_copy(FIGURE_FOLDER, [progress.stamps[name]]) as figures,
+        stamped(FIGURE_FOLDER, image_stamp(image), progress.made_from([name], "images"), _images(image.name)) as folder,
+    ):
+        write_image(figures, name, folder / image.name)
+
+
+def _images(file: str) -> list[str]:
+    return [file, f"{file}-views/*{Path(file).suffix}"]
 
 
 def report(study: Study, figures: list[str], stamp: Path) -> None:
     from bindlib.report.site import write_report
 
-    clear_stamps("report")
     current = {name: results_for(study, name) for name in figures}
     grid = current["effects_by_position"]
     if grid and all(result.failure for result in grid):
         lines = [f"{r.model}, {r.task}, t_entity {r.design.t_entity}: {r.failure}" for r in grid]
         remedy = "Try a larger model, another `prompt`, or a smaller n_groups; `bindlib check` compares them."
         raise BindlibError("\n  ".join(["No condition passed, so there are no effects to report.", *lines, remedy]))
-    write_report(REPORT_FOLDER, FIGURE_FOLDER, [_about(study, name) for name in FIGURES], current)
-    write_record(stamp, {})
+    progress, pages = Progress(study), ("*.html", "*.csv", "explorer/*.js")
+    with (
+        checked_copy(FIGURE_FOLDER, [progress.stamps[name] for name in figures]) as drawn,
+        stamped(REPORT_FOLDER, stamp, progress.made_from(figures, "site"), replacing=pages) as folder,
+    ):
+        write_report(folder, drawn, [_about(study, name) for name in FIGURES], current)
 
 
 def _about(study: Study, name: str) -> About:

@@ -7,15 +7,17 @@ from bindlib.stages.fetch import open_lab
 from bindlib.stages.lab import Lab
 from bindlib.store.files import read_record, write_record
 from bindlib.store.layout import missing_replicates, run_folder
+from bindlib.store.stamps import checksum
 from bindlib.store.verdicts import parse_verdict
 from bindlib.study.jobs import RESULTS, Planned, Shard
 
 
 def patch(shard: Shard) -> None:
     run, subject = shard.run, shard.run.condition.subject
+    verdict = checksum(run.condition.verdict)
     lab, dataset, failure = resolve(run)
     folder = None if failure else run_folder(subject.name, lab.spec_of(dataset))
-    write_record(run.link, {"folder": folder and str(folder), "failure": failure})
+    write_record(run.link, {"folder": folder and str(folder), "failure": failure, "verdict": verdict})
     if folder is None:
         return
     missing = missing_replicates(RESULTS / folder, shard.replicates)

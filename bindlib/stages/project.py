@@ -4,23 +4,20 @@ import shlex
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
-
-import yaml
 
 from bindlib.errors import BindlibError
 from bindlib.store.files import write_atomically
-from bindlib.study.code import PACKAGE
+from bindlib.study.overlays import DEFAULTS, HOME, merge_config, read_overlay
 
-# What holds workflow/, scripts/ and the default config: a folder of the wheel, or the checkout.
-HOME = (PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent).resolve()
 CONFIG = Path("config.yaml")
 
 
 def init(folder: Path) -> dict[Path, bool]:
     """Each of a new study's files, and whether it was written: one that exists is left alone."""
     presets = sorted((HOME / "workflow" / "presets").glob("*.yaml"))
-    originals = {folder / CONFIG: HOME / CONFIG} | {folder / "presets" / preset.name: preset for preset in presets}
+    originals = {folder / CONFIG: DEFAULTS} | {folder / "presets" / preset.name: preset for preset in presets}
     written = {path: not (path.exists() or path.is_symlink()) for path in originals}
     for path in filter(written.get, originals):
         text = originals[path].read_bytes().replace(b"snakemake ", b"bindlib run ")
@@ -30,23 +27,13 @@ def init(folder: Path) -> dict[Path, bool]:
 
 def overlays(further: Sequence[Path]) -> list[Path]:
     """The files to lay over the defaults. In the checkout ./config.yaml is the defaults, as for `snakemake`."""
-    has_own = CONFIG.exists() and not CONFIG.samefile(HOME / CONFIG)
+    has_own = CONFIG.exists() and not CONFIG.samefile(DEFAULTS)
     return [CONFIG] * has_own + list(further)
 
 
 def merged_config(further: Sequence[Path] = (), values: Sequence[str] = ()) -> dict[str, Any]:
     """What the Snakefile sees under `bindlib run --configfile FURTHER --config VALUES`."""
-    from snakemake.cli import parse_config
-    from snakemake.utils import update_config
-
-    config: dict[str, Any] = {}
-    for path in (HOME / CONFIG, *overlays(further)):
-        update_config(config, _read_config(path))
-    try:
-        update_config(config, parse_config(values))
-    except ValueError as error:
-        raise BindlibError(f"--config is {shlex.join(values)}. {error}") from None
-    return config
+    return merge_config(overlays(further), values)
 
 
 def parse(arguments: Sequence[str]) -> Namespace:
@@ -62,9 +49,10 @@ def snakemake_arguments(arguments: Sequence[str]) -> list[str]:
     given = parse(flags := list(arguments[:end]))
     if not CONFIG.exists() and not given.configfile:
         raise BindlibError("There is no config.yaml here. Go to a study's folder, or start one with `bindlib init`.")
-    merged_config(given.configfile)  # for a plain error
+    merged_config(given.configfile, given.config or ())  # Snakemake reads them too, and less plainly
     if files := overlays(given.configfile):
-        flags += ["--configfile", *map(str, files)]  # the last such flag replaces any earlier one
+        # The last such flag replaces any earlier one. Snakemake refuses an empty file.
+        flags += ["--configfile", *map(str, list(filter(read_overlay, files)) or [DEFAULTS])]
     return [*flags, "--snakefile", str(HOME / "workflow" / "Snakefile"), *arguments[end:]]
 
 
@@ -75,6 +63,7 @@ def run(arguments: Sequence[str]) -> tuple[int, list[Path]]:
     from bindlib.study.progress import FIGURE_FOLDER, REPORT_FOLDER
 
     given = parse(command := snakemake_arguments(arguments))
+    _require_cache()
     folder = Path(given.directory or ".").absolute()
     pages = [
         folder / (REPORT_FOLDER / "index.html" if target in ("all", "everything") else FIGURE_FOLDER / f"{target}.html")
@@ -88,6 +77,19 @@ def run(arguments: Sequence[str]) -> tuple[int, list[Path]]:
     return 0, [page for page in pages if page.exists() and not given.dryrun]
 
 
+def _require_cache() -> None:
+    """Snakemake keeps a cache in the home folder, which some clusters do not let a job write."""
+    from platformdirs import user_cache_path
+
+    cache = user_cache_path("snakemake")
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=cache).close()
+    except OSError as error:
+        remedy = "Set XDG_CACHE_HOME to a folder that you can write, such as one on a scratch disk."
+        raise BindlibError(f"Snakemake cannot write its cache, {cache}: {error.strerror}. {remedy}") from None
+
+
 def command_for(flags: Sequence[str], *targets: str) -> str:
     """The command that builds some targets of the study with these flags, from the current folder."""
     if Path.cwd() == HOME:
@@ -96,16 +98,3 @@ def command_for(flags: Sequence[str], *targets: str) -> str:
         rest = list(flags[2:])
         flags = ["--configfile", *rest] if rest and rest[0] != "--config" else rest
     return shlex.join(["bindlib", "run", *targets, *flags])
-
-
-def _read_config(path: Path) -> dict[str, Any]:
-    from snakemake.common.configfile import load_configfile
-    from snakemake.exceptions import WorkflowError
-
-    if not path.is_file():
-        raise BindlibError(f"The config file {path} does not exist. Correct it; targets go before --configfile.")
-    try:
-        return load_configfile(str(path))
-    except (WorkflowError, yaml.YAMLError) as error:
-        cause = " ".join(str(error.__cause__ or error.__context__ or error).split())
-        raise BindlibError(f"The config file {path} is not a YAML mapping ({cause}). Correct it.") from None

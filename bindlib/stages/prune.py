@@ -4,15 +4,13 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-import pyarrow.parquet as pq
 
 from bindlib.errors import BindlibError
 from bindlib.store.files import read_record
-from bindlib.store.parquet import header_of
-from bindlib.store.specs import RunSpec, parse_run_spec
+from bindlib.store.reuse import stored_spec
+from bindlib.store.specs import RunSpec
 from bindlib.study.jobs import RESULTS
 from bindlib.study.preparation import clean_design
 from bindlib.study.records import STUDIES, thaw
@@ -63,7 +61,7 @@ def unreached(studies: list[Recorded]) -> list[Unreached]:
     """Results that none of these studies reaches, and what failed writes left behind."""
     stored = {path for pattern in _HASHED for path in RESULTS.glob(pattern) if _is_inside(path)}
     reached = {path for study in studies for path in _reached(study)}
-    specs = {path: _spec_of(path) for path in stored - reached if path.is_dir() and path.parts[1] == "runs"}
+    specs = {path: stored_spec(path) for path in stored - reached if path.is_dir() and path.parts[1] == "runs"}
     for study in studies if specs else ():
         reached |= set(_reusable(_thawed(study), specs))
     found = stored - reached
@@ -113,17 +111,12 @@ def _reusable(study: Study, specs: dict[Path, RunSpec | None]) -> Iterator[Path]
     for condition in judged:
         clean = clean_design(config.gate, condition.n_groups, condition.t_entity)
         waiting += [(condition, design) for design in (clean, *condition.sweeps)]
-    wanted = {(of.subject.name, of.subject.spec, of.task.words(design), design, config.seed) for of, design in waiting}
+    models = {name: replace(subject.spec, revision=None) for name, subject in study.subjects.items()}
+    wanted = {(of.subject.name, of.task.words(design), design, config.seed) for of, design in waiting}
     for path, spec in specs.items():
-        if spec and (path.parts[2], spec.model, spec.words, spec.design, spec.seed) in wanted:
+        name = path.parts[2]
+        if spec and spec.essential.model == models.get(name) and (name, spec.words, spec.design, spec.seed) in wanted:
             yield path
-
-
-def _spec_of(folder: Path) -> RunSpec | None:
-    for path in folder.glob("*.parquet"):
-        with suppress(OSError, ValueError, KeyError):
-            return parse_run_spec(header_of(pq.ParquetFile(path))["spec"])
-    return None
 
 
 def _leftovers() -> Iterator[Path]:

@@ -41,7 +41,7 @@ def train_tokenizer() -> Tokenizer:
     texts: list[str] = []
     for task in map(load_task, builtin_tasks()):
         templates = [task.introduction, task.clause, task.instruction, task.cue, *task.phrasings]
-        templates += [text for target in task.targets for text in (target.question, target.stem)]
+        templates += [text for target in task.targets if target for text in (target.question, target.stem)]
         texts += [" " + SLOT.sub("", text) for text in (*templates, task.last_separator)] * 20
         texts += [f" {word}" for pool in task.pools for word in pool] * 20
         texts += [f" {filler}" for filler in task.fillers[:100]]

@@ -1,6 +1,6 @@
 """Clean runs: which prompt style a model understands, how it writes its answer, and how often it is right."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -28,6 +28,18 @@ class Clean:
     example: str
     example_answer: str
 
+    def passes(self, gate: GateConfig) -> bool:
+        return self.accuracy >= gate.min_accuracy and not self.is_unread(gate)
+
+    def is_unread(self, gate: GateConfig) -> bool:
+        """Whether the model writes something else than any candidate. `min_accuracy: 0` turns the whole gate off."""
+        return self.mass < gate.min_mass and gate.min_accuracy > 0
+
+    @property
+    def what_it_writes(self) -> str:
+        written = ", ".join(map(repr, self.top_tokens))
+        return f"the candidates hold only {self.mass:.2g} of the probability; it mostly writes {written}"
+
 
 @dataclass(frozen=True)
 class Examiner:
@@ -44,14 +56,17 @@ class Examiner:
         candidates = promptings(self.settings, style)
         datasets = [self._dataset(task, t_entity, prompting) for prompting in candidates]
         if len(usable := [dataset for dataset in datasets if dataset.has_enough_words]) < 2:
-            chosen = (usable or datasets)[0]
-            require_enough(task, chosen.lexicon.pools, chosen.design)
+            chosen = (usable or [max(datasets, key=lambda dataset: len(dataset.lexicon.token))])[0]
+            require_enough(task, chosen.lexicon.pools, chosen.design, chosen.lexicon.dropped)
             return candidates[datasets.index(chosen)]
-        mass = _mass_by_form(self.run(usable[0], 1).patches)
+        mass = _mass_by_form(self.run(replace(usable[0], gives_lead=False), 1).patches)
         return candidates[datasets.index(max(usable, key=lambda dataset: mass[dataset.prompting.form]))]
 
+    def clean_dataset(self, task: Task, t_entity: int, style: Style) -> Dataset:
+        return self._dataset(task, t_entity, self.prompting(task, t_entity, style))
+
     def clean(self, task: Task, t_entity: int, style: Style) -> Clean:
-        dataset = self._dataset(task, t_entity, self.prompting(task, t_entity, style))
+        dataset = self.clean_dataset(task, t_entity, style)
         prompts = self.run(dataset, self.gate.replicates).prompts
         accuracy = estimate_in(proportion(prompts.with_columns(rows=1), [], "correct", "rows"))
         common = prompts["clean_top_token"].value_counts().sort("count", "clean_top_token", descending=True)
@@ -66,19 +81,22 @@ class Examiner:
             example_answer=first["groups"][first["query_group"]][t_entity - 1],
         )
 
-    def choose_style(self, task: Task) -> tuple[Style, dict[str, float]]:
-        """`auto` is `paper` if that passes the gate, else the most accurate. A failure tries them all."""
-        styles, asked = self.lab.fetched.tokenization.styles, self.settings.prompt
+    def choose_style(self, task: Task) -> tuple[Style, dict[Style, Clean]]:
+        """`auto` is `paper` if that passes the gate, else the best. A failure tries them all."""
+        styles, asked, last = self.lab.fetched.tokenization.styles, self.settings.prompt, task.asked[-1]
         first = styles[0] if asked == "auto" else asked
-        accuracy = {first: self.clean(task, len(task.roles), first).accuracy}
-        if accuracy[first] >= self.gate.min_accuracy:
-            return first, {first: accuracy[first]}
-        accuracy |= {style: self.clean(task, len(task.roles), style).accuracy for style in styles if style != first}
-        best = max(accuracy, key=accuracy.__getitem__) if asked == "auto" else first
-        return best, {style: accuracy[style] for style in styles}
+        found = {first: self.clean(task, last, first)}
+        if not found[first].passes(self.gate):
+            found = {style: found.get(style) or self.clean(task, last, style) for style in styles}
+        return best_style(found, self.gate) if asked == "auto" else first, found
 
     def _dataset(self, task: Task, t_entity: int, prompting: Prompting) -> Dataset:
         return self.lab.dataset(task, clean_design(self.gate, self.n_groups, t_entity), prompting)
+
+
+def best_style(found: dict[Style, Clean], gate: GateConfig) -> Style:
+    """The most accurate of those in which the model writes a candidate at all."""
+    return max(found, key=lambda style: (not found[style].is_unread(gate), found[style].accuracy))
 
 
 def _mass_by_form(rows: pl.DataFrame) -> dict[Form, float]:

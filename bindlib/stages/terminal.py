@@ -77,7 +77,10 @@ def show_check(checked: "Checked") -> None:
         _CONSOLE.print(table)
         questions = checked.gate.replicates * checked.gate.contexts * design.n_groups
         say(f"{questions} questions per style; chance is {1 / design.n_groups:.2f}.")
-        dropped = checked.by_style[checked.best].dataset.lexicon.dropped
+        best = checked.by_style[checked.best].dataset
+        if fault := best.tokenization.chat_fault:
+            say(f"No chat style was tried, since {fault}")
+        dropped = best.lexicon.dropped
         say(f"Words dropped under `{checked.best}`: {len(dropped) or 'none'}.")
         for word, reason in dropped.items():
             say(f"  {word!r} {reason}")

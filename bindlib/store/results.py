@@ -30,11 +30,11 @@ class Result:
         return len(self.verdict.pools)
 
 
-def write_tables(manifest: Path, tables: Tables, failure: str | None) -> None:
-    """One Parquet file per table, in a folder named like the manifest, which is written last."""
+def write_tables(manifest: Path, tables: Tables, failure: str | None, run: str | None = None) -> None:
+    """One Parquet file per table, in a folder named like the manifest, which is written last and names their `run`."""
     for name, table in tables.items():
         write_table(manifest.with_suffix("") / f"{name}.parquet", table.to_arrow())
-    write_record(manifest, {"tables": list(tables), "failure": failure})
+    write_record(manifest, {"tables": list(tables), "failure": failure, "run": run})
 
 
 def read_tables(manifest: Path) -> tuple[Tables, str | None]:

@@ -6,7 +6,7 @@ any result. For the same reason a default here must never change.
 
 import hashlib
 import json
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal, get_args
 
 Style = Literal["paper", "prefill", "completion"]
@@ -18,6 +18,7 @@ Kind = Literal["clean", "crossed", "paired", "absent", "swaps", "knockout", "sta
 
 # Raise a version when stored numbers change; tests/test_golden.py fails until you do.
 ENGINE_VERSION = 1
+FRAME_VERSION = 1  # of what is read from a chat template; replicates whose prompts stay the same are kept
 DESIGN_VERSIONS: dict[Kind, int] = {
     "clean": 1,
     "crossed": 1,
@@ -98,6 +99,16 @@ class RunSpec:
     layer: int | None  # ℓ, if the design needs it
     seed: int
     versions: tuple[int, int]  # the engine's and the design's
+    frame: str | None = None  # the digest of any further text in the prompts, such as a chat template's
+    untied: bool = False  # whether an adapter parts the head from the embedding that it was tied to
+
+    @property
+    def essential(self) -> "RunSpec":
+        """Without what changes no number: the name by which the commit was asked for, and unused instructions."""
+        instruction = None if self.prompting.style == "completion" else self.prompting.instruction
+        return replace(
+            self, model=replace(self.model, revision=None), prompting=replace(self.prompting, instruction=instruction)
+        )
 
 
 @dataclass(frozen=True)

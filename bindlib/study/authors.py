@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bindlib.errors import BindlibError
 from bindlib.store.specs import digest
-from bindlib.study.catalogue import ANALYSES, AUTHORS_VERSION
+from bindlib.study.code import analysis_code
 from bindlib.study.config import Config
 from bindlib.study.jobs import RESULTS
 
@@ -32,8 +32,7 @@ class AuthorsData:
     @property
     def fits(self) -> dict[Path, int]:
         """Each target's tables."""
-        versions = AUTHORS_VERSION, ANALYSES["mixture_scores"].version, ANALYSES["better_mixture"].version
-        key = digest(self.origin, self.config.fit, self.config.seed, versions)
+        key = digest(self.origin, self.config.fit, self.config.seed, analysis_code("authors"))
         return {RESULTS / "authors" / f"fits-t{t_entity}-{key}.json": t_entity for t_entity in TARGETS}
 
     def absence(self) -> BindlibError:

@@ -8,31 +8,29 @@ from typing import Literal
 class Analysis:
     """The function `tabulate` of the module of this name in `bindlib.analysis`."""
 
-    version: int  # raise it when the tables change; tests/test_golden.py fails until you do
     settings: Literal["fit", "probes"] | None = None  # the section of the config that it is given
     heavy: bool = False  # worth a job on a cluster's queue
 
 
 VERDICT_VERSION = 2  # of how a style, a scored form and ℓ are chosen, and how the gate judges
-AUTHORS_VERSION = 1  # of the table that is made of the authors' data
 AUTHORS = "authors_data"  # the one figure that draws on no run
 
 ANALYSES = {
-    "effects": Analysis(1),
-    "logits": Analysis(1),
-    "examples": Analysis(1),
-    "explorer": Analysis(1),
-    "mixture_scores": Analysis(2, "fit", heavy=True),
-    "probes": Analysis(2, "probes", heavy=True),
-    "pca": Analysis(1, heavy=True),
-    "swaps": Analysis(2),
-    "knockout": Analysis(2),
-    "noise_ceiling": Analysis(1, "fit", heavy=True),
-    "within_prompt": Analysis(3),
-    "better_mixture": Analysis(1, "fit", heavy=True),
-    "natural_errors": Analysis(2),
-    "heads": Analysis(1),
-    "robustness": Analysis(1),
+    "effects": Analysis(),
+    "logits": Analysis(),
+    "examples": Analysis(),
+    "explorer": Analysis(),
+    "mixture_scores": Analysis("fit", heavy=True),
+    "probes": Analysis("probes", heavy=True),
+    "pca": Analysis(heavy=True),
+    "swaps": Analysis(),
+    "knockout": Analysis(),
+    "noise_ceiling": Analysis("fit", heavy=True),
+    "within_prompt": Analysis(),
+    "better_mixture": Analysis("fit", heavy=True),
+    "natural_errors": Analysis(),
+    "heads": Analysis(),
+    "robustness": Analysis(),
 }
 
 

@@ -1,12 +1,18 @@
-"""A digest of the code behind a page, so that editing a figure redraws that figure and no other."""
+"""A digest of the code behind a table or a page, so that an edit remakes what it affects and nothing else."""
 
 import ast
 import hashlib
 from functools import cache
+from importlib.util import resolve_name
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent
-_DRAWING = ("bindlib.figures", "bindlib.report", "bindlib.analysis")
+_DRAWING = ("bindlib.figures", "bindlib.report", "bindlib.analysis", "bindlib.store.runs")
+
+
+@cache
+def analysis_code(name: str) -> str:
+    return code_digest([f"bindlib.analysis.{name}"], [])
 
 
 def code_digest(modules: list[str], files: list[Path]) -> str:
@@ -22,7 +28,12 @@ def code_digest(modules: list[str], files: list[Path]) -> str:
 
 @cache
 def _imports(path: Path) -> list[str]:
-    statements = [node for node in ast.parse(path.read_bytes()).body if isinstance(node, ast.ImportFrom)]
-    names = [node.module or "" for node in statements]
-    names += [f"{node.module}.{alias.name}" for node in statements for alias in node.names]
+    try:
+        nodes = list(ast.walk(ast.parse(path.read_bytes())))
+    except SyntaxError:  # the job that imports it will say so; a patch job has no need of it
+        return []
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    for node in (node for node in nodes if isinstance(node, ast.ImportFrom)):
+        module = resolve_name("." * node.level + (node.module or ""), f"bindlib.{path.parent.name}")
+        names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
     return [name for name in names if name.startswith(_DRAWING)]

@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -21,6 +22,7 @@ from bindlib.store.specs import (
     ProbeSettings,
     Style,
 )
+from bindlib.store.text import Unquoted
 
 T = TypeVar("T")
 Several = Annotated[list[T], BeforeValidator(lambda given: given if isinstance(given, list) else [given])]
@@ -41,6 +43,27 @@ def _sets_of_offsets(given: Any) -> Any:
     return given if is_nested else [given]
 
 
+def _as_json(given: Any) -> Any:
+    """No schema gives these values a type, so YAML's own reading holds."""
+    if isinstance(given, dict):
+        return {key: _as_json(item) for key, item in given.items()}
+    if isinstance(given, list | tuple):
+        return list(map(_as_json, given))
+    if isinstance(given, Unquoted):  # YAML takes 1e-5 for text, since it lacks a point
+        return float(given) if re.fullmatch(r"[-+]?[\d.]*\d[eE][-+]?\d+", given) else given.typed
+    return given
+
+
+def _arguments(given: Any) -> Any:
+    try:
+        return json.loads(json.dumps(_as_json(given or {})))  # as they stand in a spec
+    except TypeError as error:
+        raise ValueError(f"{error}; give mappings, lists, numbers and text") from None
+
+
+Arguments = Annotated[dict[str, Any], BeforeValidator(_arguments)]
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
@@ -50,11 +73,13 @@ class ModelConfig(Section):
     revision: str | None = None
     dtype: Dtype = "float32"
     engine: Engine = "fast"
-    options: dict[str, Any] = {}
+    options: Arguments = {}
     trust_remote_code: bool = False
     prompt: Style | Literal["auto"] = "auto"
     form: Form | Literal["auto"] = "auto"
     instruction: str | None = None
+    system: str | None = None
+    template_arguments: Arguments = {}
     offsets: Offsets = [-1]
     layer: Index | Literal["auto"] = "auto"
     published_layer: Index | None = None
@@ -71,10 +96,7 @@ class ModelConfig(Section):
             raise ValueError("a token must not stand in a config; set HF_TOKEN instead")
         if taken := options.keys() & {*cls.model_fields, "torch_dtype", "attn_implementation"}:
             raise ValueError(f"bindlib sets {min(taken)} itself; remove it from the options")
-        try:
-            return json.loads(json.dumps(options))  # as they stand in a spec
-        except TypeError as error:
-            raise ValueError(f"{error}; give mappings, lists, numbers and text") from None
+        return options
 
 
 class StudyConfig(Section):
@@ -114,6 +136,7 @@ class LocalizationConfig(Section):
 class GateConfig(Section):
     min_accuracy: Share = 0.5
     warn_accuracy: Share = 0.8
+    min_mass: Share = 0.01
     replicates: Replicates = 6
     contexts: Contexts = 2
 
@@ -177,7 +200,7 @@ def _explain(problems: list[Any], given: Any, section: type[BaseModel]) -> str:
     if isinstance(first["input"], dict):  # it might hold a secret
         return f"The setting `{name}` is not valid: {remedy}."
     lead = "It should " if first["msg"].startswith("Input should") else ""
-    return f"The setting `{name}` is {first['input']!r}. {lead}{remedy}."
+    return f"The setting `{name}` is {first['input']!r:.200}. {lead}{remedy}."
 
 
 def _path(location: tuple[Any, ...], given: Any) -> list[str]:

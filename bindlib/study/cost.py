@@ -22,7 +22,9 @@ class Cost:
 
 def replicate_cost(design: Design, task: Task, n_layers: int = 32, n_heads: int = 32) -> Cost:
     n, contexts = design.n_groups, design.contexts or design.n_groups
-    clause, question = (len(text.split()) * _TOKENS_PER_WORD for text in (task.clause, task.targets[0].stem))
+    clause, question = (
+        len(text.split()) * _TOKENS_PER_WORD for text in (task.clause, task.target(design.t_entity).stem)
+    )
     context = (design.pad_to or n) * clause + design.filler_tokens * (n - 1)
     layers = -(-n_layers // design.layer_step) if design.layer_step else len(design.shifts) + len(design.layers)
     length = context + question

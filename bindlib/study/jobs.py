@@ -7,13 +7,15 @@ from pathlib import Path
 
 from bindlib.errors import BindlibError
 from bindlib.store.layout import label
-from bindlib.store.specs import DESIGN_VERSIONS, ENGINE_VERSION, Design, ModelSpec, digest
+from bindlib.store.specs import DESIGN_VERSIONS, ENGINE_VERSION, FRAME_VERSION, Design, ModelSpec, digest
 from bindlib.study.catalogue import ANALYSES, VERDICT_VERSION
+from bindlib.study.code import analysis_code
 from bindlib.study.config import Config, ModelConfig
 from bindlib.study.preparation import sweep_designs
 from bindlib.tasks.task import Task
 
 RESULTS = Path("results")
+DIGESTS = RESULTS / "models" / "digests.json"  # of local models' files
 
 
 def model_spec(settings: ModelConfig, origin: str) -> ModelSpec:
@@ -61,29 +63,35 @@ class Subject:
         return max(1, self.gpus // self.settings.gpus_per_copy)
 
     @cached_property
-    def fetched(self) -> Path:
+    def pin(self) -> Path:
+        """Holds the commit that was first fetched."""
         spec = self.spec
         key = digest(spec.origin, spec.revision, spec.options, spec.trust_remote_code)
         return RESULTS / "models" / self.name / f"{key}.json"
 
     @cached_property
+    def fetched(self) -> Path:
+        chat = self.settings.model_dump(include={"system", "template_arguments"})
+        return self.pin.with_stem(digest(self.pin.stem, chat, FRAME_VERSION))
+
+    @cached_property
     def localization(self) -> "Condition":
         """Where the model's style and ℓ are found."""
         task = self.localization_task
-        return Condition(self, task, len(task.roles), self.config.study.n_groups)
+        return Condition(self, task, task.asked[-1], self.config.study.n_groups)
 
     @cached_property
     def localized(self) -> Path:
         config, task = self.config, self.localization_task
         asked = self.settings.model_dump(include={"prompt", "form", "instruction", "offsets", "layer"})
-        sweep = [task.words(Design("clean", 0, 0)), config.localization.model_dump(exclude={"task"})]
+        sweep = [task.wording(Design("clean", 0, 0)), config.localization.model_dump(exclude={"task"})]
         gate = config.gate.model_dump(exclude={"warn_accuracy"})
         versions = [
             ENGINE_VERSION,
             VERDICT_VERSION,
             *(DESIGN_VERSIONS[kind] for kind in ("clean", "absent")),
         ]
-        key = digest(self.spec, asked, sweep, gate, config.study.n_groups, config.seed, versions)
+        key = digest(self.spec, self.fetched.stem, asked, sweep, gate, config.study.n_groups, config.seed, versions)
         return RESULTS / "runs" / self.name / task.name / f"localize-{key}.json"
 
 
@@ -111,7 +119,7 @@ class Condition:
 
     @cached_property
     def verdict(self) -> Path:
-        subject, words = self.subject, self.task.words(Design("clean", 0, 0))
+        subject, words = self.subject, self.task.wording(Design("clean", 0, 0))
         notes = [subject.config.gate.warn_accuracy, subject.settings.published_layer]
         key = digest(subject.localized.name, words, self.t_entity, self.n_groups, notes)
         name = f"gate-t{self.t_entity}-n{self.n_groups}-{key}.json"
@@ -128,7 +136,7 @@ class Planned:
     @cached_property
     def stem(self) -> Path:
         condition, design = self.condition, self.design
-        key = digest(condition.verdict.name, condition.task.words(design), design, DESIGN_VERSIONS[design.kind])
+        key = digest(condition.verdict.name, condition.task.wording(design), design, DESIGN_VERSIONS[design.kind])
         return Path(condition.subject.name, condition.task.name, f"{label(design)}-{key}")
 
     @property
@@ -167,7 +175,7 @@ class Table:
     @cached_property
     def manifest(self) -> Path:
         stem = self.run.stem
-        key = digest(stem.name, self.replicates, self.settings, ANALYSES[self.analysis].version)
+        key = digest(stem.name, self.replicates, self.settings, analysis_code(self.analysis))
         return RESULTS / "tables" / stem.parent / f"{self.analysis}-{label(self.run.design)}-{key}.json"
 
 

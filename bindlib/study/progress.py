@@ -7,9 +7,10 @@ from pathlib import Path
 from bindlib.store.files import read_record, whole_files
 from bindlib.store.layout import missing_replicates
 from bindlib.store.specs import digest
+from bindlib.store.stamps import checksum, is_stamped
 from bindlib.study.catalogue import AUTHORS, FIGURES
 from bindlib.study.code import PACKAGE, code_digest
-from bindlib.study.jobs import RESULTS, Planned, Shard, Table
+from bindlib.study.jobs import RESULTS, Condition, Planned, Shard, Table
 from bindlib.study.study import Needs, Study
 
 FIGURE_FOLDER = RESULTS / "figures"
@@ -18,30 +19,42 @@ STAMPS = RESULTS / "jobs" / "stamps"
 
 
 class Progress:
-    """A page has a stable name, so a stamp says what it shows: the hash of its inputs' specs and its code."""
+    """What the results folder holds of a study, as it is when each thing is first asked."""
 
     def __init__(self, study: Study, targets: Callable[[], Iterable[str]] = tuple) -> None:
         self.study = study
         self.targets = targets  # of the build that is being planned; Snakemake knows them only after the rules
         self._missing: dict[Planned, set[int]] = {}
+        self._judged: dict[Condition, bool] = {}
+
+    def is_judged(self, condition: Condition) -> bool:
+        """Whether it has a verdict, and one that follows from its model's localization as that is now."""
+        if condition not in self._judged:
+            verdict, localized = condition.verdict, condition.subject.localized
+            self._judged[condition] = verdict.exists() and (
+                not localized.exists() or read_record(verdict)["localized"] == read_record(localized)
+            )
+        return self._judged[condition]
 
     def missing(self, run: Planned) -> set[int]:
-        """The replicates that the study wants of a run, and that are absent or damaged."""
+        """The replicates that the study wants of a run, and that are absent, damaged or of an earlier verdict."""
         if run not in self._missing:
             wanted = range(self.study.shards[run][-1].replicates.stop)
-            if not run.link.exists():
+            link = read_record(run.link) if run.link.exists() and self.is_judged(run.condition) else {}
+            if not link or link.get("verdict") != checksum(run.condition.verdict):
                 self._missing[run] = set(wanted)
             else:
-                folder = read_record(run.link)["folder"]
-                self._missing[run] = set(missing_replicates(RESULTS / folder, wanted) if folder else ())
+                self._missing[run] = set(missing_replicates(RESULTS / link["folder"], wanted) if link["folder"] else ())
         return self._missing[run]
 
     def pending_shards(self, table: Table) -> list[Shard]:
-        missing, shards = self.missing(table.run), self.study.shards[table.run]
-        return [s for s in shards if s.replicates.start < table.replicates and missing.intersection(s.replicates)]
+        return [shard for shard in self.study.shards_of(table) if self.missing(table.run) & set(shard.replicates)]
 
     def is_whole(self, table: Table) -> bool:
-        return table.manifest.exists() and not self.pending_shards(table) and has_tables(table.manifest)
+        if self.pending_shards(table) or not has_tables(table.manifest):
+            return False
+        manifest, link = read_record(table.manifest), read_record(table.run.link)
+        return (manifest["run"], manifest["failure"]) == (link["folder"], link["failure"])
 
     def beside(self, figure: str) -> Needs:
         """What a figure shows without needing it: the tables that are built, or that this build makes anyway."""
@@ -51,9 +64,8 @@ class Progress:
         coming = {path for name in built for path in _files(self.study.needs(name))}
         return [need for need in wanted if all(table.manifest in coming or self.is_whole(table) for table in need[1])]
 
-    def shown_beside(self, figure: str) -> list[str]:
-        """A stamp holds these, since its name is fixed before they are known."""
-        return list(map(str, _files(self.beside(figure))))
+    def shown_beside(self, figure: str) -> list[Path]:
+        return _files(self.beside(figure))
 
     def inputs(self, figure: str) -> list[Path]:
         return [*_files(self.study.needs(figure)), *self._outside(figure)]
@@ -70,18 +82,24 @@ class Progress:
             stamps[name] = STAMPS / f"{name}-{digest([str(path) for path in self.inputs(name)], code, figure.title)}"
         return stamps
 
+    def shows(self, figure: str) -> str:
+        """A stamp's name is fixed before its inputs are made, so it holds this digest of their contents."""
+        inputs = {str(path): checksum(path) for path in (*self.inputs(figure), *self.shown_beside(figure))}
+        return digest(self.stamps[figure].name, inputs)
+
     def is_current(self, figure: str) -> bool:
-        files = [
-            self.stamps[figure],
-            *(FIGURE_FOLDER / f"{figure}.{suffix}" for suffix in ("html", "csv", "json")),
-        ]
-        tables = (table for _, tables in self.study.needs(figure) for table in tables)
+        needs = self.study.needs(figure)
         return (
-            all(path.exists() for path in (*files, *self.inputs(figure)))
-            and all(map(self.is_whole, tables))
+            self.stamps[figure].exists()
+            and all(self.is_judged(request.run.condition) for request, _ in needs)
+            and all(self.is_whole(table) for _, tables in needs for table in tables)
             and all(map(has_tables, self._outside(figure)))
-            and read_record(self.stamps[figure]).get("beside", []) == self.shown_beside(figure)
+            and is_stamped(FIGURE_FOLDER, self.stamps[figure], self.shows(figure))
         )
+
+    def made_from(self, figures: Iterable[str], module: str) -> str:
+        """What the report or an image shows: some figures as they were drawn, through the code of a module."""
+        return digest([checksum(self.stamps[name]) for name in figures], code_digest([f"bindlib.report.{module}"], []))
 
     @cached_property
     def reported(self) -> list[str]:
@@ -118,7 +136,5 @@ def _page_files() -> list[Path]:
     return [path for path in (PACKAGE / "report").rglob("*") if path.suffix in (".html", ".jinja", ".css", ".js")]
 
 
-def clear_stamps(page: str) -> None:
-    """Before a page is rewritten, so that going back to an earlier config finds no stamp of its own."""
-    for stamp in STAMPS.glob(f"{page}-*"):
-        stamp.unlink(missing_ok=True)
+def image_stamp(image: Path) -> Path:
+    return STAMPS / f"{image.name}.json"

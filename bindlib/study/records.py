@@ -49,6 +49,7 @@ def record(study: Study, has_succeeded: bool = False) -> None:
     requests = [request for requests in study.requests.values() for request in requests]
     write_record(RESULTS / "index.json", {"flags": study.flags, "runs": list(map(_entry, requests))})
     reached = {*study.jobs, *(request.run.link for request in requests), frozen_path(study)}
+    reached |= {subject.pin for subject in study.subjects.values()}
     paths = sorted(str(path.relative_to(RESULTS)) for path in reached if path.suffix == ".json")
     path, held = STUDIES / f"{digest(study.flags)}.json", set()
     if not has_succeeded and path.exists():

@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from functools import cached_property
 from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
-from bindlib.errors import BindlibError
+from bindlib.errors import BindlibError, within
 from bindlib.store.files import is_safe_name
 from bindlib.store.specs import Design
 from bindlib.study.authors import AuthorsData, origin_of_data
@@ -16,7 +15,7 @@ from bindlib.study.catalogue import AUTHORS, FIGURES
 from bindlib.study.config import Config, choose_from, validate
 from bindlib.study.cost import replicate_cost
 from bindlib.study.experiments import EXPERIMENTS, Settings, blocks_of, designs_of
-from bindlib.study.jobs import RESULTS, Condition, Planned, Request, Shard, Subject, Table, model_spec
+from bindlib.study.jobs import DIGESTS, Condition, Planned, Request, Shard, Subject, Table, model_spec
 from bindlib.study.origins import origin_of
 from bindlib.tasks.files import builtin_tasks, load_task
 from bindlib.tasks.task import Task
@@ -93,6 +92,9 @@ class Study:
             shards[run] = [Shard(run, range(start, stop)) for start, stop in pairwise(breaks)]
         return shards
 
+    def shards_of(self, table: Table) -> list[Shard]:
+        return [shard for shard in self.shards[table.run] if shard.replicates.start < table.replicates]
+
     @cached_property
     def jobs(self) -> dict[Path, Any]:
         """Each unit of work, by the file that it makes."""
@@ -105,6 +107,11 @@ class Study:
         for figure in FIGURES:
             jobs |= {table.manifest: table for _, tables in self.needs(figure) for table in tables}
         return jobs
+
+    def job(self, output: Path) -> Any:
+        if output not in self.jobs:
+            raise BindlibError(f"The code behind {output} has changed since the build began. Run it again.")
+        return self.jobs[output]
 
     def _expand(self, name: str) -> list[Request]:
         most: dict[Planned, int] = {}
@@ -137,23 +144,15 @@ def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Stud
     for where, section in sections:
         for name in (name for name in section["models"] if name not in origins):
             _check_model(config, name, where)
-            origins[name] = origin_of(config.models[name].source, RESULTS / "models" / "digests.json")
+            origins[name] = origin_of(config.models[name].source, DIGESTS)
 
     asked: list[tuple[str, str, list[Any]]]
     asked = [("study", key, config.study.t_entity) for key in _task_keys(config.study.tasks)]
     for where, key, targets in [*asked, ("localization.task", config.localization.task, ["last"])]:
         for t_entity in _targets(targets, tasks[key]):
-            with _within(where):
+            with within(f"In `{where}`"):
                 tasks[key].require_fit(Design("crossed", config.study.n_groups, t_entity))
     return Study(config, tasks, origins, flags or [], origin_of_data(config))
-
-
-@contextmanager
-def _within(setting: str) -> Iterator[None]:
-    try:
-        yield
-    except BindlibError as error:
-        raise BindlibError(f"In `{setting}`: {error}") from None
 
 
 def _load_tasks(config: Config, sections: list[tuple[str, Settings]]) -> dict[str, Task]:
@@ -161,7 +160,7 @@ def _load_tasks(config: Config, sections: list[tuple[str, Settings]]) -> dict[st
     named += [(f"{where}.tasks", key) for where, section in sections for key in _task_keys(section["tasks"])]
     tasks: dict[str, Task] = {}
     for where, key in named:
-        with _within(where):
+        with within(f"In `{where}`"):
             task = tasks[key] = tasks.get(key) or load_task(key)
             if twins := [other for other in tasks if tasks[other].name == task.name and tasks[other] != task]:
                 raise BindlibError(f"{key} and {twins[0]} are both named {task.name}. Rename a file.")
@@ -186,8 +185,7 @@ def _task_keys(given: list[str]) -> list[str]:
 
 
 def _targets(given: list[Any], task: Task) -> list[int]:
-    count = len(task.roles)
-    named = {"first": [1], "last": [count], "all": list(range(1, count + 1))}
+    named = {"first": task.asked[:1], "last": task.asked[-1:], "all": task.asked}
     return sorted({t_entity for item in given for t_entity in named.get(item, [item])})
 
 

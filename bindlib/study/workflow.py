@@ -1,12 +1,13 @@
 """What the Snakefile asks of a study: each job's command, inputs and resources."""
 
+import json
 import os
 import shlex
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,21 @@ from snakemake.io import ancient, directory, report
 from snakemake.settings.types import DeploymentMethod
 
 from bindlib.errors import BindlibError, plain_errors
-from bindlib.store.files import write_atomically
+from bindlib.store.files import read_record, write_atomically
 from bindlib.store.specs import digest
+from bindlib.store.stamps import is_stamped
 from bindlib.study.catalogue import ANALYSES, CATEGORY_OF, FIGURES
 from bindlib.study.code import PACKAGE
 from bindlib.study.jobs import RESULTS, Condition, Planned, Shard, Subject, Table
-from bindlib.study.progress import FIGURE_FOLDER, REPORT_FOLDER, Progress, has_tables
+from bindlib.study.overlays import DEFAULTS, merge_config
+from bindlib.study.progress import FIGURE_FOLDER, REPORT_FOLDER, Progress, has_tables, image_stamp
 from bindlib.study.records import frozen_path, record, thaw
-from bindlib.study.study import read_study
+from bindlib.study.study import Study, read_study
 
 _FROZEN = "BINDLIB_STUDY"  # tells a cluster's job, which parses the Snakefile anew, which study it is of
 # Holds only a link to the package: its own parent may be a site-packages, which a conda environment must not see.
 _IMPORTS = Path(".snakemake", f"bindlib-{digest(str(PACKAGE))}")
+_CLOCK_SKEW = 3600  # seconds
 
 
 class Build:
@@ -39,7 +43,7 @@ class Build:
                 self.frozen = Path(os.environ[_FROZEN])
                 self.study = thaw(self.frozen)
             else:
-                self.study = read_study(workflow.config, _flags(workflow))
+                self.study = _read(workflow.config_settings)
                 self.frozen = frozen_path(self.study)
         self.progress = Progress(self.study, self._targets)
         self._is_recorded = False
@@ -123,46 +127,68 @@ class Build:
         return of
 
     def figure_inputs(self, name: str) -> list[Any]:
+        progress = self.progress
         with plain_errors():
             self.study.require_runnable(name)
-            page = FIGURE_FOLDER / f"{name}.json"
-            inputs = [*self.progress.inputs(name), *map(Path, self.progress.shown_beside(name))]
-            return self._wire(inputs, page, self.progress.is_current(name))
+            outputs = [progress.stamps[name], *(FIGURE_FOLDER / f"{name}.{kind}" for kind in ("html", "csv", "json"))]
+            return self._wire(
+                [*progress.inputs(name), *progress.shown_beside(name)], outputs, progress.is_current(name)
+            )
+
+    def image_inputs(self, wildcards: Any) -> list[Any]:
+        progress, name = self.progress, wildcards.figure
+        image = FIGURE_FOLDER / f"{name}.{wildcards.suffix}"
+        with plain_errors():
+            shows = progress.made_from([name], "images")
+            current = progress.is_current(name) and is_stamped(FIGURE_FOLDER, image_stamp(image), shows)
+            return self._wire([progress.stamps[name]], [image], current)
 
     def report_inputs(self, figures: list[str]) -> list[Any]:
-        progress, index = self.progress, REPORT_FOLDER / "index.html"
+        progress = self.progress
         with plain_errors():
-            current = progress.report_stamp(figures).exists() and all(map(progress.is_current, figures))
-            return self._wire([progress.stamps[name] for name in figures], index, current)
+            stamp, shows = progress.report_stamp(figures), progress.made_from(figures, "site")
+            current = all(map(progress.is_current, figures)) and is_stamped(REPORT_FOLDER, stamp, shows)
+            outputs = [stamp, REPORT_FOLDER / "index.html"]
+            return self._wire([progress.stamps[name] for name in figures], outputs, current)
 
     def _inputs_of(self, output: Path) -> list[Any]:
-        authors = self.study.authors
+        authors, progress, wire = self.study.authors, self.progress, partial(self._wire, outputs=[output])
         if output == authors.cells or output in authors.fits:
-            return self._wire([] if output == authors.cells else [authors.cells], output, has_tables(output))
+            return wire([] if output == authors.cells else [authors.cells], current=has_tables(output))
         match self.study.jobs.get(output):
+            case Subject() as subject if output == subject.fetched:
+                return wire([], current="fetch" not in self._targets() or _is_downloaded(subject))
             case Subject() as subject:
-                return self._wire([subject.fetched], output)
+                return wire([subject.fetched])
             case Planned() as run:
-                return self._wire([run.condition.subject.fetched], output)
-            case Condition(subject=subject):
-                return self._wire([subject.fetched, subject.localized], output)
+                return wire([run.condition.subject.fetched])
+            case Condition(subject=subject) as condition:
+                return wire([subject.fetched, subject.localized], current=progress.is_judged(condition))
             case Shard(run=run):  # asked for only if it has work, so a marker left by a killed build is void
-                return self._wire([run.condition.subject.fetched, run.condition.verdict, run.dataset], output, False)
+                return wire([run.condition.subject.fetched, run.condition.verdict, run.dataset], current=False)
             case Table() as table:
-                markers = [shard.marker for shard in self.progress.pending_shards(table)]
-                return self._wire(markers, output, self.progress.is_whole(table))
+                shards = self.study.shards_of(table) if self._forces_verdicts() else progress.pending_shards(table)
+                return wire([shard.marker for shard in shards], current=progress.is_whole(table))
         raise BindlibError(f"{output} is not part of this study. Name a figure, `all` or `everything`.")
 
-    def _wire(self, inputs: list[Path], output: Path, current: bool = True) -> list[Any]:
+    def _forces_verdicts(self) -> bool:
+        """A new verdict may name another layer, so each run must then be resolved anew."""
+        forcing, upstream = self.workflow.dag_settings, ("fetch_model", "localize", "gate", "models", "runs")
+        return forcing.forceall or any(part in upstream for name in forcing.forcerun for part in Path(name).parts)
+
+    def _wire(self, inputs: list[Path], outputs: list[Path], current: bool = True) -> list[Any]:
         """Paths hold the hash of their specs, so age says nothing, and a finished job's inputs are `ancient`.
 
         Only a finished job's, and not under --force: Snakemake skips a job whose ancient input is remade,
         even if its output is missing. An output that is there but stale gets a newer input instead.
         """
         paths, forcing = list(map(str, inputs)), self.workflow.dag_settings
-        if not output.exists():
+        if not (existing := [output for output in outputs if output.exists()]):
             return paths
         if not current:
+            for output in (output for output in existing if output.stat().st_mtime > time.time() - _CLOCK_SKEW):
+                with suppress(OSError):  # a copy or another clock may have dated it in the future
+                    os.utime(output, (time.time() - _CLOCK_SKEW,) * 2)
             return [*paths, self._now]
         if self.workflow.execution_settings and not self.workflow.dryrun and not self.is_queued:
             self._record()  # a build with nothing to do never reaches `start`, yet is the last study built
@@ -185,8 +211,23 @@ class Build:
         return str(path)
 
 
-def _flags(workflow: Any) -> list[str]:
-    settings = workflow.config_settings
+def _is_downloaded(subject: Subject) -> bool:
+    """Scratch disks are purged."""
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    cache = Path(subject.config.compute.cache or HF_HUB_CACHE).expanduser()
+    return subject.pin.exists() and all(
+        (cache / file).exists() for file in read_record(subject.pin).get("downloads", ())
+    )
+
+
+def _read(settings: Any) -> Study:
+    """From the files and the command line themselves, since Snakemake's own reading of them is lax."""
+    # Snakemake's Python API gives its values as Python prints them.
+    printed = {f"{key}={value!r}": f"{key}={json.dumps(value, default=str)}" for key, value in settings.config.items()}
+    values = sorted((printed.get(text, text) for text in settings.config_args), key=lambda text: text.partition("=")[0])
     files = [os.path.relpath(path) for path in settings.configfiles]
-    values = [f"{key}={value}" for key, value in sorted(settings.config.items())]
-    return [*(["--configfile", *files] if files else []), *(["--config", *values] if values else [])]
+    config = merge_config(list(map(Path, files)), values)
+    files = [] if list(settings.configfiles) == [DEFAULTS] else files
+    flags = [*(["--configfile", *files] if files else []), *(["--config", *values] if values else [])]
+    return read_study(config, flags)

@@ -7,14 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from bindlib.errors import BindlibError
+from bindlib.errors import BindlibError, within
 from bindlib.store.files import is_safe_name
+from bindlib.store.text import Unquoted, parse_yaml, read_words
+from bindlib.tasks.lists import BUILTIN, read_list
 from bindlib.tasks.task import SLOT, Target, Task
 
-BUILTIN = Path(__file__).parent / "data"
-MAX_FILE_BYTES = 1_000_000
 MAX_ROLES = 8
 
 _REQUIRED_TEXT = ("clause", "separator", "end")
@@ -32,57 +30,41 @@ def load_task(name: str | Path) -> Task:
     if not path.is_file():
         known = ", ".join(builtin_tasks())
         raise BindlibError(f"There is no task {str(name)!r}. Name a task's YAML file, or one of: {known}.")
-    try:
+    with within(str(path)):
         task = _parse(path)
         _check_templates(task)
         _check_words(task)
-    except (BindlibError, yaml.YAMLError) as error:
-        raise BindlibError(f"{path}: {error}") from error
     names = _any_word((word for pool in task.pools for word in pool), task.space)
     return replace(task, fillers=tuple(filler for filler in task.fillers if not names.search(filler)))
-
-
-class TextLoader(yaml.BaseLoader):
-    """Reads every scalar as text, so `no` and `007` stay words, and refuses a repeated key."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
-        keys = [key.value for key, _ in node.value]
-        if repeated := [key for key in keys if keys.count(key) > 1]:
-            raise BindlibError(f"the key {repeated[0]!r} is given twice. Keep one.")
-        return super().construct_mapping(node, deep)
-
-
-def _read(path: Path) -> str:
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
-        raise BindlibError(f"{path.name} has {size:,} bytes, over the limit of {MAX_FILE_BYTES:,}. Shorten it.")
-    try:
-        return unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise BindlibError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from error
 
 
 def _parse(path: Path) -> Task:
     name = re.sub(r"[^\w.+-]+", "-", unicodedata.normalize("NFC", path.stem)).strip("-.+")
     if not is_safe_name(name):
         raise BindlibError("a task is named after its file. Use a name of 1 to 80 letters or digits.")
-    file = _mapping(yaml.load(_read(path), TextLoader), "the file", ("roles", "targets", *_REQUIRED_TEXT), _KEYS)
+    file = _mapping(parse_yaml(read_words(path)), "the file", ("roles", "targets", *_REQUIRED_TEXT), _KEYS)
     roles = file["roles"]
     if not isinstance(roles, dict) or not 2 <= len(roles) <= MAX_ROLES:
         raise BindlibError(f"`roles` must give 2 to {MAX_ROLES} roles, each as `name: pool`.")
-    text = {key: _text(file[key], key) for key in (*_REQUIRED_TEXT, *_OPTIONAL_TEXT) if key in file}
+    text = _templates(file)
     if sorted(order := SLOT.findall(text["clause"])) != sorted(roles):
         raise BindlibError(f"the clause {text['clause']!r} must name each role once: {_slots(roles)}.")
-    if (capitalize := str(file.get("capitalize", "false")).lower()) not in ("true", "false"):
+    if (capitalize := str(file.get("capitalize") or "false").lower()) not in ("true", "false"):
         raise BindlibError(f"`capitalize` is {capitalize!r}. Write true or false.")
-    targets = _mapping(file["targets"], "`targets`", order, order)
+    if not isinstance(file["targets"], dict) or not file["targets"]:
+        raise BindlibError(f"`targets` must give a question and a stem for one or more of: {', '.join(order)}.")
+    targets = _mapping(file["targets"], "`targets`", (), order)
+    lists: dict[str, Any] = {
+        key: [] if _is_null(file.get(key)) else file.get(key, []) for key in ("phrasings", "fillers")
+    }
     return Task(
         name=name,
         roles=tuple(order),
-        pools=tuple(_entries(roles[role], f"the pool '{role}'", path) for role in order),
-        targets=tuple(_target(targets[role], role) for role in order),
+        pools=tuple(read_list(roles[role], f"the pool '{role}'", path.parent, role) for role in order),
+        targets=tuple(_target(targets[role], role) if role in targets else None for role in order),
         capitalize=capitalize == "true",
-        phrasings=_entries(file.get("phrasings", []), "`phrasings`", path),
-        fillers=_entries(file.get("fillers", []), "`fillers`", path),
+        phrasings=read_list(lists["phrasings"], "`phrasings`", path.parent),
+        fillers=read_list(lists["fillers"], "`fillers`", path.parent),
         **{"last_separator": text["separator"]} | text,
     )
 
@@ -97,38 +79,32 @@ def _mapping(value: Any, where: str, required: Iterable[str], allowed: Iterable[
     return value
 
 
+def _templates(file: dict[str, Any]) -> dict[str, str]:
+    """An optional key that is null, or has nothing after it, is not given."""
+    if _is_null(file.get("space")):
+        raise BindlibError('`space` has no value. Write "" for a language without spaces, or remove the key.')
+    given = [*_REQUIRED_TEXT, *(key for key in _OPTIONAL_TEXT if key in file and not _is_null(file[key]))]
+    return {key: _text(file[key], f"`{key}`") for key in given}
+
+
+def _is_null(value: Any) -> bool:
+    return isinstance(value, Unquoted) and value.typed is None
+
+
 def _text(value: Any, where: str) -> str:
+    """What stands in quotes is exact, white space too."""
     if not isinstance(value, str):
-        raise BindlibError(f"{where} must be text, not {value!r}. Put it in quotes.")
-    return value if where in ("separator", "last_separator", "end", "space") else value.strip()
+        raise BindlibError(f"{where} must be text, not a list or a mapping. Put it in quotes.")
+    if value and _is_null(value):
+        raise BindlibError(f'{where} is {value}. Write its text in quotes, or "" for none.')
+    is_trimmed = isinstance(value, Unquoted) and where not in ("`separator`", "`last_separator`", "`end`", "`space`")
+    return value.strip() if is_trimmed else str(value)
 
 
 def _target(value: Any, role: str) -> Target:
     keys = ("question", "stem")
     given = _mapping(value, f"the target '{role}'", keys, keys)
     return Target(*(_text(given[key], f"the {key} for '{role}'") for key in keys))
-
-
-def _entries(value: Any, where: str, task_file: Path) -> tuple[str, ...]:
-    """An inline list, or the lines of a text file."""
-    if isinstance(value, str):
-        builtin = value.startswith("builtin/")
-        path = BUILTIN / value.removeprefix("builtin/") if builtin else task_file.parent / value
-        if not path.is_file():
-            raise BindlibError(f"{where} names the file {path}, which is not there. Give a file, or a [list].")
-        value, where = _read(path).splitlines(), f"{where} ({path.name})"
-    if not isinstance(value, list):
-        raise BindlibError(f"{where} must be a list, or the name of a text file.")
-    seen: dict[str, str] = {}
-    for line in value:
-        text = _text(line, f"each entry of {where}")
-        if "\t" in text or "\0" in text:
-            raise BindlibError(f"{where} has several columns in {text!r}. Give one entry a line, in UTF-8.")
-        if (entry := " ".join(text.split())).casefold() in seen:
-            raise BindlibError(f"{where} has {entry!r} twice. Keep one.")
-        if entry:
-            seen[entry.casefold()] = entry
-    return tuple(seen.values())
 
 
 def _slots(roles: Iterable[str]) -> str:
@@ -141,7 +117,7 @@ def _check_templates(task: Task) -> None:
             raise BindlibError(f"the phrasing {phrasing!r} must name {_slots(task.roles)} once, in that order.")
     for role, target in zip(task.roles, task.targets, strict=True):
         others = [other for other in task.roles if other != role]
-        for kind, template in (("question", target.question), ("stem", target.stem)):
+        for kind, template in (("question", target.question), ("stem", target.stem)) if target else ():
             named, where = set(SLOT.findall(template)), f"the {kind} for '{role}', {template!r},"
             if role in named:
                 raise BindlibError(f"{where} names its own answer. Remove {_slots([role])}.")
@@ -159,7 +135,7 @@ def _check_words(task: Task) -> None:
         for word in pool:
             if (first := home.setdefault(word.casefold(), role)) != role:
                 raise BindlibError(f"{word!r} is in the pools '{first}' and '{role}'. Keep it in one.")
-        for template in (target.question, target.stem):
+        for template in (target.question, target.stem) if target else ():
             # Without spaces between words, a match may be only a part of another word.
             if task.space and (answer := _any_word(pool, task.space).search(SLOT.sub(" ", template))):
                 raise BindlibError(f"{template!r} names a possible answer, {answer[0]!r}. Reword it.")

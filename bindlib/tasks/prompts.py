@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from bindlib.errors import BindlibError
-from bindlib.store.specs import Prompting
+from bindlib.store.specs import Form, Prompting
 from bindlib.tasks.task import SLOT, Task
 from bindlib.tasks.tokens import Tokenization
 
@@ -38,11 +38,12 @@ class Writer:
     t_entity: int
     prompting: Prompting
     tokenization: Tokenization
+    lead: str = ""  # how every answer begins, in whole tokens, such as the space before a digit
 
     def context(self, groups: Sequence[Group], phrasings: Sequence[str] = (), gaps: Sequence[str] = ()) -> Context:
         """`phrasings` has one clause per group, and `gaps` one filler text after each group but the last."""
         task = self.task
-        text = self._frame()[0] + (task.introduction + task.space if task.introduction else "")
+        text = self._frame()[0] + self._spaced(task.introduction)
         spans = []
         for index, group in enumerate(groups):
             clause = phrasings[index] if phrasings else task.clause
@@ -56,29 +57,40 @@ class Writer:
         return Context(groups, text + task.end, spans)
 
     def ask(self, context: Context, query_group: int) -> Prompt:
+        text, spans = self._question(context, query_group)
+        return Prompt(context, query_group, text.rstrip(" ") + self.lead, spans)
+
+    def written(self, word: str, form: Form) -> str:
+        """An answer, with the space before it. A space that ends a stem belongs to the answer's first token."""
+        stem = "" if self.prompting.style == "paper" else self.task.target(self.t_entity).stem
+        space = stem.removeprefix(stem.rstrip(" ")) or " " * form.startswith("spaced")
+        return space + (word[0].upper() + word[1:] if form.endswith("capitalized") else word)
+
+    def _question(self, context: Context, query_group: int) -> tuple[str, list[Span]]:
         task, style = self.task, self.prompting.style
-        target, group = task.targets[self.t_entity - 1], context.groups[query_group]
+        target, group = task.target(self.t_entity), context.groups[query_group]
         text = context.text + task.space
         spans: list[Span] = []
         if style != "completion":
-            instruction = task.instruction if self.prompting.instruction is None else self.prompting.instruction
-            text += instruction + task.space if instruction else ""
+            given = self.prompting.instruction
+            text += self._spaced(task.instruction) if given is None else given and given + task.space
             text, spans = self._append(text, target.question, group)
-            text += task.space + task.cue if style == "paper" and task.cue else ""
-            # A space before the answer belongs to the answer's first token.
-            text += self._frame()[1].rstrip(" ") if style == "paper" else self._frame()[1]
+            text = self._spaced(text) + task.cue if style == "paper" and task.cue else text
+            text += self._frame()[1]
         if style != "paper":
             text, in_stem = self._append(text, target.stem, group)
             spans += in_stem
-        return Prompt(context, query_group, text, spans)
+        return text, spans
+
+    def _spaced(self, text: str) -> str:
+        return text + self.task.space if text[-1:].strip() else text
 
     def _frame(self) -> Sequence[str]:
         if self.prompting.style == "completion":
             return "", ""
         if self.tokenization.chat is None:
-            raise BindlibError(
-                f"prompt is '{self.prompting.style}', but the model has no chat template. Use 'completion'."
-            )
+            fault = self.tokenization.chat_fault or "the model has no chat template. Use 'completion'."
+            raise BindlibError(f"prompt is '{self.prompting.style}', but {fault}")
         return self.tokenization.chat
 
     def _append(self, text: str, template: str, group: Group) -> tuple[str, list[Span]]:

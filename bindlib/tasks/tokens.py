@@ -1,22 +1,15 @@
 """A model's way with text: its tokenizer, its chat frame and its limits, without torch or weights."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
 from functools import cached_property
 from typing import Any
 
-from jinja2 import TemplateError
 from tokenizers import Tokenizer
 
 from bindlib.errors import BindlibError
 from bindlib.store.specs import Style
-
-_USER, _ANSWER = "BINDLIBUSER", "BINDLIBANSWER"
-# Some chat templates print today's date, and prompts must not change with it.
-_TODAY = re.compile(r"""strftime_now\(\s*(['"])(.*?)\1\s*\)""")
-_FIXED_DAY = date(2024, 7, 26)
+from bindlib.tasks.chat import chat_frame
 
 
 @dataclass(frozen=True)
@@ -26,6 +19,7 @@ class Tokenization:
     reserved: list[int]  # special tokens, the unknown token among them
     chat: list[str] | None  # what stands before a user's turn, and between it and the answer
     context_length: int | None
+    chat_fault: str | None = None  # why the model's chat template cannot be used
 
     @cached_property
     def backend(self) -> Tokenizer:
@@ -55,45 +49,27 @@ class Tokenization:
         return [] if ids[: len(self.opening)] == self.opening else self.opening
 
 
-def describe_tokenizer(tokenizer: Any, context_length: int | None) -> Tokenization:
-    """From a tokenizer of transformers."""
+def describe_tokenizer(
+    tokenizer: Any, context_length: int | None, system: str | None = None, arguments: dict[str, Any] | None = None
+) -> Tokenization:
+    """From a tokenizer of transformers. `system` and `arguments` are for its chat template."""
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise BindlibError(f"{tokenizer.name_or_path} has no fast tokenizer. Add a tokenizer.json to it.")
     plain, framed = (tokenizer("a", add_special_tokens=added)["input_ids"] for added in (False, True))
     opening = next(framed[:start] for start in range(len(framed) + 1) if framed[start:][: len(plain)] == plain)
+    chat, fault = None, None
+    try:
+        chat = chat_frame(tokenizer, system, arguments or {}) if tokenizer.chat_template else None
+    except BindlibError as error:
+        fault = str(error)
+    if chat is None and (system is not None or arguments):
+        reason = fault or "the model has no chat template. Remove them."
+        raise BindlibError(f"`system` or `template_arguments` is set for {tokenizer.name_or_path}, but {reason}")
     return Tokenization(
         definition=tokenizer.backend_tokenizer.to_str(),
         opening=opening,
         reserved=sorted(tokenizer.all_special_ids),
-        chat=_chat_frame(tokenizer) if tokenizer.chat_template else None,
+        chat=chat,
         context_length=context_length,
+        chat_fault=fault,
     )
-
-
-def _chat_frame(tokenizer: Any) -> list[str] | None:
-    """None if the template shows neither a turn's plain text nor, as multimodal ones do, its parts."""
-    template = _TODAY.sub(lambda call: repr(_FIXED_DAY.strftime(call[2])), tokenizer.get_chat_template())
-
-    def render(texts: dict[str, str], in_parts: bool) -> str:
-        turns = [
-            {"role": role, "content": [{"type": "text", "text": text}] if in_parts else text}
-            for role, text in texts.items()
-        ]
-        options = {"add_generation_prompt": len(turns) == 1, "enable_thinking": False}
-        try:
-            return tokenizer.apply_chat_template(turns, chat_template=template, tokenize=False, **options)
-        except (TemplateError, TypeError):
-            return ""
-
-    in_parts = _USER not in render({"user": _USER}, in_parts=False)
-    before, shown, after = render({"user": _USER}, in_parts).partition(_USER)
-    if not shown:
-        return None
-    # The next token must be the answer's. A finished turn shows what a template puts before an answer
-    # (a space, an empty thought, a channel's name); a thought that the template leaves open is closed.
-    lead, answered, _ = render({"user": _USER, "assistant": _ANSWER}, in_parts).partition(_USER)[2].partition(_ANSWER)
-    if answered and lead.startswith(after):
-        after = lead
-    if after.rstrip().endswith("<think>"):
-        after += "\n</think>\n\n"
-    return [before, after]

@@ -46,7 +46,7 @@ def machine(monkeypatch, tmp_path):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(devices, "_held", [])
-    cuda = SimpleNamespace(device_count=lambda: len(devices.visible_gpus()))
+    cuda = SimpleNamespace(device_count=lambda: len(devices.visible_gpus()), is_available=lambda: True)
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(cuda=cuda))
 
 
@@ -126,5 +126,7 @@ def test_a_job_that_asks_for_no_gpu_takes_none():
 
 def as_rank(monkeypatch, rank, of):
     state = SimpleNamespace(process_index=rank, num_processes=of)
-    monkeypatch.setitem(sys.modules, "accelerate", SimpleNamespace(PartialState=lambda cpu: state))
+    monkeypatch.setitem(
+        sys.modules, "accelerate", SimpleNamespace(PartialState=lambda cpu, backend: {"gloo": state}[backend])
+    )
     monkeypatch.setenv("LOCAL_RANK", str(rank))

@@ -27,11 +27,12 @@ def test_a_random_model_is_exact_but_not_worth_a_study():
     assert checked.advice.startswith("Not worth starting")
     assert not list(Path().iterdir())
 
-    def advice(accuracy, interval):
-        better = replace(checked.by_style["prefill"], accuracy=accuracy, interval=interval)
+    def advice(accuracy, interval, mass=0.9):
+        better = replace(checked.by_style["prefill"], accuracy=accuracy, interval=interval, mass=mass)
         return replace(checked, by_style=checked.by_style | {"prefill": better}).advice
 
     assert advice(0.9, [0.8, 1]) == "Worth starting: its best accuracy is 0.90, with `prompt: prefill`."
+    assert advice(0.9, [0.8, 1], mass=0.0002).startswith("Not worth starting")
     assert "with a warning" in advice(0.6, [0.4, 0.8]) and "leave it open" in advice(0.6, [0.4, 0.8])
 
 

@@ -16,8 +16,8 @@ from bindlib.store.runs import as_matrix
 from bindlib.store.schemas import Replicate, with_columns
 from tests.docs import examples
 from tests.mechanisms import retrieving
+from tests.stages.built import GATE, TINY, build, study_of
 from tests.stages.built import SIZES as SMALL
-from tests.stages.built import TINY, build, study_of
 
 SIZES = {"grid": [{"n_groups": [3, 4, 6]}], "natural_errors": [{"n_groups": [6]}]}
 
@@ -142,3 +142,10 @@ def test_a_layer_or_token_that_does_not_exist_is_refused_before_the_model_is_loa
     fetch(study.subjects["tiny"])
     with pytest.raises(bindlib.BindlibError, match=message):
         try_dataset(study.requests["robustness"][0].run)
+
+
+def test_candidates_that_hold_almost_no_probability_fail_the_gate_and_warn_in_python():
+    (result,) = results_for(build(study_of(gate=GATE | {"min_accuracy": 1e-9, "replicates": 6})), "effects_by_position")
+    assert result.verdict.accuracy > 0 and "the candidates hold only 0.00" in result.failure
+    with pytest.warns(UserWarning, match="The candidates hold only 0.00"):
+        bindlib.patch_grid(bindlib.load_model("random:tiny", "completion"), layer=1, n_groups=3, replicates=1)

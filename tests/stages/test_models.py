@@ -1,100 +1,30 @@
 import json
-import socket
-import traceback
-from functools import cache
 from pathlib import Path
-from threading import Thread
 
 import numpy as np
 import pytest
 import torch
 import transformers
-from huggingface_hub import constants, hf_api
-from peft import LoraConfig, PeftModel, PromptTuningConfig, get_peft_model
 
+import bindlib
 from bindlib.errors import BindlibError
 from bindlib.stages import models
-from bindlib.stages.random_model import random_network, random_tokenizer
+from bindlib.stages.patch import patch
+from bindlib.stages.random_model import random_network
 from bindlib.store.specs import Design, digest
-from bindlib.study.config import ModelConfig
-from bindlib.study.jobs import model_spec
 from bindlib.study.origins import origin_of
 from tests.engine.families import COMMON, EXACT, draw, execute, hook_loop, logits
-from tests.stages.hub import TOKEN, Hub, commit_of
-
-IDS = torch.arange(5, 12)
-tokenizer = cache(random_tokenizer)
-
-
-@pytest.fixture(autouse=True)
-def hub(tmp_path, monkeypatch):
-    """Each test has a folder, a cache and a hub of its own."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("HF_TOKEN", raising=False)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    own = {"HF_HUB_CACHE": "cache", "HF_TOKEN_PATH": "token"}
-    for name, path in own.items():
-        monkeypatch.setattr(constants, name, str(tmp_path / path))
-    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    with Hub() as server:
-        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        point_at(server.server_port, monkeypatch)
-        yield server
-        server.shutdown()
-
-
-def point_at(port, monkeypatch):
-    """What HF_ENDPOINT sets when the hub's library is imported."""
-    endpoint = f"http://127.0.0.1:{port}"
-    monkeypatch.setattr(constants, "ENDPOINT", endpoint)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}")
-    monkeypatch.setattr(hf_api.api, "endpoint", endpoint)
-
-
-def unplug(hub):
-    hub.shutdown()
-    hub.server_close()
-
-
-def save(folder, network=None, **options):
-    (network or random_network("tiny")).save_pretrained(folder, **options)
-    tokenizer().save_pretrained(folder)
-    return Path(folder).absolute()
-
-
-def save_adapter(folder, base, config=None):
-    torch.manual_seed(0)
-    config = config or LoraConfig(r=2, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
-    get_peft_model(random_network("tiny"), config).save_pretrained(folder)
-    edit(Path(folder, "adapter_config.json"), base_model_name_or_path=base)
-    return Path(folder).absolute()
-
-
-def edit(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-
-
-def spec_of(source, **settings):
-    return model_spec(ModelConfig(source=source, **settings), origin_of(source))
-
-
-def load(source, **settings):
-    spec = spec_of(source, **settings)
-    return models.load(spec, models.describe(spec).commit, "cpu")
-
-
-@torch.no_grad()
-def is_same(model, network):
-    return torch.allclose(model.forward(IDS), network.eval()(input_ids=IDS[None]).logits[0], atol=1e-4)
-
-
-def refusal(source, **settings):
-    with pytest.raises(BindlibError) as raised:
-        load(source, **settings)
-    message = str(raised.value)
-    assert source in message and "\n" not in message
-    return message
+from tests.stages.built import SIZES, TINY, build, study_of
+from tests.stages.checkpoints import (
+    edit,
+    is_same,
+    load,
+    network_of,
+    refusal,
+    save,
+    spec_of,
+)
+from tests.stages.checkpoints import own_hub as own_hub
 
 
 def test_a_folder_is_known_by_its_files_and_not_its_place(hub):
@@ -103,101 +33,6 @@ def test_a_folder_is_known_by_its_files_and_not_its_place(hub):
     assert is_same(load("my model"), random_network("tiny")) and not hub.requests
     assert origin_of(str(folder.rename("moved"))) == origin
     assert origin_of(str(save("moved", random_network("tiny", seed=1)))) != origin
-
-
-def test_a_revision_is_pinned_and_its_commit_loads_with_no_network(hub):
-    first = save("first", random_network("tiny", seed=1))
-    hub.repositories["org/tiny"] = {"main": save("second"), "v1": first}
-    spec = spec_of("org/tiny", revision="v1")
-    commit = models.describe(spec).commit
-    assert commit == commit_of(first)
-    assert "no revision 'v2'" in refusal("org/tiny", revision="v2")
-    hub.repositories["org/tiny"]["v1"] = hub.repositories["org/tiny"]["main"]
-    assert is_same(load("org/tiny", revision="v1"), random_network("tiny"))
-    hub.requests.clear()
-    assert is_same(models.load(spec, commit, "cpu"), random_network("tiny", seed=1)) and not hub.requests
-    unplug(hub)
-    assert is_same(load("org/tiny", revision=commit), random_network("tiny", seed=1))
-
-
-def test_weights_in_pytorchs_format_are_downloaded_only_if_there_are_no_others(hub):
-    both, old = save("both"), save("old")
-    for folder in (both, old):
-        torch.save(random_network("tiny").state_dict(), folder / "pytorch_model.bin")
-    (old / "model.safetensors").unlink()
-    hub.repositories = {"org/both": {"main": both}, "org/old": {"main": old}}
-    load("org/both")
-    assert not any(path.endswith(".bin") for path in hub.requests)
-    assert is_same(load("org/old"), random_network("tiny"))
-
-
-@pytest.mark.parametrize("lost", ["model-00002*", "tokenizer_config.json"])
-def test_an_interrupted_download_is_not_taken_for_a_whole_one(hub, monkeypatch, lost):
-    hub.repositories["org/tiny"] = {"main": (folder := save("tiny", max_shard_size="600KB"))}
-    hub.failing = {next(folder.glob(lost)).name}
-    assert "cannot be downloaded" in refusal("org/tiny")
-    hub.failing = set()
-    with monkeypatch.context() as offline, pytest.raises(BindlibError, match="whole in the cache"):
-        offline.setattr(constants, "HF_HUB_OFFLINE", True)
-        models.load(spec_of("org/tiny"), commit_of(folder), "cpu")
-    assert is_same(models.load(spec_of("org/tiny"), commit_of(folder), "cpu"), random_network("tiny"))
-
-
-@pytest.mark.parametrize("token", [None, "hf_refused", "hf_nöt\x00valid"])
-def test_a_gated_model_needs_a_token_and_no_message_or_file_holds_one(hub, monkeypatch, token):
-    hub.repositories["org/tiny"], hub.gated = {"main": save("tiny")}, {"org/tiny"}
-    if token:
-        Path("token").write_text(token)
-    with pytest.raises(BindlibError, match=r"org/tiny.*HF_TOKEN") as raised:
-        load("org/tiny")
-    told = "".join(traceback.format_exception(raised.value))
-    assert "hf_refused" not in told and "valid" not in told
-    monkeypatch.setenv("HF_TOKEN", TOKEN)
-    assert TOKEN not in repr(models.describe(spec_of("org/tiny")))
-    assert not any(TOKEN.encode() in path.read_bytes() for path in Path().rglob("*") if path.is_file())
-
-
-@pytest.mark.parametrize("source", ["./mine", "models/mine", "mine/of/many"])
-def test_a_missing_folder_is_named_with_or_without_a_network(hub, source):
-    assert "folder" in refusal(source) and "correct the model's source" in refusal(source)
-    unplug(hub)
-    assert "folder" in refusal(source) and "correct the model's source" in refusal(source)
-
-
-def test_a_hub_that_never_answers_is_given_up(monkeypatch):
-    monkeypatch.setattr(constants, "HF_HUB_ETAG_TIMEOUT", 0.1)
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        point_at(silent.getsockname()[1], monkeypatch)
-        assert "cannot be reached" in refusal("org/tiny")
-
-
-def test_an_adapter_gives_pefts_own_logits_and_follows_its_base():
-    save("base")
-    origin, adapted = origin_of(str(save_adapter("lora", "base"))), load("lora")
-    assert not is_same(adapted, random_network("tiny"))
-    assert is_same(adapted, PeftModel.from_pretrained(random_network("tiny"), "lora"))
-    save("base", random_network("tiny", seed=1))
-    assert origin_of("lora") != origin
-
-
-def test_an_adapter_on_the_hub_pins_its_base_too(hub):
-    base, lora = save("base"), save_adapter("lora", "org/base")
-    hub.repositories = {"org/base": {"main": base}, "org/lora": {"main": lora}}
-    commit = models.describe(spec_of("org/lora")).commit
-    assert commit == f"{commit_of(lora)}+{commit_of(base)}"
-    unplug(hub)
-    expected = PeftModel.from_pretrained(random_network("tiny"), "lora")
-    assert is_same(models.load(spec_of("org/lora"), commit, "cpu"), expected)
-
-
-def test_an_adapter_that_would_not_apply_is_refused():
-    save("base")
-    edit(save_adapter("other", "base") / "adapter_config.json", target_modules=["k_proj"])
-    assert "adapter keys" in refusal("other")
-    save_adapter("soft", "base", PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2))
-    assert "cannot be merged" in refusal("soft")
-    save_adapter("orphan", None)
-    assert "names no base" in refusal("orphan")
 
 
 VISION = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2, "image_size": 16, "patch_size": 8}
@@ -281,38 +116,6 @@ def test_a_checkpoint_that_is_not_whole_is_refused():
     assert "tokenizer" in refusal("mute")
 
 
-def network_of(family="llama", **changes):
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **COMMON | changes)
-    return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
-
-
-@pytest.mark.parametrize("targets", [["lm_head"], ["embed_tokens"], ["lm_head", "embed_tokens", "q_proj"]])
-def test_an_adapter_on_a_tied_head_or_embedding_gives_pefts_own_logits(targets):
-    save("base", network_of(tie_word_embeddings=True))
-    base = transformers.AutoModelForCausalLM.from_pretrained("base")
-    adapted = get_peft_model(base, LoraConfig(r=2, target_modules=targets))
-    for name, weight in adapted.named_parameters():
-        if "lora_" in name:
-            weight.data.normal_(0, 0.05)
-    adapted.save_pretrained("lora")
-    assert is_same(model := load("lora"), adapted) and not is_same(model, load("base").network)
-
-
-def test_a_merge_that_changes_the_logits_is_refused(monkeypatch):
-    save("base")
-    save_adapter("lora", "base")
-    monkeypatch.setattr(PeftModel, "merge_and_unload", lambda adapted: adapted.unload(), raising=False)
-    assert "from PEFT's own" in refusal("lora")
-
-
-def test_an_adapter_that_was_trained_with_more_tokens_is_refused_with_a_remedy():
-    base = transformers.AutoModelForCausalLM.from_pretrained(save("base"))
-    base.resize_token_embeddings(4100, mean_resizing=False)
-    get_peft_model(base, LoraConfig(r=2, target_modules=["q_proj"])).save_pretrained("lora")
-    assert "embed_tokens" in (message := refusal("lora")) and "AutoPeftModelForCausalLM" in message
-
-
 @pytest.mark.parametrize("options", [{}, {"ignore_mismatched_sizes": True}])
 @pytest.mark.parametrize(
     ("change", "named"),
@@ -356,16 +159,48 @@ def test_blocks_that_share_keys_are_patched_exactly_by_the_reference_engine():
     assert np.abs(ours - hook_loop(model, replicate, np.arange(9))).max() < 1e-4 and ours.std(axis=0).min() > 0.01
 
 
-def test_shards_are_downloaded_as_their_index_names_them(hub):
-    folder = save("tiny", max_shard_size="600KB")
-    index = folder / "model.safetensors.index.json"
-    index.write_text(index.read_text().replace("model-0", "part[a]-0"))
-    for shard in folder.glob("model-0*"):
-        shard.rename(shard.with_name(shard.name.replace("model", "part[a]")))
-    hub.repositories["org/tiny"] = {"main": folder}
-    assert is_same(load("org/tiny"), random_network("tiny"))
+def test_weights_that_are_overwritten_while_a_job_is_queued_are_not_stored_under_the_old_digest():
+    save("weights")
+    build(study_of(models={"tiny": TINY | {"source": "weights"}}))
+    queued = study_of(models={"tiny": TINY | {"source": "weights"}}, study=SIZES | {"replicates": 3})
+    save("weights", random_network("tiny", seed=1))
+    with pytest.raises(BindlibError, match="have changed since the build began"):
+        patch(queued.shards[queued.requests["grid"][0].run][0])
+    assert not list(Path("results").rglob("crossed-*/0002.parquet"))
 
 
-def test_a_token_without_access_to_gated_repositories_is_not_taken_for_a_wrong_name(hub):
-    hub.repositories["org/tiny"], hub.closed = {"main": save("tiny")}, {"org/tiny"}
-    assert "access to gated repositories" in refusal("org/tiny")
+def test_a_template_in_the_processors_file_is_used():
+    folder = save("seeing")
+    template = (folder / "chat_template.jinja").read_text()
+    (folder / "chat_template.jinja").unlink()
+    assert models.describe(spec_of("seeing")).tokenization.chat is None
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": template}))
+    assert models.describe(spec_of("seeing")).tokenization.chat[1] == "<|end|>\n<|assistant|>\n"
+
+
+def test_a_driver_that_is_too_old_is_named_and_the_model_is_not(monkeypatch):
+    def too_old():
+        raise RuntimeError("The NVIDIA driver on your system is too old (found version 12020).")
+
+    monkeypatch.setattr(torch.cuda, "init", too_old)
+    with pytest.raises(BindlibError, match=r"^torch .* NVIDIA driver .*12020.*nvidia-smi"):
+        bindlib.load_model("random:tiny", device="cuda:0")
+
+
+@pytest.mark.parametrize("engine", ["fast", "reference"])
+def test_a_prompt_that_the_model_itself_cannot_run_is_one_message(engine):
+    save("short", network_of("gpt2", max_position_embeddings=16))
+    model = bindlib.load_model("short", "completion", engine=engine, beyond_context=True)
+    with pytest.raises(BindlibError, match=r"short cannot run a prompt of \d+ tokens"):
+        bindlib.patch_grid(model, layer=1, n_groups=3, replicates=1)
+
+
+@pytest.mark.parametrize("engine", ["fast", "reference"])
+@pytest.mark.parametrize(
+    "change", [{"return_dict": False}, {"output_hidden_states": True}, {"output_attentions": True}, {"use_cache": True}]
+)
+def test_a_config_that_asks_for_other_outputs_gives_the_same_logits(change, engine):
+    edit(save("asking") / "config.json", **change)
+    replicate = draw(Design("paired", 3, 2, pairs=2))
+    ours, plain = (logits(execute(load(source, engine=engine), replicate)) for source in ("asking", "random:tiny"))
+    assert np.abs(ours - plain).max() < 1e-5

@@ -4,7 +4,8 @@ import pytest
 
 from bindlib.errors import BindlibError
 from bindlib.store.specs import Design
-from bindlib.tasks.files import MAX_FILE_BYTES, builtin_tasks, load_task
+from bindlib.store.text import MAX_FILE_BYTES
+from bindlib.tasks.files import builtin_tasks, load_task
 
 TASK = """\
 roles:
@@ -63,6 +64,16 @@ def test_a_file_as_people_save_it_gives_the_same_task(tmp_path, save):
         ('"{0}"', "{0}", "Put it in quotes"),
         ("  town: towns.txt\n", "", "2 to 8 roles"),
         ("roles:", "roles: [", "line"),
+        ('"; "', "“; ”", "curly quotes"),
+        ('end: "."', "end: null", "`end` is null"),
+        ('end: "."', 'end: "."\nspace:', "`space` has no value"),
+        ("Oslo", "Oslo,", "ends in ','"),
+        ("Oslo", '"Oslo"', "with its quotes"),
+        (TOWNS, "Zürich;1\nLima;2\nOslo;3", "several columns"),
+        ("Zürich", "Town\nZürich", "'Town' at its top"),
+        ("Zürich", "My list\ntowns\nZürich", "'towns' at its top"),
+        ("Zürich", "# places\nZürich", "looks like a header"),
+        ("Zürich", "places\nZürich\nLima", "looks like a header"),
     ],
 )
 def test_a_fault_is_reported_with_its_file_and_entry(tmp_path, old, new, message):
@@ -98,3 +109,24 @@ def test_editing_fillers_changes_only_the_runs_that_use_them(tmp_path):
     assert before.words(Design("crossed", 3, 1, filler_tokens=5)) != after.words(
         Design("crossed", 3, 1, filler_tokens=5)
     )
+
+
+@pytest.mark.parametrize("line", ["introduction: null", "introduction: ~", "last_separator:", "fillers: null", "cue:"])
+def test_an_optional_key_without_a_value_is_not_given(tmp_path, line):
+    assert load_task(write(tmp_path, TASK + line)) == load_task(write(tmp_path))
+
+
+def test_quoted_text_is_exact_and_draws_the_same_entities(tmp_path):
+    plain, design = load_task(write(tmp_path)), Design("crossed", 3, 2)
+    spaced = load_task(write(tmp_path, TASK.replace('"{pet} lives in"', '"{pet} lives in:\\n "') + 'cue: "null"'))
+    assert spaced.target(2).stem == "{pet} lives in:\n " and spaced.cue == "null"
+    spaced = load_task(write(tmp_path, TASK.replace('"{pet} lives in"', '"{pet} lives in "')))
+    assert spaced.words(design) == plain.words(design) and spaced.wording(design) != plain.wording(design)
+
+
+def test_a_task_need_give_only_the_targets_that_are_asked(tmp_path):
+    task = load_task(write(tmp_path, TASK.partition("  town: {question")[0]))
+    assert task.asked == [1]
+    task.require_fit(Design("crossed", 3, 1))
+    with pytest.raises(BindlibError, match=r"has only 1 \(pet\) in `targets`"):
+        task.require_fit(Design("crossed", 3, 2))

@@ -111,4 +111,7 @@ def test_a_template_that_wants_a_turn_in_parts_gets_the_task_in_the_users_turn(t
 
 @pytest.mark.parametrize("template", ["Hello", "{{ raise_exception('needs a system turn') }}"])
 def test_a_template_that_does_not_show_the_turn_offers_no_chat_style(tokenizer, template):
-    assert with_template(tokenizer, template).styles == ("completion",)
+    tokens = with_template(tokenizer, template)
+    assert tokens.styles == ("completion",)
+    with pytest.raises(BindlibError, match=r"its chat template (fails \(needs a system turn|does not show)"):
+        prompt(tokens, "paper")

@@ -11,9 +11,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import bindlib
+from bindlib.store.files import read_record, write_record
 from bindlib.store.parquet import header_of, open_table
 from bindlib.tasks.files import BUILTIN
 from tests.conftest import save_tiny_model
+from tests.needs import require
 from tests.studies import ROOT
 from tests.workflow.project import SMALL, Project
 
@@ -73,7 +75,7 @@ def test_a_fit_setting_reruns_the_fit_and_its_figure(project):
     assert project.build(EFFECTS, MIXTURE, fit={"learning_rate": 0.01}) == {"fit": 1, MIXTURE: 1}
 
 
-def test_a_figures_code_reruns_that_figure(project, tmp_path):
+def test_a_figures_code_reruns_that_figure_and_an_analysis_its_tables(project, tmp_path):
     project.root = tmp_path / "checkout"
     for part in ("bindlib", "workflow", "scripts", "envs"):
         shutil.copytree(ROOT / part, project.root / part)
@@ -82,6 +84,43 @@ def test_a_figures_code_reruns_that_figure(project, tmp_path):
         with (project.root / "bindlib" / module).open("a") as file:
             file.write("EDITED = True\n")
     assert project.build(EFFECTS, MIXTURE) == {MIXTURE: 1}
+    with (project.root / "bindlib/analysis/effects.py").open("a") as file:
+        file.write("EDITED = True\n")
+    assert project.build(EFFECTS, "-n") == {"tabulate": 1, EFFECTS: 1}
+
+
+def test_an_edited_figure_is_drawn_again_whatever_its_times(project):
+    before, numbers = project.numbers(EFFECTS), project.results / "figures" / f"{EFFECTS}.csv"
+    numbers.write_text("edited")
+    for path in project.results.rglob("*"):
+        os.utime(path, (time.time() + 10**6,) * 2)
+    assert project.build(f"results/figures/{EFFECTS}.html") == {EFFECTS: 1}
+    assert_frame_equal(project.numbers(EFFECTS), before)
+
+
+def test_an_image_never_outlasts_the_figure_that_it_shows(project):
+    require(shutil.which("chromium"), "needs Chromium")
+    image = project.results / "figures" / f"{EFFECTS}.svg"
+    target = str(image.relative_to(project.folder))
+    assert project.build(target) == {"image": 1} and not project.build(target, "-n")
+    earlier = image.read_bytes()
+    project.build(EFFECTS, study={"replicates": 2})
+    assert not image.exists()
+    image.write_bytes(earlier)
+    assert project.build(target, "-n", study={"replicates": 2}) == {"image": 1}
+
+
+def test_forcing_the_gate_resolves_the_runs_anew_and_forcing_a_figure_does_not(project):
+    assert project.build(EFFECTS, "-n", "-R", "gate").keys() >= {"gate", "patch", "tabulate"}
+    assert project.build(EFFECTS, "-n", "-F").keys() >= ALL_MODEL_JOBS
+    assert project.build(EFFECTS, "-n", "-f") == {EFFECTS: 1}
+
+
+def test_only_the_target_fetch_restores_a_purged_download(project):
+    (pin,) = (path for path in project.results.glob("models/tiny/*.json") if "downloads" in read_record(path))
+    assert not project.build("fetch", "-n")
+    write_record(pin, read_record(pin) | {"downloads": ["models--org--tiny/snapshots/0/model.safetensors"]})
+    assert project.build("fetch", "-n") == {"fetch_model": 1, "fetch": 1} and not project.build(EFFECTS, "-n")
 
 
 def test_more_then_fewer_replicates_compute_only_the_new_ones_and_the_figure_follows(project):

@@ -30,7 +30,7 @@ for figure in FIGURES:
 rule image:
     """One figure for a paper: results/figures/<figure>.svg, or .pdf."""
     input:
-        lambda wildcards: str(build.progress.stamps[wildcards.figure]),
+        build.image_inputs,
     output:
         "results/figures/{figure}.{suffix}",
     log:

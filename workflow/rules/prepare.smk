@@ -1,5 +1,6 @@
 # All that comes before patching: models, datasets, localization and the gate.
 
+FETCHED = "results/models/{model}/{key}.json"
 DATASET = "results/datasets/{model}/{task}/{run}-{key}.json"
 LOCALIZED = "results/runs/{model}/{task}/localize-{key}.json"
 VERDICT = "results/runs/{model}/{task}/gate-t{t_entity}-n{n}-{key}.json"
@@ -13,8 +14,10 @@ rule fetch:
 
 
 rule fetch_model:
+    input:
+        build.inputs(FETCHED),
     output:
-        "results/models/{model}/{key}.json",
+        FETCHED,
     log:
         "results/logs/fetch/{model}/{key}.log",
     benchmark:

@@ -1,0 +1,103 @@
+"""The check in every job: some rows of the fast path, as they came out of their full batch, against whole passes."""
+
+import numpy as np
+
+from bindlib.engine.limits import Inexact
+from bindlib.engine.model import Model
+from bindlib.engine.reference import run_reference
+from bindlib.engine.rows import NONE, Readings, Record, Rows
+
+# How far the two paths may differ, as a share of the largest value compared (or of 1, if that is more).
+TOLERANCES = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
+
+# In half precision that is more than most patches do, so their effects are compared too.
+_ROWS_A_ROUND, _ROUNDS, _ENOUGH_MOVED = 8, 2, 4
+_DRIFTS = 4  # an effect, or an error, counts if it is this many times the drift between the paths' clean runs
+_SHARE = 0.15  # of the effect, which an error must exceed too: a larger effect has more drift
+
+
+def compare(model: Model, tokens: np.ndarray, rows: Rows, readings: Readings, interventions: int) -> float:
+    """The largest difference found. After the interventions come the originals' clean runs."""
+    clean = np.zeros(len(tokens), np.int64)
+    clean[rows.prompt[interventions:]] = np.arange(interventions, len(rows))
+    twin = clean[rows.prompt]  # each row's clean run
+    effects = _centred(rows, readings.logits) - _centred(rows, readings.logits)[twin]
+    lengths = (tokens != NONE).sum(axis=1)
+    length = np.maximum(lengths[rows.prompt], np.where(rows.writes, lengths[rows.source], 0))
+
+    kinds = np.c_[rows.record, rows.writes, rows.writes_heads, rows.cuts][:interventions]
+    errors = [0.0]
+    for kind in np.unique(kinds, axis=0):
+        alike = np.flatnonzero((kinds == kind).all(axis=1))
+        # The longest prompt, and among those the largest effect or, if there is none, the latest layer.
+        row = alike[np.lexsort((rows.layer[alike], _size(effects[alike]).round(2), length[alike]))[-1]]
+        errors.append(_compare_values(model, tokens, rows, readings, row))
+        if model.spec.dtype != "float32" and rows.record[row] == Record.LOGITS and (rows.writes | rows.cuts)[row]:
+            _compare_effects(model, tokens, rows, readings, _candidates(alike, _size(effects[alike])), twin)
+    return max(errors)
+
+
+def _compare_values(model: Model, tokens: np.ndarray, rows: Rows, readings: Readings, row: int) -> float:
+    def recorded(found: Readings, at: int) -> np.ndarray:
+        values = found.values[at]
+        return found.logits[at, rows.scored[row] != NONE] if values is None else values
+
+    ours, theirs = recorded(readings, row), recorded(run_reference(model, tokens, rows[np.array([row])]), 0)
+    error = float(np.abs(ours - theirs).max())
+    if not error <= TOLERANCES[model.spec.dtype] * max(1, np.abs(theirs).max()):
+        raise Inexact(model, f"on a prompt of {rows.last[row] + 1} tokens it is {error:.2g} off a whole pass")
+    return error
+
+
+def _candidates(alike: np.ndarray, moves: np.ndarray) -> np.ndarray:
+    """In turn a row that moved most and one at random: a patch that was skipped does not seem to move."""
+    in_turn = np.c_[alike[np.argsort(-moves)], np.random.default_rng(0).permutation(alike)].ravel()
+    return in_turn[np.sort(np.unique(in_turn, return_index=True)[1])][: _ROWS_A_ROUND * _ROUNDS]
+
+
+def _compare_effects(
+    model: Model, tokens: np.ndarray, rows: Rows, readings: Readings, candidates: np.ndarray, twin: np.ndarray
+) -> None:
+    """Patched minus clean, on rows that moved on either path.
+
+    Rounding can send a single row far, as when it picks another expert. A fault in the patch moves most of them.
+    """
+    expected = np.full_like(readings.logits, np.nan)
+    for stop in range(_ROWS_A_ROUND, len(candidates) + _ROWS_A_ROUND, _ROWS_A_ROUND):
+        sample = candidates[:stop]
+        new = np.union1d(sample, twin[sample])
+        new = new[np.isnan(expected[new, 0])]
+        expected[new] = run_reference(model, tokens, rows[new]).logits
+        ours, theirs, our_clean, their_clean = (
+            _centred(rows[some], logits[some])
+            for some in (sample, twin[sample])
+            for logits in (readings.logits, expected)
+        )
+        drift = max(float(np.median(_size(our_clean - their_clean))), _least_drift(model, their_clean))
+        effects = np.maximum(_size(ours - our_clean), _size(theirs - their_clean))
+        if (moved := effects > _DRIFTS * drift).sum() >= _ENOUGH_MOVED:
+            break
+    errors = _size((ours - our_clean) - (theirs - their_clean))[moved]
+    if (errors > np.maximum(_DRIFTS * drift, _SHARE * effects[moved])).sum() > max(1, len(errors) / 2):
+        raise Inexact(
+            model,
+            f"its patches' effects are {np.median(errors):.2g} off those of whole passes, in logits, where "
+            f"{model.spec.dtype} explains {drift:.2g}",
+        )
+
+
+def _least_drift(model: Model, clean: np.ndarray) -> float:
+    """Two clean runs may by chance round alike, though the patched ones do not."""
+    return (2**-8 if model.spec.dtype == "bfloat16" else 2**-11) * float(np.median(_size(clean)))
+
+
+def _centred(rows: Rows, logits: np.ndarray) -> np.ndarray:
+    """The candidates' logits less their mean, which no probability depends on. Zero where there is none."""
+    logits = logits[:, : rows.candidates.shape[1]]
+    given = ~np.isnan(logits)
+    mean = np.nansum(logits, axis=1, keepdims=True) / given.sum(axis=1, keepdims=True).clip(1)
+    return np.where(given, logits - mean, 0)
+
+
+def _size(differences: np.ndarray) -> np.ndarray:
+    return np.abs(differences).max(axis=1)

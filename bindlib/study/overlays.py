@@ -1,0 +1,58 @@
+"""Lay config files and `--config` values over the defaults."""
+
+import re
+from collections.abc import Sequence
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from bindlib.errors import BindlibError, within
+from bindlib.store.text import Unquoted, parse_yaml, read_text
+from bindlib.study.code import PACKAGE
+
+# What holds workflow/, scripts/ and the default config: a folder of the wheel, or the checkout.
+HOME = (PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent).resolve()
+DEFAULTS = HOME / "config.yaml"
+
+
+def merge_config(files: Sequence[Path], values: Sequence[str] = ()) -> dict[str, Any]:
+    """Mappings merge and lists replace. A section with nothing in it changes nothing."""
+    return reduce(_overlaid, [*map(read_overlay, (DEFAULTS, *files)), *map(_read_value, values)])
+
+
+def read_overlay(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise BindlibError(f"The config file {path} does not exist. Correct it; targets go before --configfile.")
+    with within(f"The config file {path}"):
+        text = read_text(path)
+        # JSON may be indented with tabs, and YAML may not.
+        overlay = _with_nulls(parse_yaml(text.replace("\t", " ") if path.suffix == ".json" else text))
+        if not isinstance(overlay, dict | None):
+            raise BindlibError("it is not a YAML mapping. Write `key: value` lines, as config.yaml does.")
+    return overlay or {}
+
+
+def _read_value(entry: str) -> dict[str, Any]:
+    key, is_pair, value = entry.partition("=")
+    with within(f"--config {entry}"):
+        if not is_pair or not re.fullmatch(r"[\w.-]+", key):
+            raise BindlibError("write it as KEY=VALUE, such as seed=1.")
+        if "." in key:
+            top, *inner = key.split(".")
+            nested = reduce(lambda text, name: f"{{{name}: {text}}}", reversed(inner), value)
+            raise BindlibError(f"Snakemake takes no dots in a key. Write --config '{top}={nested}'.")
+        return {key: _with_nulls(parse_yaml(value))}
+
+
+def _with_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _with_nulls(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_nulls, value))
+    return None if isinstance(value, Unquoted) and value.typed is None else value
+
+
+def _overlaid(below: Any, above: Any) -> Any:
+    if not isinstance(below, dict) or not isinstance(above, dict | None):
+        return above
+    return below | {key: _overlaid(below.get(key), item) for key, item in (above or {}).items()}

@@ -1,0 +1,89 @@
+"""The check in every job can fail, in half precision too."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from bindlib.engine import executor
+from bindlib.engine.limits import Inexact
+from bindlib.engine.rows import NONE
+from bindlib.store.specs import Design
+from tests.engine.families import EXACT, N_LAYERS, draw, execute, hook_loop, logits, model
+
+GRID, SWEEP = Design("crossed", 5, 2), Design("crossed", 5, 2, contexts=2, layer_step=1)
+HEADS = Design("heads", 5, 2, contexts=2, shifts=(0, 1))
+
+
+def skipped(rows):
+    nowhere = np.full_like(rows.positions, NONE)
+    return replace(rows, source=np.full_like(rows.source, NONE), positions=nowhere, source_positions=nowhere)
+
+
+def wrong_layer(rows):
+    return replace(rows, layer=np.where(rows.writes, (rows.layer + 1) % N_LAYERS, rows.layer))
+
+
+def wrong_head(rows):
+    return replace(rows, heads=np.where(rows.heads == NONE, NONE, (rows.heads + 1) % 4))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+@pytest.mark.parametrize(
+    ("fault", "design"),
+    [
+        (skipped, GRID),
+        (skipped, SWEEP),
+        (skipped, HEADS),
+        (wrong_layer, GRID),
+        (wrong_layer, SWEEP),
+        (wrong_head, HEADS),
+    ],
+)
+def test_a_patch_that_goes_astray_stops_the_job_however_large_the_logits(monkeypatch, dtype, fault, design):
+    examined, run_fast = model("phi", dtype=dtype), executor.run_fast
+    examined.network.lm_head.bias.data += 100  # as large logits do, this blunts a tolerance on the values alone
+    execute(examined, draw(design))
+    monkeypatch.setattr(executor, "run_fast", lambda m, tokens, rows, size: run_fast(m, tokens, fault(rows), size))
+    with pytest.raises(Inexact, match="whole pass"):
+        execute(examined, draw(design))
+
+
+@pytest.mark.parametrize("shift", [-1, 1])
+@pytest.mark.parametrize("design", [GRID, HEADS])
+def test_a_wrong_layer_stops_the_job_even_if_no_logit_shows_it(monkeypatch, design, shift):
+    def shifted(examined, tokens, rows, size):
+        return run_fast(examined, tokens, replace(rows, layer=np.where(rows.writes, rows.layer + shift, NONE)), size)
+
+    run_fast = executor.run_fast
+    monkeypatch.setattr(executor, "run_fast", shifted)
+    monkeypatch.setattr(executor, "compare", lambda *_: 0)
+    with pytest.raises(Inexact, match="does not land"):
+        execute(model("llama", dtype="bfloat16"), draw(design, layer=1))
+
+
+def test_the_effects_show_a_fault_that_only_a_full_batch_has(monkeypatch):
+    def in_a_full_batch(examined, tokens, rows, size):
+        return run_fast(examined, tokens, skipped(rows) if len(rows) > 100 else rows, size)
+
+    examined, run_fast = model("phi", dtype="bfloat16"), executor.run_fast
+    examined.network.lm_head.bias.data += 100
+    monkeypatch.setattr(executor, "run_fast", in_a_full_batch)
+    with pytest.raises(Inexact, match="its patches' effects"):
+        execute(examined, draw(GRID))
+
+
+@pytest.mark.parametrize("family", EXACT)
+def test_an_honest_run_in_bfloat16_passes(family):
+    assert np.isfinite(logits(execute(model(family, dtype="bfloat16"), draw(SWEEP)))).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_batch_ends_before_the_place_from_which_queries_are_scaled(dtype):
+    examined, replicate = model("llama4_text", dtype=dtype, floor_scale=100), draw(GRID)
+    runner = executor.Executor(examined, 1024)
+    ours, rows = logits(runner.run(replicate)), np.arange(0, 125, 6)
+    assert runner.batch_tokens == 99
+    assert dtype != "float32" or np.abs(ours[rows] - hook_loop(examined, replicate, rows)).max() < 1e-4
+    with pytest.raises(Inexact, match="past 19 tokens its attention depends on a token's place"):
+        execute(model("llama4_text", dtype=dtype, floor_scale=20), replicate, 16)
