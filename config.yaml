@@ -37,8 +37,8 @@ study:
   replicates: 6 # each has all n³ cells once; intervals need three
   design: crossed # or paired: the paper's sampling, with two whole prompts per row
 
-# Each experiment is a list of blocks, and each block inherits from `study`. An experiment that is not
-# listed is one empty block; an empty list turns it off. docs/config.md gives every experiment's keys.
+# Each experiment is a list of entries, and each entry inherits from `study`. An experiment that is not
+# listed is one empty entry; an empty list turns it off. docs/config.md gives every experiment's keys.
 # `contexts` draws that many contexts per replicate, where the whole grid is not needed.
 experiments:
   after_retrieval: [{contexts: 4}]

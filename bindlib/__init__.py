@@ -10,7 +10,7 @@ from bindlib.errors import BindlibError
 
 if TYPE_CHECKING:
     from bindlib.analysis.mixture import fit_mixture
-    from bindlib.stages.api import load_model, localize, patch_grid
+    from bindlib.api.binding import load_model, localize, patch_grid
     from bindlib.store.runs import load_run
 
 __version__ = "1.1.0"
@@ -18,10 +18,10 @@ __all__ = ["BindlibError", "fit_mixture", "load_model", "load_run", "localize", 
 
 _HOMES = {
     "fit_mixture": "analysis.mixture",
-    "load_model": "stages.api",
+    "load_model": "api.binding",
     "load_run": "store.runs",
-    "localize": "stages.api",
-    "patch_grid": "stages.api",
+    "localize": "api.binding",
+    "patch_grid": "api.binding",
 }
 
 

@@ -8,9 +8,9 @@ from typer import Argument, Option
 from typer.core import TyperCommand
 
 from bindlib import __version__
+from bindlib.commands import project, terminal
+from bindlib.commands.terminal import say
 from bindlib.errors import plain_errors
-from bindlib.stages import project, terminal
-from bindlib.stages.terminal import say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -70,7 +70,7 @@ def plan(context: typer.Context) -> None:
 
     It takes the targets, --configfile and --config of `bindlib run`.
     """
-    from bindlib.stages import plan as stage
+    from bindlib.commands import plan as stage
     from bindlib.study.study import read_study
 
     given = project.parse(context.args)
@@ -88,7 +88,7 @@ def prune(
     ] = None,
 ) -> None:
     """List the results that no recorded study reaches."""
-    from bindlib.stages import prune as stage
+    from bindlib.commands import prune as stage
 
     kept = stage.without(stage.recorded_studies(), forget or [])
     terminal.show_unreached(kept, found := stage.unreached(kept))
@@ -113,7 +113,7 @@ def check(
     configfile: Annotated[list[Path] | None, Option(help="Laid over ./config.yaml; may be repeated.")] = None,
 ) -> None:
     """Tell in about a minute whether a study of a model is worth starting."""
-    from bindlib.stages import check as stage
+    from bindlib.commands import check as stage
     from bindlib.study.config import validate
 
     given = {"revision": revision, "dtype": dtype, "engine": engine, "trust_remote_code": trust_remote_code}

@@ -1,7 +1,7 @@
 """Get the authors' files, or fit one target's."""
 
-from bindlib.stages.authors import fetch_cells, fit_cells
-from bindlib.stages.job import job
+from bindlib.rules.authors import fetch_cells, fit_cells
+from bindlib.rules.job import job
 
 with job() as (study, output, _):
     if output == study.authors.cells:

@@ -25,13 +25,13 @@ from benchmark_baselines import Pair, Patcher, hook_loop, nnsight_batches, twin
 from rich.console import Console
 from rich.table import Table
 
-from bindlib.designs.draft import Dataset
+from bindlib.designs.builder import Dataset
 from bindlib.engine.executor import Executor
 from bindlib.engine.guard import TOLERANCES
 from bindlib.engine.model import Model
 from bindlib.engine.products import fast_products
-from bindlib.stages import models
-from bindlib.stages.lab import Lab
+from bindlib.running import models
+from bindlib.running.runner import Runner
 from bindlib.store.parquet import open_table, read_replicate
 from bindlib.store.schemas import PROMPTS_PER_REPLICATE, Replicate, matrix
 from bindlib.store.specs import Design, ModelSpec, Prompting
@@ -74,12 +74,12 @@ def matrix_rate(model: Model) -> float:
     return max(map(rate, (4096, 16384, 16384) if weight.is_cuda else (512, 1024, 2048)))
 
 
-def warm_up(lab: Lab, dataset: Dataset) -> tuple[Replicate, float]:
+def warm_up(runner: Runner, dataset: Dataset) -> tuple[Replicate, float]:
     """One replicate, and the FLOPs of its linear layers. The check is left out of the count."""
-    executor, drawn, flops = Executor(lab.load(), lab.batch_tokens), lab.draw(dataset, 0), []
+    executor, drawn, flops = Executor(runner.load(), runner.batch_tokens), runner.draw(dataset, 0), []
     executor.run(Replicate(drawn.prompts, drawn.patches[:1]))
     with ExitStack() as hooks:
-        for part in (part for block in lab.load().blocks for part in block.modules()):
+        for part in (part for block in runner.load().blocks for part in block.modules()):
             if isinstance(part, torch.nn.Linear):
                 hook = lambda layer, _, output: flops.append(2 * output.numel() * layer.in_features)  # noqa: E731
                 hooks.enter_context(part.register_forward_hook(hook))
@@ -96,11 +96,11 @@ def sample_pairs(done: Replicate, size: int) -> tuple[list[Pair], np.ndarray]:
     return pairs, matrix(rows["logits"])
 
 
-def baselines(lab: Lab, layer: int, pairs: list[Pair]) -> dict[str, Patcher]:
-    found = {"hook loop": hook_loop(twin(lab.load()), lab.fetched.tokenization, layer)}
+def baselines(runner: Runner, layer: int, pairs: list[Pair]) -> dict[str, Patcher]:
+    found = {"hook loop": hook_loop(twin(runner.load()), runner.fetched.tokenization, layer)}
     found["hook loop"](pairs[:1])
     if find_spec("nnsight"):
-        at_size = nnsight_batches(twin(lab.load()), lab.fetched.tokenization, layer)
+        at_size = nnsight_batches(twin(runner.load()), runner.fetched.tokenization, layer)
         at_size(1)(pairs[:1])
         sizes = [size for size in (4, 8, 16, 64, 256) if size <= len(pairs)] or [len(pairs)]
         best = min(sizes, key=lambda size: timed(partial(at_size(size), pairs[:size]))[0] / size)
@@ -137,20 +137,20 @@ def main(options: argparse.Namespace, scratch: Path) -> dict[str, str]:
     spec = ModelSpec(options.model, options.model, dtype=options.dtype)
     fetched = models.describe(spec)
     model, task = models.load(spec, fetched.commit, options.device), load_task(options.task)
-    lab = Lab("benchmark", spec, fetched, lambda: model, results=scratch, batch_tokens=options.batch_tokens)
+    runner = Runner("benchmark", spec, fetched, lambda: model, results=scratch, batch_tokens=options.batch_tokens)
     layer = fetched.n_layers * 3 // 4 if options.layer is None else options.layer
     design = Design("crossed", options.n, len(task.roles))
-    grid = lab.dataset(task, design, Prompting("completion"), layer)
+    grid = runner.dataset(task, design, Prompting("completion"), layer)
     by_pairs = replace(grid, design=replace(design, kind="paired", pairs=options.pairs))
 
-    done, flops = warm_up(lab, grid)
+    done, flops = warm_up(runner, grid)
     memory = f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB on the host"
     memory += f", {torch.cuda.max_memory_allocated() / 1e9:.1f} GB on the GPU" if model.device.type == "cuda" else ""
     pairs, expected = sample_pairs(done, options.pairs)
-    others, rates, errors, grids, numbers = baselines(lab, layer, pairs), defaultdict(list), {}, [done], count(1)
+    others, rates, errors, grids, numbers = baselines(runner, layer, pairs), defaultdict(list), {}, [done], count(1)
     for _ in range(options.repeats):
         replicates = [next(numbers) for _ in range(options.replicates)]
-        seconds, files = timed(partial(lab.run, grid, replicates))
+        seconds, files = timed(partial(runner.run, grid, replicates))
         rates["crossed"].append(len(files) * options.n**3 / seconds)
         grids += [read_replicate(open_table(file)) for file in files[:10]]
         rates["stock"].append(matrix_rate(model))
@@ -160,7 +160,7 @@ def main(options: argparse.Namespace, scratch: Path) -> dict[str, str]:
                 seconds, logits = timed(partial(patcher, pairs))
                 rates[name].append(len(pairs) / seconds)
                 errors[name] = np.abs(logits.numpy() - expected).max()
-        rates["paired"].append(options.pairs / timed(partial(lab.run, by_pairs, replicates[:1]))[0])
+        rates["paired"].append(options.pairs / timed(partial(runner.run, by_pairs, replicates[:1]))[0])
 
     rate = {name: median(values) for name, values in rates.items()}
     ours, achieved = rate["crossed"], rate["crossed"] * flops / options.n**3

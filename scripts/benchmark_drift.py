@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from bindlib.engine.executor import Executor
-from bindlib.stages import models
-from bindlib.stages.lab import Lab
+from bindlib.running import models
+from bindlib.running.runner import Runner
 from bindlib.store.schemas import Replicate, matrix
 from bindlib.store.specs import Design, Dtype, ModelSpec, Prompting
 from bindlib.tasks.files import load_task
@@ -23,10 +23,10 @@ fetched = models.describe(ModelSpec(options.model, options.model))
 
 def patch(dtype: Dtype, batch_tokens: int) -> Replicate:
     spec = ModelSpec(options.model, options.model, dtype=dtype)
-    lab = Lab("drift", spec, fetched, lambda: models.load(spec, fetched.commit, options.device))
+    runner = Runner("drift", spec, fetched, lambda: models.load(spec, fetched.commit, options.device))
     design = Design("crossed", 10, 2, contexts=options.contexts)
-    drawn = lab.draw(lab.dataset(load_task("boxes"), design, Prompting("completion"), options.layer), 0)
-    executor = Executor(lab.load(), batch_tokens)
+    drawn = runner.draw(runner.dataset(load_task("boxes"), design, Prompting("completion"), options.layer), 0)
+    executor = Executor(runner.load(), batch_tokens)
     done = executor.run(drawn)
     print(f"{dtype}, {batch_tokens} tokens a batch: {executor.largest_error:.2g} off the reference in its check")
     return done

@@ -26,17 +26,17 @@ N = 20
 
 def patch(results: Path, replicates: int) -> float:
     """Seconds a replicate on the tiny model, whose own arithmetic is slight, in a GPU's batches."""
-    from bindlib.stages import models
-    from bindlib.stages.lab import Lab
+    from bindlib.running import models
+    from bindlib.running.runner import Runner
     from bindlib.tasks.files import load_task
 
     spec = ModelSpec("random:tiny", "random:tiny")
     model = models.load(spec, None, "cpu")
-    lab = Lab("tiny", spec, models.describe(spec), lambda: model, results=results, batch_tokens=16384)
-    dataset = lab.dataset(load_task("music"), Design("crossed", N, 3), Prompting("completion"), 3)
+    runner = Runner("tiny", spec, models.describe(spec), lambda: model, results=results, batch_tokens=16384)
+    dataset = runner.dataset(load_task("music"), Design("crossed", N, 3), Prompting("completion"), 3)
     started = time.perf_counter()
     with redirect_stderr(StringIO()):
-        lab.run(dataset, range(replicates))
+        runner.run(dataset, range(replicates))
     return (time.perf_counter() - started) / replicates
 
 

@@ -1,7 +1,7 @@
 """Check that a run's prompts can be built for its model."""
 
-from bindlib.stages.datasets import try_dataset
-from bindlib.stages.job import job
+from bindlib.rules.datasets import try_dataset
+from bindlib.rules.job import job
 
 with job() as (study, output, _):
     try_dataset(study.job(output))

@@ -1,7 +1,7 @@
 """Write a figure as SVG or PDF."""
 
-from bindlib.stages.job import job
-from bindlib.stages.pages import export
+from bindlib.rules.job import job
+from bindlib.rules.pages import export
 
 with job() as (study, output, _):
     export(study, output)

@@ -1,7 +1,7 @@
 """Judge a model on one task and target."""
 
-from bindlib.stages.gate import gate
-from bindlib.stages.job import job
+from bindlib.rules.gate import gate
+from bindlib.rules.job import job
 
 with job() as (study, output, _):
     gate(study.job(output))

@@ -1,7 +1,7 @@
 """Find a model's prompt style and its layer ℓ."""
 
-from bindlib.stages.job import job
-from bindlib.stages.localize import localize
+from bindlib.rules.job import job
+from bindlib.rules.localize import localize
 
 with job() as (study, output, _):
     localize(study.job(output))

@@ -1,7 +1,7 @@
 """Compute a shard's missing replicates. Under accelerate, the further arguments list them."""
 
-from bindlib.stages.job import job
-from bindlib.stages.patch import patch, patch_as_rank
+from bindlib.rules.job import job
+from bindlib.rules.patch import patch, patch_as_rank
 
 with job() as (study, output, replicates):
     if replicates:

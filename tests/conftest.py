@@ -2,7 +2,7 @@ import pytest
 
 
 def save_tiny_model(folder, seed=0):
-    from bindlib.stages.random_model import random_network, random_tokenizer
+    from bindlib.running.random_model import random_network, random_tokenizer
 
     random_network("tiny", seed=seed).save_pretrained(folder)
     random_tokenizer().save_pretrained(folder)

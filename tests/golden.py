@@ -12,7 +12,7 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from bindlib.designs import draw_replicate
-from bindlib.designs.draft import Dataset
+from bindlib.designs.builder import Dataset
 from bindlib.engine.executor import Executor
 from bindlib.store.runs import Run
 from bindlib.store.schemas import matrix

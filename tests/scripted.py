@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from bindlib.designs import draw_replicate
-from bindlib.designs.draft import Dataset
-from bindlib.stages.random_model import train_tokenizer
+from bindlib.designs.builder import Dataset
+from bindlib.running.random_model import train_tokenizer
 from bindlib.store.results import Result
 from bindlib.store.runs import Run
 from bindlib.store.schemas import Replicate, with_columns

@@ -8,8 +8,9 @@ from snakemake import cli as snakemake
 from typer.testing import CliRunner
 
 from bindlib.cli import app
-from bindlib.stages.project import HOME, command_for, merged_config, parse, snakemake_arguments
+from bindlib.commands.project import merged_config, parse, snakemake_arguments
 from bindlib.study.config import validate
+from bindlib.study.overlays import HOME, command_for
 
 
 @pytest.fixture(autouse=True)

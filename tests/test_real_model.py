@@ -18,7 +18,7 @@ def test_the_engine_equals_a_hook_loop_on_the_real_model():
     model = bindlib.load_model("HuggingFaceTB/SmolLM2-360M-Instruct", prompt="completion", device="cpu")
     done: Replicate = bindlib.patch_grid(model, "boxes", n_groups=5, t_entity=2, layer=24, replicates=1).sources[0]
     rows = np.arange(3, 125, 20)
-    assert np.abs(matrix(done.patches["logits"])[rows] - hook_loop(model._lab.load(), done, rows)).max() < 1e-4
+    assert np.abs(matrix(done.patches["logits"])[rows] - hook_loop(model._runner.load(), done, rows)).max() < 1e-4
 
 
 def test_a_small_study_finds_a_late_layer_at_which_the_first_position_is_retrieved_by_position(tmp_path):

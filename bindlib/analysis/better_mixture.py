@@ -10,8 +10,8 @@ from bindlib.analysis.cell_means import (
     Cells,
     Means,
     Split,
-    block_sums,
     estimate_of,
+    fold_sums,
     jackknife_means,
     means_of,
     split_cells,
@@ -36,8 +36,8 @@ def tabulate(run: Run, settings: FitSettings) -> Tables:
         return {"better_mixture_notes": pl.DataFrame({"note": [obstacle]})}
     n, seed = run.spec.design.n_groups, run.spec.seed
     split = split_cells(n, np.ones(n**3), seed)
-    seen = means_of(block_sums(replace(run, sources=run.sources[::2])).sum(axis=0, keepdims=True))
-    unseen_sums = block_sums(replace(run, sources=run.sources[1::2]))
+    seen = means_of(fold_sums(replace(run, sources=run.sources[::2])).sum(axis=0, keepdims=True))
+    unseen_sums = fold_sums(replace(run, sources=run.sources[1::2]))
     unseen = jackknife_means(unseen_sums)
 
     plain = train(equation_2(n, settings), seen, split, settings, seed)

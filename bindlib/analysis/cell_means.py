@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from bindlib.analysis.intervals import MAX_BLOCKS, MIN_REPLICATES, block_of, from_leave_outs
+from bindlib.analysis.intervals import MAX_FOLDS, MIN_REPLICATES, fold_of, from_leave_outs
 from bindlib.errors import BindlibError
 from bindlib.store.runs import Run, as_matrix, cells_of, softmax
 
@@ -59,15 +59,15 @@ class Means(NamedTuple):
             return (values * filled).sum(axis=-1) / filled.sum(axis=-1)
 
 
-def block_sums(run: Run) -> np.ndarray:
-    """[block, quantity, answer, cell]: the sums behind `Means`, for each block of the jackknife."""
+def fold_sums(run: Run) -> np.ndarray:
+    """[fold, quantity, answer, cell]: the sums behind `Means`, for each fold of the jackknife."""
     n, count = run.spec.design.n_groups, len(run.sources)
-    sums = np.zeros((min(count, MAX_BLOCKS), 3, n, n**3))
+    sums = np.zeros((min(count, MAX_FOLDS), 3, n, n**3))
     for replicate, (_, patches) in enumerate(run.replicates()):
         logits = as_matrix(patches["logits"])
         quantities = softmax(logits), logits, np.eye(n)[patches["i_query"].to_numpy()]
         places = (cells_of(patches, n)[:, None] + np.arange(n) * n**3).ravel()
-        for total, values in zip(sums[block_of(replicate, count)], quantities, strict=True):
+        for total, values in zip(sums[fold_of(replicate, count)], quantities, strict=True):
             total += np.bincount(places, values.ravel(), n**4).reshape(n, -1)
     return sums
 
@@ -80,7 +80,7 @@ def means_of(sums: np.ndarray) -> Means:
 
 
 def jackknife_means(sums: np.ndarray) -> Means:
-    """The sample of all blocks, then, if there are enough for an interval, of all but each one."""
+    """The sample of all folds, then, if there are enough for an interval, of all but each one."""
     total = sums.sum(axis=0, keepdims=True)
     return means_of(np.concatenate([total, total - sums]) if len(sums) >= MIN_REPLICATES else total)
 

@@ -8,7 +8,7 @@ import polars as pl
 from scipy.special import ndtri, stdtrit
 
 MIN_REPLICATES = 3
-MAX_BLOCKS = 10
+MAX_FOLDS = 10
 _LEVEL = 0.975  # of each end
 
 
@@ -67,23 +67,23 @@ def _quantile(freedom: np.ndarray) -> np.ndarray:
     return stdtrit(np.maximum(freedom, 1), _LEVEL)
 
 
-def block_of(replicate: int, replicates: int) -> int:
-    """The jackknife leaves out one block of replicates at a time, of ten at most."""
-    return replicate % min(replicates, MAX_BLOCKS)
+def fold_of(replicate: int, replicates: int) -> int:
+    """The jackknife leaves out one fold of replicates at a time, of ten at most."""
+    return replicate % min(replicates, MAX_FOLDS)
 
 
 def from_leave_outs(value: np.ndarray, left_out: np.ndarray) -> Estimate:
-    """The jackknife, given a statistic of all blocks, and of all but each one (the first axis)."""
+    """The jackknife, given a statistic of all folds, and of all but each one (the first axis)."""
     count = len(left_out)
     error = np.sqrt((count - 1) * left_out.var(axis=0)) if count >= MIN_REPLICATES else value * np.nan
     return student(value, error, np.asarray(count - 1))
 
 
 def jackknife(sums: np.ndarray, statistic: Callable[[np.ndarray], np.ndarray]) -> Estimate:
-    """Of a statistic of totals, given each replicate's or block's contribution on the first axis."""
-    total, count = sums.sum(axis=0), min(len(sums), MAX_BLOCKS)
+    """Of a statistic of totals, given each replicate's or fold's contribution on the first axis."""
+    total, count = sums.sum(axis=0), min(len(sums), MAX_FOLDS)
     with np.errstate(divide="ignore", invalid="ignore"):
-        left_out = [statistic(total - sums[block::count].sum(axis=0)) for block in range(count)]
+        left_out = [statistic(total - sums[fold::count].sum(axis=0)) for fold in range(count)]
         return from_leave_outs(np.asarray(statistic(total)), np.array(left_out))
 
 
@@ -95,16 +95,16 @@ def ratio(table: pl.DataFrame, by: Sequence[str], numerator: str, denominator: s
     """
     keys = [*by] or ["_all"]
     top, bottom = pl.col(numerator), pl.col(denominator)
-    blocks = (
+    folds = (
         table.with_columns(_all=0)
         .filter(bottom > 0)
-        .with_columns(_block=(pl.col("replicate").rank("dense").over(keys) - 1) % MAX_BLOCKS)
-        .group_by(*keys, "_block")
+        .with_columns(_fold=(pl.col("replicate").rank("dense").over(keys) - 1) % MAX_FOLDS)
+        .group_by(*keys, "_fold")
         .agg(top.sum(), bottom.sum())
-        .sort(*keys, "_block")
+        .sort(*keys, "_fold")
     )
     left_out, count = (top.sum() - top) / (bottom.sum() - bottom), pl.len().cast(pl.Int64)
-    groups = blocks.group_by(keys, maintain_order=True).agg(
+    groups = folds.group_by(keys, maintain_order=True).agg(
         top.sum(),
         bottom.sum(),
         value=top.sum() / bottom.sum(),

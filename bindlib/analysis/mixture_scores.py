@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bindlib.analysis.cell_means import Cells, Means, Split, block_sums, estimate_of, jackknife_means, split_cells
+from bindlib.analysis.cell_means import Cells, Means, Split, estimate_of, fold_sums, jackknife_means, split_cells
 from bindlib.analysis.effects import CELL
 from bindlib.analysis.mixture import equation_2, scores_of, weights_of
 from bindlib.analysis.mixture_model import EQUATION_2, GAUSSIAN, LEXICAL, REFLEXIVE, L, P, R, Term, at
@@ -61,7 +61,7 @@ _SCHEMAS: dict[str, Mapping[str, Any]] = {
 
 def tabulate(run: Run, settings: FitSettings) -> Tables:
     """If the grid has too few cells, `mixture_notes` says so and the other tables are empty."""
-    n, seed, means = run.spec.design.n_groups, run.spec.seed, jackknife_means(block_sums(run))
+    n, seed, means = run.spec.design.n_groups, run.spec.seed, jackknife_means(fold_sums(run))
     empty = {name: pl.DataFrame(schema=schema) for name, schema in _SCHEMAS.items()}
     try:
         split = split_cells(n, means.rows[0] > 0, seed)

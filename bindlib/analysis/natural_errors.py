@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from bindlib.analysis.divergences import jsd
-from bindlib.analysis.intervals import MAX_BLOCKS, as_share, block_of, jackknife
+from bindlib.analysis.intervals import MAX_FOLDS, as_share, fold_of, jackknife
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run, as_matrix, softmax
 
@@ -19,20 +19,20 @@ Summary = Callable[[np.ndarray], np.ndarray]  # of mean distributions, [answer, 
 
 
 def tabulate(run: Run) -> Tables:
-    """`natural_sums` keeps the jackknife's blocks, since the mixture comes from another run."""
+    """`natural_sums` keeps the jackknife's folds, since the mixture comes from another run."""
     n, replicates = run.spec.design.n_groups, len(run.sources)
-    chosen, probability = np.zeros((2, min(replicates, MAX_BLOCKS), n, n))
+    chosen, probability = np.zeros((2, min(replicates, MAX_FOLDS), n, n))
     for replicate, (_, patches) in enumerate(run.replicates()):
         logits, asked = as_matrix(patches["logits"]), np.eye(n)[patches["i_query"].to_numpy()]
-        chosen[block_of(replicate, replicates)] += np.eye(n)[logits.argmax(axis=1)].T @ asked
-        probability[block_of(replicate, replicates)] += softmax(logits).T @ asked
-    block, answer, query = np.indices(chosen.shape).reshape(3, -1)
-    sums = pl.DataFrame({"block": block, "prediction": answer, "i_query": query})
+        chosen[fold_of(replicate, replicates)] += np.eye(n)[logits.argmax(axis=1)].T @ asked
+        probability[fold_of(replicate, replicates)] += softmax(logits).T @ asked
+    fold, answer, query = np.indices(chosen.shape).reshape(3, -1)
+    sums = pl.DataFrame({"fold": fold, "prediction": answer, "i_query": query})
     shares = as_share(jackknife(chosen, _normalized), chosen.sum(axis=(0, 1))).columns()
     rows = np.tile(chosen.sum(axis=(0, 1)), n).astype(int)
     return {
         "natural_sums": sums.with_columns(chosen=chosen.ravel().astype(int), probability=probability.ravel()),
-        "natural_answers": sums.filter(block=0).drop("block").with_columns(rows=rows, **shares),
+        "natural_answers": sums.filter(fold=0).drop("fold").with_columns(rows=rows, **shares),
     }
 
 
@@ -45,13 +45,13 @@ def agreeing_cells(cells: pl.DataFrame, n: int) -> np.ndarray | None:
 def compare(sums: pl.DataFrame, mixture: np.ndarray | None) -> Tables:
     """The right answer's probability by position, the wrong ones' by offset, and each prediction's JSS."""
     n = sums["i_query"].n_unique()
-    blocks, rows = sums["probability"].to_numpy().reshape(-1, n, n), int(sums["chosen"].sum())
+    folds, rows = sums["probability"].to_numpy().reshape(-1, n, n), int(sums["chosen"].sum())
     sources: dict[str, Summary] = {MEASURED: lambda measured: measured, BASELINE: _ignoring_position}
     if mixture is not None:
         sources[MIXTURE] = lambda _: mixture
 
     def table(summaries: dict[str, Summary], **keys: object) -> pl.DataFrame:
-        estimates = {name: jackknife(blocks, _after(_normalized, summary)) for name, summary in summaries.items()}
+        estimates = {name: jackknife(folds, _after(_normalized, summary)) for name, summary in summaries.items()}
         return pl.concat(pl.DataFrame({"source": name} | keys | estimates[name].columns()) for name in estimates)
 
     def each(summary: Summary) -> dict[str, Summary]:

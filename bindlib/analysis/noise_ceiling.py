@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from bindlib.analysis.cell_means import block_sums, estimate_of, jackknife_means, means_of, split_cells
+from bindlib.analysis.cell_means import estimate_of, fold_sums, jackknife_means, means_of, split_cells
 from bindlib.analysis.divergences import jsd
 from bindlib.analysis.intervals import MIN_REPLICATES
 from bindlib.analysis.mixture import equation_2, jss_of
@@ -26,7 +26,7 @@ def tabulate(run: Run, settings: FitSettings) -> Tables:
     n, seed, total = run.spec.design.n_groups, run.spec.seed, len(run.sources)
     split, points = split_cells(n, np.ones(n**3), seed), []
     for count in np.unique(np.geomspace(MIN_FOR_CEILING, total, _POINTS).round().astype(int)):
-        sums = block_sums(replace(run, sources=run.sources[:count]))
+        sums = fold_sums(replace(run, sources=run.sources[:count]))
         means = jackknife_means(sums)
         fit = train_jackknife(equation_2(n, settings), means, split, settings, seed)
         score = jss_of(fit.predict(split.test, means.queries), means, split.test)
@@ -49,16 +49,16 @@ def obstacle_to_ceiling(run: Run, replicates: int) -> str | None:
 
 
 def ceilings(sums: np.ndarray) -> np.ndarray:
-    """The ceiling of each sample of `jackknife_means`, from the blocks' sums over the scored cells."""
+    """The ceiling of each sample of `jackknife_means`, from the folds' sums over the scored cells."""
     left_out = range(len(sums) if len(sums) >= MIN_REPLICATES else 0)
-    return 1 - np.array([_noise(sums), *(_noise(np.delete(sums, block, axis=0)) for block in left_out)])
+    return 1 - np.array([_noise(sums), *(_noise(np.delete(sums, fold, axis=0)) for fold in left_out)])
 
 
 def _noise(sums: np.ndarray) -> float:
     """The JSD between the measured means and the true ones.
 
-    JSD is locally a squared distance, so the jackknife's variance applies: leaving out one of B blocks moves
-    a mean by 1 / (B - 1) of its squared error. With two blocks this is a quarter of the halves' JSD.
+    JSD is locally a squared distance, so the jackknife's variance applies: leaving out one of B folds moves
+    a mean by 1 / (B - 1) of its squared error. With two folds this is a quarter of the halves' JSD.
     """
     total = sums.sum(axis=0, keepdims=True)
     moved = jsd(means_of(total - sums).probabilities, means_of(total).probabilities)

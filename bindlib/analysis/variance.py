@@ -7,8 +7,8 @@ Rows that share a prompt do not have their words at random: in a crossed run, on
 reflexive word in every original, and never the same positional one. So such a pair of rows is compared with unrelated
 pairs that are alike in that respect. Otherwise a liking for some words would give the counterfactual a negative share.
 
-Every term is a mean over pairs or triples of different blocks of replicates. No block is multiplied by itself,
-which would bias the product, and the jackknife leaves a block out of all the terms that it enters.
+Every term is a mean over pairs or triples of different folds of replicates. No fold is multiplied by itself,
+which would bias the product, and the jackknife leaves a fold out of all the terms that it enters.
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ import polars as pl
 
 from bindlib.analysis.candidates import apart, candidates_of
 from bindlib.analysis.effects import MECHANISMS
-from bindlib.analysis.intervals import MAX_BLOCKS, block_of, from_leave_outs
+from bindlib.analysis.intervals import MAX_FOLDS, fold_of, from_leave_outs
 from bindlib.store.runs import Run, as_matrix, cells_of
 
 SOURCES = ("cell", "word", "original", "counterfactual", "rest")
@@ -45,7 +45,7 @@ _PAIRS = [
 class _Rows:
     """One replicate's rows whose four indices differ."""
 
-    block: int
+    fold: int
     prompts: pl.DataFrame  # the columns of `_PAIRS`
     cells: np.ndarray
     words: np.ndarray  # [row, mechanism]: the candidates' tokens
@@ -54,22 +54,22 @@ class _Rows:
 
 def variance_shares(run: Run) -> pl.DataFrame:
     """A share is null if no two rows have that source in common, as with the prompts of a paired run."""
-    n_cells, blocks = run.spec.design.n_groups**3, min(len(run.sources), MAX_BLOCKS)
-    by_cell = np.zeros((3, blocks, n_cells, len(MECHANISMS)))  # counts, sums, and sums of squares
+    n_cells, folds = run.spec.design.n_groups**3, min(len(run.sources), MAX_FOLDS)
+    by_cell = np.zeros((3, folds, n_cells, len(MECHANISMS)))  # counts, sums, and sums of squares
     for rows in _replicates(run):
         for power, sums in enumerate(by_cell):
-            np.add.at(sums[rows.block], rows.cells, rows.logits**power)
+            np.add.at(sums[rows.fold], rows.cells, rows.logits**power)
     count, total, _ = by_cell
     filled, means = count > 0, total / np.maximum(count, 1)
 
-    # [kind of pair, any or of one word, products or their number, block of the rows, blocks of two means, mechanism]
-    by_pair = np.zeros((len(_PAIRS), 2, 2, blocks, blocks, blocks, len(MECHANISMS)))
+    # [kind of pair, any or of one word, products or their number, fold of the rows, folds of two means, mechanism]
+    by_pair = np.zeros((len(_PAIRS), 2, 2, folds, folds, folds, len(MECHANISMS)))
     for rows in _replicates(run):
-        known = filled[:, rows.cells] & (np.arange(blocks) != rows.block)[:, None, None]
+        known = filled[:, rows.cells] & (np.arange(folds) != rows.fold)[:, None, None]
         residuals = np.stack([(rows.logits - means[:, rows.cells]) * known, known])
         for kind, signs in enumerate(_PAIRS):
             for columns, sign in signs.items():
-                keys, (of_any, of_one_word) = rows.prompts.select(columns), by_pair[kind, :, :, rows.block]
+                keys, (of_any, of_one_word) = rows.prompts.select(columns), by_pair[kind, :, :, rows.fold]
                 of_any += sign * _products(residuals, keys)
                 for at, words in enumerate(rows.words.T):
                     of_one_word[..., [at]] += sign * _products(residuals[..., [at]], keys.with_columns(word=words))
@@ -77,8 +77,8 @@ def variance_shares(run: Run) -> pl.DataFrame:
     def shares(kept: np.ndarray) -> np.ndarray:
         return _shares(by_cell[:, kept], by_pair.take(kept, 3).take(kept, 4).take(kept, 5))
 
-    every = np.arange(blocks)
-    estimates = from_leave_outs(shares(every), np.array([shares(np.delete(every, block)) for block in every]))
+    every = np.arange(folds)
+    estimates = from_leave_outs(shares(every), np.array([shares(np.delete(every, fold)) for fold in every]))
     keys = pl.DataFrame({"source": SOURCES}).join(pl.DataFrame({"mechanism": list(MECHANISMS)}), how="cross")
     return keys.with_columns(rows=int(count[..., 0].sum()), **estimates.columns())
 
@@ -98,11 +98,11 @@ def _replicates(run: Run) -> Iterator[_Rows]:
         words, centred = map(
             candidates_of(rows, n).pick, (as_matrix(scored), logits - logits.mean(axis=1, keepdims=True))
         )
-        yield _Rows(block_of(replicate, len(run.sources)), shared, cells_of(rows, n), words, centred)
+        yield _Rows(fold_of(replicate, len(run.sources)), shared, cells_of(rows, n), words, centred)
 
 
 def _products(values: np.ndarray, keys: pl.DataFrame) -> np.ndarray:
-    """[quantity, block, row, mechanism] → [quantity, block, block, mechanism], over pairs of rows with equal keys."""
+    """[quantity, fold, row, mechanism] → [quantity, fold, fold, mechanism], over pairs of rows with equal keys."""
     labels = keys.select(pl.struct(pl.all()).rank("dense")).to_series().to_numpy()
     order = np.argsort(labels, kind="stable")
     sums = np.add.reduceat(values[:, :, order], np.unique(labels[order], return_index=True)[1], axis=2)

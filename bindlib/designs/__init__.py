@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pyarrow as pa
 
 from bindlib.designs.absent import absent
-from bindlib.designs.draft import Dataset, Draft
+from bindlib.designs.builder import Builder, Dataset
 from bindlib.designs.heads import heads
 from bindlib.designs.knockout import knockout
 from bindlib.designs.observe import clean, states
@@ -14,7 +14,7 @@ from bindlib.designs.swaps import swaps
 from bindlib.store.schemas import Replicate
 from bindlib.store.specs import Kind
 
-DESIGNS: dict[Kind, Callable[[Draft], pa.Table]] = {
+DESIGNS: dict[Kind, Callable[[Builder], pa.Table]] = {
     "clean": clean,
     "crossed": crossed,
     "paired": paired,
@@ -27,6 +27,6 @@ DESIGNS: dict[Kind, Callable[[Draft], pa.Table]] = {
 
 
 def draw_replicate(dataset: Dataset, replicate: int) -> Replicate:
-    draft = Draft(dataset, replicate)
-    patches = DESIGNS[dataset.design.kind](draft)
-    return Replicate(draft.prompt_table(), patches)
+    builder = Builder(dataset, replicate)
+    patches = DESIGNS[dataset.design.kind](builder)
+    return Replicate(builder.prompt_table(), patches)

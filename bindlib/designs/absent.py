@@ -3,41 +3,41 @@
 import numpy as np
 import pyarrow as pa
 
-from bindlib.designs.draft import Draft
+from bindlib.designs.builder import Builder
 from bindlib.designs.rebind import choose_question
 from bindlib.store.schemas import with_columns
 
 
-def absent(draft: Draft) -> pa.Table:
+def absent(builder: Builder) -> pa.Table:
     """Each condition has n counterfactuals, one per i_P, and each is patched into every original.
 
     The index of a missing entity is null. Where the answer is missing, `extra_ids` scores it.
     """
-    n, rng, dataset = draft.n, draft.rng, draft.dataset
-    (*keys, new_key), (*targets, new_target) = draft.draw(n + 1)
+    n, rng, dataset = builder.n, builder.rng, builder.dataset
+    (*keys, new_key), (*targets, new_target) = builder.draw(n + 1)
 
-    key_at = np.array([rng.permutation(n) for _ in range(draft.contexts)])  # [original, position]
-    target_at = np.array([rng.permutation(n) for _ in range(draft.contexts)])
-    asked = np.array([rng.permutation(n)[:4] for _ in range(draft.contexts)])
+    key_at = np.array([rng.permutation(n) for _ in range(builder.contexts)])  # [original, position]
+    target_at = np.array([rng.permutation(n) for _ in range(builder.contexts)])
+    asked = np.array([rng.permutation(n)[:4] for _ in range(builder.contexts)])
     originals = []
     for ks, ts, groups in zip(key_at, target_at, asked, strict=True):
-        context = draft.context([keys[k] for k in ks], [targets[t] for t in ts])
-        originals.append([draft.ask(context, group) for group in groups])
+        context = builder.context([keys[k] for k in ks], [targets[t] for t in ts])
+        originals.append([builder.ask(context, group) for group in groups])
 
     # The counterfactuals keep the order of `keys` and `targets`, so question p names key p and target p.
-    a, p = np.indices((draft.contexts, n)).reshape(2, -1)
+    a, p = np.indices((builder.contexts, n)).reshape(2, -1)
     i_l, i_r = key_at.argsort()[a, p], target_at.argsort()[a, p]
     original = np.array(originals)[a, choose_question(asked[a], [p, i_l, i_r], rng)]
 
     tables, offsets = [], dataset.prompting.offsets
-    for condition in draft.design.absent:
+    for condition in builder.design.absent:
         no_query, no_target = condition in ("query", "both"), condition in ("target", "both")
         counterfactuals = []
         for position in range(n):
             shown_keys = [new_key if no_query and at == position else keys[at] for at in range(n)]
             shown_targets = [new_target if no_target and at == position else targets[at] for at in range(n)]
-            counterfactuals.append(draft.ask(draft.context(shown_keys, shown_targets), position))
-        rows = draft.rows(
+            counterfactuals.append(builder.ask(builder.context(shown_keys, shown_targets), position))
+        rows = builder.rows(
             original,
             np.array(counterfactuals)[p],
             condition=condition,

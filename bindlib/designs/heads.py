@@ -2,20 +2,20 @@
 
 import pyarrow as pa
 
-from bindlib.designs.draft import Draft
+from bindlib.designs.builder import Builder
 from bindlib.designs.rebind import cross
 from bindlib.store.schemas import with_columns
 
 
-def heads(draft: Draft) -> pa.Table:
+def heads(builder: Builder) -> pa.Table:
     """Per block, condition "head" patches each head alone, and "attention" records where all of them look.
 
     Attention is read under the usual patch at ℓ, or at the block's own input if that comes first. It goes
     to the last token of each group's target, so `values` is [head, group].
     """
-    dataset, pairs = draft.dataset, cross(draft)
-    rows = draft.rows(**pairs._asdict(), condition="head", positions=(-1,), source_positions=(-1,))
-    targets = [[draft.target_tokens(prompt, group)[-1] for group in range(draft.n)] for prompt in pairs.original]
+    dataset, pairs = builder.dataset, cross(builder)
+    rows = builder.rows(**pairs._asdict(), condition="head", positions=(-1,), source_positions=(-1,))
+    targets = [[builder.target_tokens(prompt, group)[-1] for group in range(builder.n)] for prompt in pairs.original]
     looking = with_columns(rows, condition="attention", record="attention", read_positions=targets)
     tables = []
     for block in dataset.layers:

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from bindlib.designs.draft import Draft
+from bindlib.designs.builder import Builder
 from bindlib.store.schemas import with_columns
 
 T = TypeVar("T")
@@ -21,19 +21,19 @@ class Pairs(NamedTuple):
     i_r: np.ndarray
 
 
-def crossed(draft: Draft) -> pa.Table:
-    return _patch_last_tokens(draft, cross(draft))
+def crossed(builder: Builder) -> pa.Table:
+    return _patch_last_tokens(builder, cross(builder))
 
 
-def cross(draft: Draft) -> Pairs:
+def cross(builder: Builder) -> Pairs:
     """Every cell (i_P, i_L, i_R) exactly once, from n originals and n counterfactual contexts.
 
     All sums are modulo n. Original a has key k at α(k+a) and target t at β(t+a). Counterfactual
     context d has key γ_d(p) and target γ_d(p)+d at position p, and is asked all n questions.
     With `contexts` set there are that many of each, and only the pairs that tell mechanisms apart.
     """
-    n, rng, count = draft.n, draft.rng, min(draft.contexts, draft.n)
-    keys, targets = draft.draw(n)
+    n, rng, count = builder.n, builder.rng, min(builder.contexts, builder.n)
+    keys, targets = builder.draw(n)
     alpha, beta = rng.permutation(n), rng.permutation(n)
     gamma = np.array([rng.permutation(n) for _ in range(count)])
 
@@ -42,37 +42,37 @@ def cross(draft: Draft) -> Pairs:
     key_at, target_at = np.argsort(alpha), np.argsort(beta)
     originals, counterfactuals = [], []
     for s in range(count):
-        context = draft.context([keys[(k - s) % n] for k in key_at], [targets[(t - s) % n] for t in target_at])
-        originals.append([draft.ask(context, group) for group in asked[s]])
-        context = draft.context([keys[k] for k in gamma[s]], [targets[(k + s) % n] for k in gamma[s]])
-        counterfactuals.append([draft.ask(context, group) for group in range(n)])
+        context = builder.context([keys[(k - s) % n] for k in key_at], [targets[(t - s) % n] for t in target_at])
+        originals.append([builder.ask(context, group) for group in asked[s]])
+        context = builder.context([keys[k] for k in gamma[s]], [targets[(k + s) % n] for k in gamma[s]])
+        counterfactuals.append([builder.ask(context, group) for group in range(n)])
 
     a, d, p = np.indices((count, count, n)).reshape(3, -1)
     i_l, i_r = alpha[(gamma[d, p] + a) % n], beta[(gamma[d, p] + d + a) % n]
     question = choose_question(asked[a], [p, i_l, i_r], rng)
     pairs = Pairs(np.array(originals)[a, question], np.array(counterfactuals)[d, p], p, i_l, i_r)
     keep = _separable(p, i_l, i_r, n)
-    is_sifted = draft.design.contexts and not draft.design.keep_ties and keep.any()
+    is_sifted = builder.design.contexts and not builder.design.keep_ties and keep.any()
     return Pairs(*(column[keep] for column in pairs)) if is_sifted else pairs
 
 
-def paired(draft: Draft) -> pa.Table:
+def paired(builder: Builder) -> pa.Table:
     """The paper's sampling: each original has its own counterfactual, which differs from it in two swaps."""
-    n, rng = draft.n, draft.rng
+    n, rng = builder.n, builder.rng
     cells = np.indices((n, n, n)).reshape(3, -1)
-    if count := draft.design.pairs:
-        kept = _separable(cells[0], cells[1], cells[2], n) | draft.design.keep_ties
+    if count := builder.design.pairs:
+        kept = _separable(cells[0], cells[1], cells[2], n) | builder.design.keep_ties
         by_position = cells[:, kept].reshape(3, n, -1)
         i_p = np.resize(rng.permutation(n), count)
         cells = by_position[:, i_p, rng.integers(by_position.shape[2], size=count)]
     queries = choose_question(np.tile(np.arange(n), (cells.shape[1], 1)), list(cells), rng)
     originals, counterfactuals = [], []
     for (p, lexical, reflexive), query in zip(cells.T, queries, strict=True):
-        keys, targets = draft.draw(n)
-        originals.append(draft.ask(draft.context(keys, targets), query))
-        context = draft.context(swapped(keys, p, lexical), swapped(targets, p, reflexive))
-        counterfactuals.append(draft.ask(context, p))
-    return _patch_last_tokens(draft, Pairs(np.array(originals), np.array(counterfactuals), *cells))
+        keys, targets = builder.draw(n)
+        originals.append(builder.ask(builder.context(keys, targets), query))
+        context = builder.context(swapped(keys, p, lexical), swapped(targets, p, reflexive))
+        counterfactuals.append(builder.ask(context, p))
+    return _patch_last_tokens(builder, Pairs(np.array(originals), np.array(counterfactuals), *cells))
 
 
 def choose_question(asked: np.ndarray, predicted: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
@@ -92,19 +92,19 @@ def _separable(i_p: np.ndarray, i_l: np.ndarray, i_r: np.ndarray, n: int) -> np.
     return (i_p != i_l) & (i_p != i_r) & ((i_l != i_r) if n > 3 else (i_l == i_r))
 
 
-def _patch_last_tokens(draft: Draft, pairs: Pairs) -> pa.Table:
-    dataset, offsets = draft.dataset, draft.dataset.prompting.offsets
-    rows = draft.rows(**pairs._asdict(), condition="plain", positions=offsets, source_positions=offsets)
+def _patch_last_tokens(builder: Builder, pairs: Pairs) -> pa.Table:
+    dataset, offsets = builder.dataset, builder.dataset.prompting.offsets
+    rows = builder.rows(**pairs._asdict(), condition="plain", positions=offsets, source_positions=offsets)
     others = [
         with_columns(rows, condition="offsets", positions=other, source_positions=other)
-        for other in draft.design.offsets
+        for other in builder.design.offsets
         if other != offsets
     ]
     tables = [with_columns(some, layer=layer) for some in (rows, *others) for layer in dataset.layers]
-    if draft.design.score_counterfactuals:
-        tables.append(draft.rows(np.unique(pairs.counterfactual), condition="clean"))
-    if draft.design.cut_target:
-        targets = [draft.target_tokens(*pair) for pair in zip(pairs.original, pairs.i_r, strict=True)]
+    if builder.design.score_counterfactuals:
+        tables.append(builder.rows(np.unique(pairs.counterfactual), condition="clean"))
+    if builder.design.cut_target:
+        targets = [builder.target_tokens(*pair) for pair in zip(pairs.original, pairs.i_r, strict=True)]
         cut = with_columns(rows, condition="cut", cut_queries=(-1,), cut_keys=targets, cut_to=dataset.n_layers)
         tables += [with_columns(cut, layer=layer, cut_from=layer) for layer in dataset.layers]
     return pa.concat_tables(tables)

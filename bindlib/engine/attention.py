@@ -34,7 +34,7 @@ class Tiles:
     keys: Tensor  # [tile, key]: nodes, padded with one that nothing sees
 
 
-class Sight:
+class Visibility:
     """Which node sees which."""
 
     def __init__(self, model: Model, forest: Forest, rows: Rows, batch_tokens: int) -> None:

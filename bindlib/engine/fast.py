@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from bindlib.engine.forest import packs
+from bindlib.engine.forest_pass import Bank, ForestPass
 from bindlib.engine.model import Model
 from bindlib.engine.rows import NONE, Readings, Record, Rows, blank_readings
-from bindlib.engine.sweep import Bank, Sweep
 
 _BATCHES_PER_PACK = 32  # a pack's states are all in memory at once
 _TOKENS_PER_FULL_ROW = 16  # a row of the whole vocabulary takes the memory of about this many tokens
@@ -19,9 +19,9 @@ _TOKENS_PER_FULL_ROW = 16  # a row of the whole vocabulary takes the memory of a
 def run_fast(model: Model, tokens: np.ndarray, rows: Rows, batch_tokens: int) -> Readings:
     bank, readings = _read_counterfactuals(model, tokens, rows, batch_tokens), blank_readings(rows)
     for pack in packs(tokens, rows, batch_tokens * _BATCHES_PER_PACK):
-        sweep = Sweep(model, tokens, rows[pack], replace(bank, slots=bank.slots[pack]), batch_tokens)
-        _score(model, sweep.run(), rows, pack[rows.record[pack] == Record.LOGITS], readings, batch_tokens)
-        for record, reads in sweep.reads.items():
+        forest_pass = ForestPass(model, tokens, rows[pack], replace(bank, slots=bank.slots[pack]), batch_tokens)
+        _score(model, forest_pass.run(), rows, pack[rows.record[pack] == Record.LOGITS], readings, batch_tokens)
+        for record, reads in forest_pass.reads.items():
             for read in reads:
                 owners, starts = np.unique(read.row, return_index=True)  # a row's items lie together
                 by_row = np.split(read.vectors.float().cpu().numpy(), starts[1:])
@@ -57,9 +57,9 @@ def _read_counterfactuals(model: Model, tokens: np.ndarray, rows: Rows, batch_to
     parts: dict[Record, list[Tensor]] = defaultdict(list)
     slot_of = np.empty(len(sources), np.int64)
     for pack in packs(tokens, sources, batch_tokens * _BATCHES_PER_PACK):
-        sweep = Sweep(model, tokens, sources[pack], Bank({}, nothing), batch_tokens)
-        sweep.run()
-        for kind, reads in sweep.reads.items():
+        forest_pass = ForestPass(model, tokens, sources[pack], Bank({}, nothing), batch_tokens)
+        forest_pass.run()
+        for kind, reads in forest_pass.reads.items():
             for read in reads:
                 slot_of[pack[read.row]] = sum(map(len, parts[kind])) + np.arange(len(read.row))
                 parts[kind].append(read.vectors)

@@ -3,6 +3,21 @@
 Prompts that begin alike share their *clean* nodes. An intervention adds a *branch*: a copy of its
 prompt from the first token that it touches, born at the first layer that it touches. Everything
 before a branch is unchanged, so the branch attends to the clean nodes there.
+
+Two prompts, "a b c" and "a b d", in a model of four blocks. One row patches c at layer 2, and another
+patches b of the second prompt at layer 1. The numbers are nodes, and an arrow is "attends to":
+
+    clean     a0 ← b1 ← c2        c2 runs in blocks 0 and 1, only to give its state to its branch
+               ↑    ↑ ↖ d3        d3 in block 0
+    branches   │    c4            born at layer 2 as a copy of c2, then overwritten; its anchor is b1
+               b5 ← d6            born at layer 1 as copies of b1 and d3; b5 is the root, a0 the anchor
+
+    node     0  1  2  3  4  5  6
+    twin     0  1  2  3  2  1  3
+    anchor   0  1  2  3  1  0  0
+    root     0  1  2  3  4  5  5
+    birth    0  0  0  0  2  1  1
+    depth    3  3  2  1  4  3  4    in the last block only the keys and values of a0, b1 and b5 are needed
 """
 
 from dataclasses import dataclass

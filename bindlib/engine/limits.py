@@ -9,7 +9,7 @@ from torch import Tensor
 from bindlib.engine.attention import Scoring
 from bindlib.engine.failures import FAILURES, cause_of
 from bindlib.engine.interface import MaskRule, attending
-from bindlib.engine.model import Enough, Model
+from bindlib.engine.model import Model, StopForward
 from bindlib.errors import BindlibError
 
 # Eager attention takes no notice of these. A sliding window, for one, reaches it through the mask.
@@ -91,12 +91,12 @@ def _places_alike(model: Model, size: int) -> int:
         for part in (query[0], key[0], value[0]):  # [head, token, width]
             distance = torch.linalg.vector_norm(part - part[:, :1], dim=(0, 2), dtype=torch.float32)
             differs[:-1] |= (distance > tolerance * part[:, 0].float().norm()).to(model.device)
-        raise Enough
+        raise StopForward
 
     threes = torch.full((size,), 3, device=model.device)
     hidden, calls = model.calls(threes, threes)
     for layer, call in enumerate(calls):
-        with attending(watch), suppress(Enough):
+        with attending(watch), suppress(StopForward):
             model.run_block(layer, call, hidden)
     return int(differs.nonzero()[0])
 

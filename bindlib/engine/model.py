@@ -14,7 +14,7 @@ from bindlib.errors import BindlibError
 from bindlib.store.specs import ModelSpec
 
 
-class Enough(Exception):
+class StopForward(Exception):
     """Ends a forward pass that has given all that is needed of it."""
 
 
@@ -65,10 +65,10 @@ class Model:
         def record(*args: Any, **kwargs: Any) -> Any:
             calls.append(Call(args, kwargs))
             if len(calls) == len(self.blocks):
-                raise Enough
+                raise StopForward
             return self._as_output(calls[-1].hidden)
 
-        with masks_as_rules(), replacing_forward(self.blocks, record), suppress(Enough):
+        with masks_as_rules(), replacing_forward(self.blocks, record), suppress(StopForward):
             self.forward(ids, position_ids=positions[None])
         return calls[0].hidden[0], [call.given(None) for call in calls]
 

@@ -119,7 +119,7 @@ def _forward(model: Model, ids: np.ndarray, hooks: list[Hook], cut: Rows | None)
     inside.update(range(cut.cut_from[0], min(cut.cut_to[0], len(model.blocks))) if cut else ())
     if missed := [layer for layer in sorted(inside) if attended.count(layer) != 1]:
         raise BindlibError(
-            f"Block {missed[0]} of {model.spec.source} does not use transformers' attention interface exactly "
+            f"Entry {missed[0]} of {model.spec.source} does not use transformers' attention interface exactly "
             "once, so its attention cannot be cut, patched or read. Leave this model out of that experiment."
         )
     return logits[-1].float().cpu()

@@ -70,7 +70,7 @@ def named(results: Sequence[Result], template: str = "") -> list[tuple[str, Resu
 
 def chart(
     results: Iterable[Result],
-    draw: Callable[[Sequence[Result]], Panel | Sequence[Panel]],
+    render: Callable[[Sequence[Result]], Panel | Sequence[Panel]],
     by: Sequence[str] = ("model", "task", "t_entity", "n"),
 ) -> Chart:
     """Group results by the selectors `by`, and draw those of each group that ran.
@@ -84,7 +84,7 @@ def chart(
     for values, group in groups.items():
         selectors, notes = dict(zip(by, values, strict=True)), notes_on(group)
         ran = [result for result in group if result.failure is None]
-        for panel in _listed(draw(ran)) if ran else []:
+        for panel in _listed(render(ran)) if ran else []:
             views.append(View(selectors | (panel.selectors or {}), panel.plot, panel.text, [*notes, *panel.notes]))
             data.append(panel.data)
         if not ran:
@@ -92,18 +92,18 @@ def chart(
     return Chart(views, pl.concat(data, how="diagonal_relaxed") if data else pl.DataFrame())
 
 
-def chart_each(results: Iterable[Result], draw: Callable[[Result], Panel | Sequence[Panel]]) -> Chart:
+def chart_each(results: Iterable[Result], render: Callable[[Result], Panel | Sequence[Panel]]) -> Chart:
     """For a figure of one run. If a condition has several, a selector and a column `run` tell them apart."""
 
     def marked(panel: Panel, name: str) -> Panel:
         data = panel.data.with_columns(run=pl.lit(name)) if len(panel.data) else panel.data
         return replace(panel, data=data, selectors={"run": name} | (panel.selectors or {}))
 
-    def draw_group(group: Sequence[Result]) -> list[Panel]:
-        drawn = [(name, panel) for name, result in named(group) for panel in _listed(draw(result))]
+    def render_group(group: Sequence[Result]) -> list[Panel]:
+        drawn = [(name, panel) for name, result in named(group) for panel in _listed(render(result))]
         return [marked(panel, name.strip("()")) if name else panel for name, panel in drawn]
 
-    return chart(results, draw_group)
+    return chart(results, render_group)
 
 
 def _listed(drawn: Panel | Sequence[Panel]) -> Sequence[Panel]:

@@ -11,8 +11,8 @@ from bindlib.analysis.intervals import subtract
 from bindlib.figures.chart import Chart, Panel, chart, labelled, named
 from bindlib.figures.maps import extent, heatmap
 from bindlib.figures.stacks import EFFECT_COLOURS, Site, by_position, confusion, overall_difference
+from bindlib.figures.subplots import Subplot, arranged, lines, overlaid
 from bindlib.figures.theme import INK, at
-from bindlib.figures.tiles import Tile, lines, overlaid, tiled
 from bindlib.store.results import Result
 
 _GAP = "crossed − paired"
@@ -20,51 +20,51 @@ _EXCLUDES_ZERO = (pl.col("low") > 0) | (pl.col("high") < 0)
 
 
 def design_control(results: Sequence[Result]) -> Chart:
-    def draw(group: Sequence[Result]) -> Panel:
+    def render(group: Sequence[Result]) -> Panel:
         crossed, paired = ([r for r in group if r.design.kind == kind] for kind in ("crossed", "paired"))
         if not (crossed and paired):
-            tiles = [by_position(name, Site(result)) for name, result in named(group, "{design.kind}")]
-            return tiled(tiles, notes=["A comparison needs a crossed run and a paired one."])
+            subplots = [by_position(name, Site(result)) for name, result in named(group, "{design.kind}")]
+            return arranged(subplots, notes=["A comparison needs a crossed run and a paired one."])
         sites = {"crossed": Site(crossed[0]), "paired": Site(paired[0])}
         overall = overall_difference(f"all i_P, {_GAP}", crossed[0], paired[0])
         notes = [*_reading(overall.data), *["Only the first run of each design is shown."] * (len(group) > 2)]
-        return tiled([*_effects(sites), *_confusions(sites), *_logits(sites), overall], notes=notes)
+        return arranged([*_effects(sites), *_confusions(sites), *_logits(sites), overall], notes=notes)
 
-    return chart(results, draw)
-
-
-def _effects(sites: dict[str, Site]) -> list[Tile]:
-    tiles = [by_position(f"effects, {name}", site) for name, site in sites.items()]
-    gap = _gap(tiles, sites["crossed"], "effect")
-    return [*tiles, lines(f"effects, {_GAP}", gap, "i_p", "effect", EFFECT_COLOURS, "difference in share")]
+    return chart(results, render)
 
 
-def _confusions(sites: dict[str, Site]) -> list[Tile]:
-    tiles = [confusion(f"confusion, {name}", site) for name, site in sites.items()]
-    return [*tiles, _gap_map(f"confusion, {_GAP}", tiles, sites["crossed"], "prediction")]
+def _effects(sites: dict[str, Site]) -> list[Subplot]:
+    subplots = [by_position(f"effects, {name}", site) for name, site in sites.items()]
+    gap = _gap(subplots, sites["crossed"], "effect")
+    return [*subplots, lines(f"effects, {_GAP}", gap, "i_p", "effect", EFFECT_COLOURS, "difference in share")]
 
 
-def _logits(sites: dict[str, Site]) -> list[Tile]:
+def _confusions(sites: dict[str, Site]) -> list[Subplot]:
+    subplots = [confusion(f"confusion, {name}", site) for name, site in sites.items()]
+    return [*subplots, _gap_map(f"confusion, {_GAP}", subplots, sites["crossed"], "prediction")]
+
+
+def _logits(sites: dict[str, Site]) -> list[Subplot]:
     """Of distinct rows, so that a whole grid and a sample of it average over the same cells."""
     tables = {name: site.labelled(site.result.tables["logits_of_distinct_rows"]) for name, site in sites.items()}
     site, limit = sites["crossed"], extent(*tables.values())
-    tiles = [
+    subplots = [
         heatmap(f"mean logits, {name}", table, "candidate", "i_p", site.n, limit) for name, table in tables.items()
     ]
-    return [*tiles, _gap_map(f"mean logits, {_GAP}", tiles, site, "candidate")]
+    return [*subplots, _gap_map(f"mean logits, {_GAP}", subplots, site, "candidate")]
 
 
-def _gap(tiles: Sequence[Tile], site: Site, column: str) -> pl.DataFrame:
-    return labelled(site.result, subtract(tiles[0].data, tiles[1].data, ["i_p", column]))
+def _gap(subplots: Sequence[Subplot], site: Site, column: str) -> pl.DataFrame:
+    return labelled(site.result, subtract(subplots[0].data, subplots[1].data, ["i_p", column]))
 
 
-def _gap_map(title: str, tiles: Sequence[Tile], site: Site, x: str) -> Tile:
+def _gap_map(title: str, subplots: Sequence[Subplot], site: Site, x: str) -> Subplot:
     """A dot marks an interval that excludes zero."""
-    gap = _gap(tiles, site, x)
-    tile = heatmap(title, gap, x, "i_p", site.n, extent(gap))
+    gap = _gap(subplots, site, x)
+    subplot = heatmap(title, gap, x, "i_p", site.n, extent(gap))
     apart = gap.filter(_EXCLUDES_ZERO)
 
-    def draw(figure: go.Figure, panel: int) -> None:
+    def render(figure: go.Figure, panel: int) -> None:
         figure.add_scatter(
             x=apart[x].to_list(),
             y=apart["i_p"].to_list(),
@@ -75,7 +75,7 @@ def _gap_map(title: str, tiles: Sequence[Tile], site: Site, x: str) -> Tile:
             **at(figure, panel),
         )
 
-    return overlaid(tile, draw)
+    return overlaid(subplot, render)
 
 
 def _reading(overall: pl.DataFrame) -> list[str]:

@@ -9,7 +9,7 @@ from bindlib.analysis.effects import MECHANISMS
 from bindlib.analysis.heads import HEAD, MIN_GROUPS
 from bindlib.figures.chart import Chart, Panel, Text, chart_each, labelled
 from bindlib.figures.maps import colour_scale, extent, shared_map
-from bindlib.figures.tiles import Tile, laid_out, tiled
+from bindlib.figures.subplots import Subplot, arranged, laid_out
 from bindlib.figures.traces import hover
 from bindlib.store.results import Result
 
@@ -30,9 +30,9 @@ def _heads(result: Result) -> Panel:
     if (confirmed := tables.get("head_confirmation")) is not None:
         effects = effects.join(result.tables["head_choice"], on=HEAD, how="left", maintain_order="left")
         text = _confirmation(tables["head_choice"], confirmed)
-    tiles = [*_maps("effect", effects, "coloraxis"), *_maps("attention", attention, "coloraxis2")]
+    subplots = [*_maps("effect", effects, "coloraxis"), *_maps("attention", attention, "coloraxis2")]
     panel = laid_out(
-        tiled(tiles, notes=[_UNCONFIRMED] if confirmed is None or confirmed["low"].has_nulls() else []),
+        arranged(subplots, notes=[_UNCONFIRMED] if confirmed is None or confirmed["low"].has_nulls() else []),
         coloraxis=colour_scale("effect (logits)", -extent(effects), extent(effects), len=0.45, y=0.79),
         coloraxis2=colour_scale("above neutral", -extent(attention), extent(attention), len=0.45, y=0.21),
     )
@@ -40,7 +40,7 @@ def _heads(result: Result) -> Panel:
     return replace(panel, data=pl.concat([panel.data, *held_out], how="diagonal_relaxed"), text=text)
 
 
-def _maps(measure: str, table: pl.DataFrame, scale: str) -> list[Tile]:
+def _maps(measure: str, table: pl.DataFrame, scale: str) -> list[Subplot]:
     return [
         shared_map(f"{name}: {measure}", table.filter(mechanism=name), "head", "layer", scale) for name in MECHANISMS
     ]

@@ -9,8 +9,8 @@ import polars as pl
 from bindlib.analysis.knockout import WINDOW
 from bindlib.figures.chart import Chart, Panel, Text, chart_each, labelled
 from bindlib.figures.maps import colour_scale, shared_map
+from bindlib.figures.subplots import Subplot, arranged, laid_out, overlaid
 from bindlib.figures.theme import at
-from bindlib.figures.tiles import Tile, laid_out, overlaid, tiled
 from bindlib.figures.traces import hover, legend_entry
 from bindlib.store.results import Result
 
@@ -25,20 +25,20 @@ def _paths(result: Result) -> Panel:
     accuracy, clean, smallest = (result.tables[f"knockout_{x}"] for x in ("accuracy", "clean", "smallest"))
     drops = smallest.select(*WINDOW, pl.col("value", "low", "high", "rows").name.prefix("drop_"), "works")
     data = accuracy.join(clean.select("path", clean="value"), on="path").join(drops, on=WINDOW, how="left")
-    tiles, rows = [], []
+    subplots, rows = [], []
     for path, uncut in zip(clean["path"], hover(clean), strict=True):
         windows, chosen = labelled(result, data.filter(path=path).sort(WINDOW)), smallest.filter(path=path)
         everywhere = windows.filter(first_layer=0, last_layer=pl.max("last_layer"))
-        tiles.append(_windows(path, windows))
+        subplots.append(_windows(path, windows))
         rows.append([path, uncut, *hover(everywhere, count=None), _finding(chosen), "".join(hover(chosen))])
-    panel = laid_out(tiled(tiles, columns=4), coloraxis=colour_scale("accuracy"), showlegend=True)
+    panel = laid_out(arranged(subplots, columns=4), coloraxis=colour_scale("accuracy"), showlegend=True)
     return replace(panel, text=Text(_HEADER, rows))
 
 
-def _windows(path: str, windows: pl.DataFrame) -> Tile:
-    tile = shared_map(f"{path} (clean {windows['clean'][0]:.2f})", windows, "first_layer", "last_layer")
+def _windows(path: str, windows: pl.DataFrame) -> Subplot:
+    subplot = shared_map(f"{path} (clean {windows['clean'][0]:.2f})", windows, "first_layer", "last_layer")
 
-    def draw(figure: go.Figure, panel: int) -> None:
+    def render(figure: go.Figure, panel: int) -> None:
         for first, last in windows.filter("works").select("first_layer", "last_layer").rows():
             figure.add_scatter(
                 x=[first],
@@ -50,7 +50,7 @@ def _windows(path: str, windows: pl.DataFrame) -> Tile:
                 **at(figure, panel),
             )
 
-    return replace(overlaid(tile, draw), axes=("first layer cut", "last layer cut"))
+    return replace(overlaid(subplot, render), axes=("first layer cut", "last layer cut"))
 
 
 def _finding(chosen: pl.DataFrame) -> str:

@@ -9,28 +9,28 @@ from bindlib.figures.chart import Chart, Panel, chart, named
 from bindlib.figures.labels import joined, symbol
 from bindlib.figures.maps import extent, heatmap
 from bindlib.figures.stacks import Site
+from bindlib.figures.subplots import Subplot, arranged, laid_out, lines
 from bindlib.figures.theme import shades
-from bindlib.figures.tiles import Tile, laid_out, lines, tiled
 from bindlib.store.results import Result
 
 _SAMPLED = "This run samples the grid, so it has no cell in which i_L or i_R equals i_P, and may lack others."
 
 
 def positional_logits(results: Sequence[Result]) -> Chart:
-    def draw(group: Sequence[Result]) -> Panel:
-        tiles = [
+    def render(group: Sequence[Result]) -> Panel:
+        subplots = [
             _profiles(joined("one line per i_P", name), Site(result), result.tables["logits_by_position"], "i_p")
             for name, result in named(group)
         ]
-        return _legend(tiled(tiles, columns=1, notes=_notes(group)), "i_P")
+        return _legend(arranged(subplots, columns=1, notes=_notes(group)), "i_P")
 
-    return chart(results, draw)
+    return chart(results, render)
 
 
 def interplay(results: Sequence[Result]) -> Chart:
     """Each slice twice: as the paper's lines, and as a map, which stays legible with few replicates."""
 
-    def tiles(name: str, site: Site) -> list[Tile]:
+    def subplots(name: str, site: Site) -> list[Subplot]:
         cells, profiles, maps = site.result.tables["logits_interplay"], [], []
         for varied in PAPER_PLACES:
             fixed = fixed_places(varied, site.n)
@@ -40,16 +40,18 @@ def interplay(results: Sequence[Result]) -> Chart:
             maps.append(heatmap(title, site.labelled(table), "candidate", varied, site.n, extent(cells)))
         return profiles + maps
 
-    def draw(group: Sequence[Result]) -> Panel:
-        panel = tiled([t for name, result in named(group) for t in tiles(name, Site(result))], notes=_notes(group))
+    def render(group: Sequence[Result]) -> Panel:
+        panel = arranged(
+            [t for name, result in named(group) for t in subplots(name, Site(result))], notes=_notes(group)
+        )
         if panel.plot:  # a cell has one row per replicate, and n wide bands would hide the lines
             panel.plot.update_traces(visible=False, selector={"fill": "toself"})
         return _legend(panel, "varied index")
 
-    return chart(results, draw)
+    return chart(results, render)
 
 
-def _profiles(title: str, site: Site, table: pl.DataFrame, index: str) -> Tile:
+def _profiles(title: str, site: Site, table: pl.DataFrame, index: str) -> Subplot:
     colours = dict(enumerate(shades(site.n)))
     return lines(title, site.labelled(table), "candidate", index, colours, "mean centred logit")
 

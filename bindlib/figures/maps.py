@@ -1,4 +1,4 @@
-"""Tiles that are heatmaps, and their colour scales."""
+"""Subplots that are heatmaps, and their colour scales."""
 
 from typing import Any
 
@@ -6,18 +6,18 @@ import plotly.graph_objects as go
 import polars as pl
 
 from bindlib.figures.labels import AXES
+from bindlib.figures.subplots import Subplot
 from bindlib.figures.theme import at, whole_ticks
-from bindlib.figures.tiles import Tile
 from bindlib.figures.traces import hover
 
 
-def heatmap(title: str, table: pl.DataFrame, x: str, y: str, n: int, signed: float | None = None) -> Tile:
+def heatmap(title: str, table: pl.DataFrame, x: str, y: str, n: int, signed: float | None = None) -> Subplot:
     """Over two group indices: shares, or values between -`signed` and `signed`."""
     scale = {"colorscale": "Blues", "zmin": 0, "zmax": 1}
     if signed is not None:
         scale = {"colorscale": "RdBu_r", "zmin": -signed, "zmax": signed}
 
-    def draw(figure: go.Figure, panel: int) -> None:
+    def render(figure: go.Figure, panel: int) -> None:
         place, groups = at(figure, panel), pl.int_range(n, dtype=pl.Int32, eager=True)
         cells = groups.alias(y).to_frame().join(groups.alias(x).to_frame(), how="cross")
         cells = cells.join(table.with_columns(text=pl.Series(hover(table))), on=[y, x], how="left")
@@ -37,14 +37,14 @@ def heatmap(title: str, table: pl.DataFrame, x: str, y: str, n: int, signed: flo
         figure.update_xaxes(range=[-0.5, n - 0.5], **whole_ticks(groups), **place)
         figure.update_yaxes(range=[n - 0.5, -0.5], showgrid=False, **whole_ticks(groups), **place)
 
-    return Tile(title, table, (AXES[x], AXES[y]), draw)
+    return Subplot(title, table, (AXES[x], AXES[y]), render)
 
 
-def shared_map(title: str, table: pl.DataFrame, x: str, y: str, scale: str = "coloraxis") -> Tile:
+def shared_map(title: str, table: pl.DataFrame, x: str, y: str, scale: str = "coloraxis") -> Subplot:
     """A heatmap over two columns, which name its axes. `colour_scale` sets the layout's `scale`."""
     axes = x.replace("_", " "), y.replace("_", " ")
 
-    def draw(figure: go.Figure, panel: int) -> None:
+    def render(figure: go.Figure, panel: int) -> None:
         place = at(figure, panel)
         figure.add_heatmap(
             x=table[x].to_list(),
@@ -59,7 +59,7 @@ def shared_map(title: str, table: pl.DataFrame, x: str, y: str, scale: str = "co
         figure.update_xaxes(tickvals=_ticks(table[x]), **place)
         figure.update_yaxes(showgrid=False, tickvals=_ticks(table[y]), **place)
 
-    return Tile(title, table, axes, draw)
+    return Subplot(title, table, axes, render)
 
 
 def colour_scale(title: str, low: float = 0, high: float = 1, **bar: Any) -> dict[str, Any]:

@@ -10,8 +10,8 @@ import polars as pl
 from bindlib.analysis.natural_errors import BASELINE, MEASURED, MIXTURE, agreeing_cells, compare
 from bindlib.figures.chart import Chart, Panel, Text, chart_each, condition_of, labelled
 from bindlib.figures.maps import extent, heatmap
+from bindlib.figures.subplots import Subplot, arranged, lines, overlaid, with_levels
 from bindlib.figures.theme import INK, MAGENTA
-from bindlib.figures.tiles import Tile, lines, overlaid, tiled, with_levels
 from bindlib.figures.traces import add_line, hover
 from bindlib.store.results import Result
 
@@ -36,13 +36,13 @@ def _errors(result: Result, mixture: np.ndarray | None) -> Panel:
     n, compared = result.design.n_groups, compare(result.tables["natural_sums"], mixture)
     answers = result.tables["natural_answers"].with_columns(source=pl.lit(MEASURED))
     is_right = pl.col("prediction") == pl.col("i_query")
-    tiles = [
+    subplots = [
         _by_position("accuracy", answers.filter(is_right), "share of answers", n),
         _wrong_answers(answers.filter(~is_right), n),
         _by_position("the right answer's probability", compared["right"], "mean probability", n),
         _by_offset(compared["wrong"]),
     ]
-    panel, scores = tiled(tiles, 2), compared["scores"]
+    panel, scores = arranged(subplots, 2), compared["scores"]
     # The mixture's curves lack intervals for a reason of their own.
     notes = [*(panel.notes if answers["low"].has_nulls() else []), _NO_MIXTURE if mixture is None else _FIXED]
     rows = [
@@ -54,25 +54,25 @@ def _errors(result: Result, mixture: np.ndarray | None) -> Panel:
     return replace(panel, data=labelled(result, data), text=text, notes=notes)
 
 
-def _by_position(title: str, table: pl.DataFrame, y: str, n: int) -> Tile:
-    tile = replace(lines(title, table, "i_query", "source", _COLOURS, y), axes=(_QUERIED, y))
-    return with_levels(tile, {1 / n: "chance"}, range=[0, 1.03])
+def _by_position(title: str, table: pl.DataFrame, y: str, n: int) -> Subplot:
+    subplot = replace(lines(title, table, "i_query", "source", _COLOURS, y), axes=(_QUERIED, y))
+    return with_levels(subplot, {1 / n: "chance"}, range=[0, 1.03])
 
 
-def _wrong_answers(table: pl.DataFrame, n: int) -> Tile:
-    tile = heatmap("where wrong answers fall", table, "prediction", "i_query", n)
+def _wrong_answers(table: pl.DataFrame, n: int) -> Subplot:
+    subplot = heatmap("where wrong answers fall", table, "prediction", "i_query", n)
 
-    def draw(figure: go.Figure, panel: int) -> None:
+    def render(figure: go.Figure, panel: int) -> None:
         figure.update_traces(zmax=extent(table), selector="heatmap")
 
-    return replace(overlaid(tile, draw), axes=("the group answered", _QUERIED))
+    return replace(overlaid(subplot, render), axes=("the group answered", _QUERIED))
 
 
-def _by_offset(table: pl.DataFrame) -> Tile:
-    def draw(figure: go.Figure, panel: int) -> None:
+def _by_offset(table: pl.DataFrame) -> Subplot:
+    def render(figure: go.Figure, panel: int) -> None:
         for source, colour in _COLOURS.items():
             for _, side in table.filter(source=source).group_by(pl.col("offset") > 0, maintain_order=True):
                 add_line(figure, panel, side, "offset", source, colour)
 
     axes = "the wrong group less the queried one", "share of the wrong probability"
-    return Tile("where wrong probability lies", table, axes, draw)
+    return Subplot("where wrong probability lies", table, axes, render)

@@ -8,7 +8,7 @@ from bindlib.analysis.effects import ABSENT, share
 from bindlib.figures.chart import Chart, Panel, chart, named
 from bindlib.figures.labels import joined
 from bindlib.figures.stacks import Site, accuracy, by_position, confusion
-from bindlib.figures.tiles import Tile, tiled
+from bindlib.figures.subplots import Subplot, arranged
 from bindlib.store.results import Result
 
 _CONDITIONS = {
@@ -22,45 +22,45 @@ _CONDITIONS = {
 
 
 def reflexive_pointer(results: Sequence[Result]) -> Chart:
-    def tiles(name: str, result: Result) -> list[Tile]:
+    def subplots(name: str, result: Result) -> list[Subplot]:
         sites = [Site(result, condition, shift) for shift in (0, 1) for condition in ("none", "target")]
         return [by_position(_title(site, name), site) for site in sites]
 
-    return _absent_chart(results, tiles, columns=2)
+    return _absent_chart(results, subplots, columns=2)
 
 
 def absent_entities(results: Sequence[Result]) -> Chart:
-    def tiles(name: str, result: Result) -> list[Tile]:
+    def subplots(name: str, result: Result) -> list[Subplot]:
         steps = [(by_position, 0), (confusion, 0), (by_position, 1)]
         return [
-            tile(_title(site := Site(result, condition, shift), name), site)
+            subplot(_title(site := Site(result, condition, shift), name), site)
             for condition in ("query", "target", "both")
-            for tile, shift in steps
+            for subplot, shift in steps
         ]
 
-    return _absent_chart(results, tiles, columns=3)
+    return _absent_chart(results, subplots, columns=3)
 
 
 def target_knockout(results: Sequence[Result]) -> Chart:
-    def draw(group: Sequence[Result]) -> Panel:
-        tiles = [
+    def render(group: Sequence[Result]) -> Panel:
+        subplots = [
             by_position(_title(site := Site(result, condition, shift), name), site)
             for name, result in named(group)
             for shift in (0, 1)
             for condition in ("plain", "cut")
         ]
         clean = accuracy(named(group, "no patch, no cut"), "originals")
-        return tiled([*tiles, clean], columns=2)
+        return arranged([*subplots, clean], columns=2)
 
-    return chart(results, draw)
+    return chart(results, render)
 
 
-def _absent_chart(results: Sequence[Result], tiles: Callable[[str, Result], list[Tile]], columns: int) -> Chart:
-    def draw(group: Sequence[Result]) -> Panel:
+def _absent_chart(results: Sequence[Result], subplots: Callable[[str, Result], list[Subplot]], columns: int) -> Chart:
+    def render(group: Sequence[Result]) -> Panel:
         notes = [note for result in group for note in _copy_warning(result)]
-        return tiled([tile for run in named(group) for tile in tiles(*run)], columns, notes)
+        return arranged([subplot for run in named(group) for subplot in subplots(*run)], columns, notes)
 
-    return chart(results, draw)
+    return chart(results, render)
 
 
 def _title(site: Site, name: str) -> str:

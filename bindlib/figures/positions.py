@@ -6,26 +6,26 @@ from bindlib.analysis.effects import BANDS, MECHANISMS, OTHER_INDICES
 from bindlib.figures.chart import Chart, Panel, chart, named
 from bindlib.figures.labels import AXES, joined, symbol
 from bindlib.figures.stacks import Site, by_position, confusion, stack
-from bindlib.figures.tiles import Tile, tiled
+from bindlib.figures.subplots import Subplot, arranged
 from bindlib.store.results import Result
 
 _ALL_BUT_TARGET = ("model", "task", "n")
 
 
 def effects_by_position(results: Sequence[Result]) -> Chart:
-    def draw(group: Sequence[Result]) -> Panel:
-        return tiled([by_position(name, Site(result)) for name, result in _by_target(group)])
+    def render(group: Sequence[Result]) -> Panel:
+        return arranged([by_position(name, Site(result)) for name, result in _by_target(group)])
 
-    return chart(results, draw, _ALL_BUT_TARGET)
+    return chart(results, render, _ALL_BUT_TARGET)
 
 
 def positional_confusion(results: Sequence[Result]) -> Chart:
-    def draw(group: Sequence[Result]) -> Panel:
+    def render(group: Sequence[Result]) -> Panel:
         n = group[0].design.n_groups
         notes = [f"At n = {n} mixed is impossible, so only the diagonal can be filled."] * (n <= 4)
-        return tiled([confusion(name, Site(result)) for name, result in _by_target(group)], notes=notes)
+        return arranged([confusion(name, Site(result)) for name, result in _by_target(group)], notes=notes)
 
-    return chart(results, draw, _ALL_BUT_TARGET)
+    return chart(results, render, _ALL_BUT_TARGET)
 
 
 def _by_target(group: Sequence[Result]) -> list[tuple[str, Result]]:
@@ -33,26 +33,26 @@ def _by_target(group: Sequence[Result]) -> list[tuple[str, Result]]:
 
 
 def effects_by_other_indices(results: Sequence[Result]) -> Chart:
-    def tile(name: str, site: Site, index: str) -> Tile:
+    def subplot(name: str, site: Site, index: str) -> Subplot:
         counts = site.counts("effects_by_other_index").filter(index=index)
         table = site.shares(["index", "position"], counts)
         return stack(joined(f"by {AXES[index]}", name), table, "position", AXES[index])
 
-    def draw(group: Sequence[Result]) -> Panel:
-        return tiled([tile(name, Site(result), i) for name, result in named(group) for i in OTHER_INDICES])
+    def render(group: Sequence[Result]) -> Panel:
+        return arranged([subplot(name, Site(result), i) for name, result in named(group) for i in OTHER_INDICES])
 
-    return chart(results, draw)
+    return chart(results, render)
 
 
 def agreement(results: Sequence[Result]) -> Chart:
-    def tile(name: str, site: Site, band: str) -> Tile:
+    def subplot(name: str, site: Site, band: str) -> Subplot:
         table = site.shares(["agreeing", "i_p"], site.counts("effects_agreement").filter(agreeing=band), band)
         indices = " = ".join(symbol(MECHANISMS[mechanism]) for mechanism in BANDS[band])
         return stack(joined(indices, name), table, "i_p")
 
-    def draw(group: Sequence[Result]) -> Panel:
+    def render(group: Sequence[Result]) -> Panel:
         sampled = any(result.design.contexts or result.design.pairs for result in group)
         notes = ["A sample of the grid leaves out the cells that agree: unset contexts and pairs."] * sampled
-        return tiled([tile(name, Site(result), b) for name, result in named(group) for b in BANDS], notes=notes)
+        return arranged([subplot(name, Site(result), b) for name, result in named(group) for b in BANDS], notes=notes)
 
-    return chart(results, draw)
+    return chart(results, render)

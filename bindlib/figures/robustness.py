@@ -11,8 +11,8 @@ from bindlib.analysis.claims import CLAIMS, concerns
 from bindlib.analysis.criteria import SHARE_MARGIN
 from bindlib.analysis.robustness import COUNTED, KEPT, flips, layer_name, outcomes, tally
 from bindlib.figures.chart import Chart, Panel, Text, chart_each, labelled
+from bindlib.figures.subplots import Subplot, arranged, with_levels
 from bindlib.figures.theme import INK, MAGENTA, at
-from bindlib.figures.tiles import Tile, tiled, with_levels
 from bindlib.figures.traces import error_bars, hover, legend_entry
 from bindlib.store.results import Result
 
@@ -31,20 +31,20 @@ def _draw(result: Result) -> Panel:
     claims = [name for name, claim in CLAIMS.items() if claim.varied and concerns(claim, result)]
     table = labelled(result, result.tables["robustness"].filter(pl.col("claim").is_in(claims)).drop("below"))
     checks = table["check"].unique(maintain_order=True)
-    tiles = [
+    subplots = [
         _tile(table.filter(tokens=tokens, check=check))
         for tokens, check in product(table["tokens"].unique(maintain_order=True), checks)
     ]
     verdicts = [_verdict(table, claim) for claim in table["claim"].unique(maintain_order=True)]
     header = ["Claim", "With the usual choices", "Over all combinations", "It flips with"]
-    return replace(tiled(tiles, len(checks)), text=Text(header, verdicts))
+    return replace(arranged(subplots, len(checks)), text=Text(header, verdicts))
 
 
-def _tile(table: pl.DataFrame) -> Tile:
+def _tile(table: pl.DataFrame) -> Subplot:
     ticks = table.select("layer", "shift").unique().sort("layer")
     table = table.with_columns(place=pl.col("layer").rank("dense"))
 
-    def draw(figure: go.Figure, panel: int) -> None:
+    def render(figure: go.Figure, panel: int) -> None:
         for step, (kept, counted) in enumerate(product(KEPT, COUNTED)):
             points = table.filter(kept=kept, counted=counted)
             figure.add_scatter(
@@ -64,8 +64,8 @@ def _tile(table: pl.DataFrame) -> Tile:
         figure.update_xaxes(tickvals=list(range(1, len(ticks) + 1)), ticktext=labels, **at(figure, panel))
 
     quantity, _, where = table["check"][0].partition(", ")
-    tile = Tile(f"{table['tokens'][0]}: {where}", table.drop("place"), ("patched layer", quantity), draw)
-    return with_levels(tile, {SHARE_MARGIN: ""}, range=[-1.05, 1.05])
+    subplot = Subplot(f"{table['tokens'][0]}: {where}", table.drop("place"), ("patched layer", quantity), render)
+    return with_levels(subplot, {SHARE_MARGIN: ""}, range=[-1.05, 1.05])
 
 
 def _verdict(table: pl.DataFrame, claim: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The tiles that figures of effects share: stacked shares, confusion maps and clean accuracy."""
+"""The subplots that figures of effects share: stacked shares, confusion maps and clean accuracy."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,8 +11,8 @@ from bindlib.analysis.intervals import subtract
 from bindlib.figures.chart import labelled
 from bindlib.figures.labels import AXES
 from bindlib.figures.maps import heatmap
+from bindlib.figures.subplots import Subplot, points
 from bindlib.figures.theme import COLOURS, MAGENTA, at, plain, whole_ticks
-from bindlib.figures.tiles import Tile, points
 from bindlib.figures.traces import error_bars, hover, legend_entry
 from bindlib.store.results import Result
 
@@ -76,11 +76,11 @@ class Site:
         return labelled(self.result, table.select(*columns, pl.all()))
 
 
-def stack(title: str, table: pl.DataFrame, x: str, x_title: str | None = None) -> Tile:
+def stack(title: str, table: pl.DataFrame, x: str, x_title: str | None = None) -> Subplot:
     """Effects stacked over a column of indices or of names."""
     is_named = table.schema[x] == pl.String
 
-    def draw(figure: go.Figure, panel: int) -> None:
+    def render(figure: go.Figure, panel: int) -> None:
         place = at(figure, panel)
         places = pl.Series([plain(name) for name in table[x]]) if is_named else table[x]
         for trace in _stack_traces(table.with_columns(x=places)):
@@ -95,7 +95,7 @@ def stack(title: str, table: pl.DataFrame, x: str, x_title: str | None = None) -
     ]
     if len(table.filter(n=3, effect=LEXICAL_OR_REFLEXIVE)):
         notes.append("At n = 3 four indices cannot differ, so i_L equals i_R and the two form one band.")
-    return Tile(title, table, (x_title or AXES[x], "share of patches"), draw, notes)
+    return Subplot(title, table, (x_title or AXES[x], "share of patches"), render, notes)
 
 
 def _stack_traces(table: pl.DataFrame) -> Iterator[go.Bar | go.Scatter]:
@@ -121,24 +121,24 @@ def _stack_traces(table: pl.DataFrame) -> Iterator[go.Bar | go.Scatter]:
         yield go.Scatter(**xy(guessed, "chance"), name="chance", line={"color": "#e8305a", "dash": "dot"})
 
 
-def by_position(title: str, site: Site) -> Tile:
-    tile, n_layers = stack(title, site.shares(["i_p"]), "i_p"), site.result.verdict.localized.n_layers
+def by_position(title: str, site: Site) -> Subplot:
+    subplot, n_layers = stack(title, site.shares(["i_p"]), "i_p"), site.result.verdict.localized.n_layers
     if site.layer is not None and site.layer >= n_layers:
-        return replace(tile, notes=[f"{site.result.model} has {n_layers} layers, so no layer {site.layer_name}."])
-    return tile
+        return replace(subplot, notes=[f"{site.result.model} has {n_layers} layers, so no layer {site.layer_name}."])
+    return subplot
 
 
-def by_run(title: str, runs: Runs, x_title: str) -> Tile:
+def by_run(title: str, runs: Runs, x_title: str) -> Subplot:
     """One bar per run, over all i_P."""
     table = pl.concat(Site(result).shares().with_columns(run=pl.lit(name)) for name, result in runs)
     return stack(title, table, "run", x_title)
 
 
-def confusion(title: str, site: Site) -> Tile:
+def confusion(title: str, site: Site) -> Subplot:
     return heatmap(title, site.confusion(), "prediction", "i_p", site.n)
 
 
-def accuracy(runs: Runs, x_title: str, title: str = "clean accuracy") -> Tile:
+def accuracy(runs: Runs, x_title: str, title: str = "clean accuracy") -> Subplot:
     """How often the originals are answered rightly, with no patch and no cut."""
     tables = (
         labelled(result, shares(result.tables["effects_accuracy"], [True], of="correct"))
@@ -149,7 +149,7 @@ def accuracy(runs: Runs, x_title: str, title: str = "clean accuracy") -> Tile:
     return points(title, pl.concat(tables), "run", (x_title, "share of originals right"))
 
 
-def overall_difference(title: str, first: Result, second: Result) -> Tile:
+def overall_difference(title: str, first: Result, second: Result) -> Subplot:
     """The first run's shares over all i_P less the second's."""
     order = pl.col("effect").cast(pl.Enum(list(EFFECT_COLOURS)))
     table = subtract(Site(first).shares(), Site(second).shares(), ["effect"]).sort(order)

@@ -9,8 +9,8 @@ import polars as pl
 from bindlib.analysis.states import SITES
 from bindlib.figures.chart import Chart, Panel, chart, chart_each, labelled, named
 from bindlib.figures.maps import colour_scale, shared_map
+from bindlib.figures.subplots import arranged, laid_out, lines, with_levels
 from bindlib.figures.theme import at, facets, shades
-from bindlib.figures.tiles import laid_out, lines, tiled, with_levels
 from bindlib.store.results import Result
 
 _ACCURACY = "held-out accuracy"
@@ -90,5 +90,5 @@ def _site(results: Sequence[Result], site: str, notes: Sequence[str]) -> Panel:
         shared_map(f"{run}, chance {1 / n:.2f}", table(run, result, "probe_by_position"), "layer", "position")
         for (run, result), n in zip(runs.items(), sizes, strict=True)
     ]
-    panel = tiled([with_levels(overall, chance, range=[0, 1.03]), *maps], notes=notes)
+    panel = arranged([with_levels(overall, chance, range=[0, 1.03]), *maps], notes=notes)
     return replace(laid_out(panel, coloraxis=colour_scale(_ACCURACY)), selectors={"site": SITES[site]})

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from bindlib.figures.chart import Chart, Panel, chart, labelled
 from bindlib.figures.maps import colour_scale, shared_map
+from bindlib.figures.subplots import Subplot, arranged, laid_out, lines, with_levels
 from bindlib.figures.theme import COLOURS
-from bindlib.figures.tiles import Tile, laid_out, lines, tiled, with_levels
 from bindlib.store.results import Result
 
 SWAPS = {"PosSwap": "positional", "LexSwap": "lexical", "RefSwap": "reflexive"}
@@ -23,18 +23,18 @@ def _swaps(group: Sequence[Result]) -> Panel:
         for swap in SWAPS
         if swap not in dict(ran)
     ]
-    panel = tiled([tile(swap, result) for tile in (_map, _pooled) for swap, result in ran], len(ran), notes)
+    panel = arranged([subplot(swap, result) for subplot in (_map, _pooled) for swap, result in ran], len(ran), notes)
     return laid_out(panel, coloraxis=colour_scale("accuracy", len=0.45, y=1, yanchor="top"), showlegend=False)
 
 
-def _map(swap: str, result: Result) -> Tile:
+def _map(swap: str, result: Result) -> Subplot:
     table = labelled(result, result.tables["swap_by_index"].filter(swap=swap))
-    tile = shared_map(f"{swap}, t_entity {result.design.t_entity}", table, "layer", "index")
-    return replace(tile, axes=("patched layer", f"{SWAPS[swap]} index"))
+    subplot = shared_map(f"{swap}, t_entity {result.design.t_entity}", table, "layer", "index")
+    return replace(subplot, axes=("patched layer", f"{SWAPS[swap]} index"))
 
 
-def _pooled(swap: str, result: Result) -> Tile:
+def _pooled(swap: str, result: Result) -> Subplot:
     unpatched = result.tables["swap_unpatched"].filter(swap=swap)["value"].item()
     table = labelled(result, result.tables["swap_by_layer"].filter(swap=swap)).with_columns(unpatched=unpatched)
-    tile = lines("all indices", table, "layer", "swap", {swap: COLOURS[SWAPS[swap]]}, "accuracy")
-    return with_levels(tile, {unpatched: "no patch"}, range=[-0.03, 1.03])
+    subplot = lines("all indices", table, "layer", "swap", {swap: COLOURS[SWAPS[swap]]}, "accuracy")
+    return with_levels(subplot, {unpatched: "no patch"}, range=[-0.03, 1.03])

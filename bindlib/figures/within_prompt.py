@@ -7,8 +7,8 @@ import polars as pl
 from bindlib.analysis.effects import MECHANISMS
 from bindlib.analysis.within_prompt import MIN_GROUPS
 from bindlib.figures.chart import Chart, Panel, chart_each, labelled
+from bindlib.figures.subplots import Subplot, arranged, grouped_bars, laid_out, with_levels
 from bindlib.figures.theme import COLOURS
-from bindlib.figures.tiles import Tile, grouped_bars, laid_out, tiled, with_levels
 from bindlib.store.results import Result
 
 _COLOURS = {name: COLOURS[name] for name in MECHANISMS}
@@ -19,16 +19,18 @@ def within_prompt(results: Sequence[Result]) -> Chart:
 
 
 def _mixing(result: Result) -> Panel:
-    def bars(name: str, title: str, x: str, series: str, axes: tuple[str, str]) -> Tile:
+    def bars(name: str, title: str, x: str, series: str, axes: tuple[str, str]) -> Subplot:
         table = labelled(result, result.tables[f"within_prompt_{name}"].drop_nulls("value"))
         return grouped_bars(title, table, x, series, _COLOURS, axes)
 
-    tiles = [bars("variance", "what a logit varies with", "source", "mechanism", ("source", "share of variance"))]
+    subplots = [bars("variance", "what a logit varies with", "source", "mechanism", ("source", "share of variance"))]
     if "within_prompt_overlap" in result.tables:
         overlap = bars("overlap", "do two act in one row?", "active", "other", ("where this acts", "overlap"))
         losers = bars("losers", "do losers stand out?", "winner", "loser", ("where this wins", "lead (logits)"))
-        tiles = [with_levels(overlap, {0: "picks", 1: "blends"}), losers, *tiles]
-    return laid_out(tiled(tiles, notes=[*_no_overlap(result), *_no_variance(result)]), barmode="group", bargap=0.25)
+        subplots = [with_levels(overlap, {0: "picks", 1: "blends"}), losers, *subplots]
+    return laid_out(
+        arranged(subplots, notes=[*_no_overlap(result), *_no_variance(result)]), barmode="group", bargap=0.25
+    )
 
 
 def _no_overlap(result: Result) -> list[str]:

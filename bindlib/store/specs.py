@@ -70,7 +70,7 @@ class Design:
     contexts: int | None = None  # contexts drawn per replicate; None: n, which is the whole grid
     pairs: int | None = None  # `paired` only: pairs per replicate; None: one per cell
     shifts: tuple[int, ...] = (0,)  # the layers to patch, as distances from ℓ
-    layer_step: int | None = None  # if set, every so-manieth layer of the model instead
+    layer_step: int | None = None  # if set, every k-th layer of the model instead, with this k
     filler_tokens: int = 0  # per gap between groups
     pad_to: int | None = None  # fill up to the length of a context with this many groups
     paraphrase: bool = False

@@ -108,7 +108,7 @@ class StudyConfig(Section):
     design: Sampling
 
 
-class Block(Section):
+class Entry(Section):
     """Part of an experiment. What it leaves out comes from `study`, or from the experiment's defaults."""
 
     models: Several[str] | None = None
@@ -161,7 +161,7 @@ class ComputeConfig(Section):
 class Config(Section):
     models: dict[str, ModelConfig]
     study: StudyConfig
-    experiments: dict[str, Several[Block]] = {}
+    experiments: dict[str, Several[Entry]] = {}
     localization: LocalizationConfig = LocalizationConfig()
     gate: GateConfig = GateConfig()
     seed: Index = 0

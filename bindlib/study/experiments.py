@@ -1,4 +1,4 @@
-"""The experiments: what each block of the config may say, and the designs that it stands for."""
+"""The experiments: what each entry of the config may say, and the designs that it stands for."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -6,9 +6,9 @@ from typing import Any
 
 from bindlib.errors import BindlibError
 from bindlib.store.specs import Design, from_the_end
-from bindlib.study.config import Block, Config, choose_from
+from bindlib.study.config import Config, Entry, choose_from
 
-Settings = dict[str, Any]  # a block with its defaults filled in
+Settings = dict[str, Any]  # an entry with its defaults filled in
 
 _COMMON = ("models", "tasks", "t_entity", "n_groups", "replicates")
 _REBIND: Settings = {"design": None, "contexts": None, "pairs": None}
@@ -18,35 +18,35 @@ _REBIND: Settings = {"design": None, "contexts": None, "pairs": None}
 class Experiment:
     designs: Callable[[Design, Settings], list[Design]]  # from the plain design of one target and n
     defaults: Settings = field(default_factory=lambda: _REBIND)  # its own keys; None inherits or means "all"
-    least_replicates: int = 1  # unless a block says otherwise
+    least_replicates: int = 1  # unless an entry says otherwise
 
 
 def _just(**changes: Any) -> Callable[[Design, Settings], list[Design]]:
     return lambda plain, _: [replace(plain, **changes)]
 
 
-def _fillers(plain: Design, block: Settings) -> list[Design]:
-    return [replace(plain, filler_tokens=tokens) for tokens in sorted({0, *block["filler_tokens"]})]
+def _fillers(plain: Design, entry: Settings) -> list[Design]:
+    return [replace(plain, filler_tokens=tokens) for tokens in sorted({0, *entry["filler_tokens"]})]
 
 
-def _lengths(plain: Design, block: Settings) -> list[Design]:
-    largest = max(block["n_groups"])
+def _lengths(plain: Design, entry: Settings) -> list[Design]:
+    largest = max(entry["n_groups"])
     return [plain, replace(plain, pad_to=largest)] if plain.n_groups < largest else [plain]
 
 
-def _both_samplings(plain: Design, block: Settings) -> list[Design]:
-    crossed = Design("crossed", plain.n_groups, plain.t_entity, contexts=block["contexts"])
-    return [crossed, replace(crossed, kind="paired", contexts=None, pairs=block["pairs"])]
+def _both_samplings(plain: Design, entry: Settings) -> list[Design]:
+    crossed = Design("crossed", plain.n_groups, plain.t_entity, contexts=entry["contexts"])
+    return [crossed, replace(crossed, kind="paired", contexts=None, pairs=entry["pairs"])]
 
 
-def _heads(plain: Design, block: Settings) -> list[Design]:
-    return [replace(plain, kind="heads", shifts=tuple(range(-block["radius"], block["radius"] + 1)))]
+def _heads(plain: Design, entry: Settings) -> list[Design]:
+    return [replace(plain, kind="heads", shifts=tuple(range(-entry["radius"], entry["radius"] + 1)))]
 
 
-def _choices(plain: Design, block: Settings) -> list[Design]:
+def _choices(plain: Design, entry: Settings) -> list[Design]:
     """ℓ and the model's own offsets are always among them, since the others are compared with those."""
-    offsets = tuple(sorted({from_the_end(some) for some in block["offsets"]}))
-    shifts, layers = tuple(sorted({0, *block["shifts"]})), tuple(sorted(set(block["layers"])))
+    offsets = tuple(sorted({from_the_end(some) for some in entry["offsets"]}))
+    shifts, layers = tuple(sorted({0, *entry["shifts"]})), tuple(sorted(set(entry["layers"])))
     return [replace(plain, shifts=shifts, layers=layers, offsets=offsets, keep_ties=True, score_counterfactuals=True)]
 
 
@@ -79,7 +79,7 @@ EXPERIMENTS = {
 }
 
 
-def blocks_of(config: Config, name: str) -> list[Settings]:
+def entries_of(config: Config, name: str) -> list[Settings]:
     experiment, study = EXPERIMENTS[name], config.study
     inherited = study.model_dump() | {"n_groups": [study.n_groups]}
     inherited["replicates"] = max(study.replicates, experiment.least_replicates)
@@ -87,24 +87,24 @@ def blocks_of(config: Config, name: str) -> list[Settings]:
         found = config.localization
         inherited |= {"tasks": [found.task], "t_entity": ["last"], **found.model_dump(exclude={"task"})}
     inherited |= {key: value for key, value in experiment.defaults.items() if value is not None}
-    allowed, blocks = list(dict.fromkeys([*_COMMON, *experiment.defaults])), []
-    for block in config.experiments.get(name, [Block()]):
-        given = block.model_dump(exclude_none=True)
+    allowed, entries = list(dict.fromkeys([*_COMMON, *experiment.defaults])), []
+    for entry in config.experiments.get(name, [Entry()]):
+        given = entry.model_dump(exclude_none=True)
         if foreign := [key for key in given if key not in allowed]:
             raise BindlibError(
                 f"There is no setting `experiments.{name}.{foreign[0]}`. {choose_from(foreign[0], allowed)}"
             )
-        blocks.append(dict.fromkeys(Block.model_fields) | inherited | given)
-        if "pairs" in given and "design" in allowed and blocks[-1]["design"] != "paired":
+        entries.append(dict.fromkeys(Entry.model_fields) | inherited | given)
+        if "pairs" in given and "design" in allowed and entries[-1]["design"] != "paired":
             raise BindlibError(f"`experiments.{name}.pairs` is {given['pairs']}, but needs `design: paired`. Add that.")
-    return blocks
+    return entries
 
 
-def designs_of(name: str, block: Settings, n_groups: int, t_entity: int) -> list[Design]:
+def designs_of(name: str, entry: Settings, n_groups: int, t_entity: int) -> list[Design]:
     experiment = EXPERIMENTS[name]
-    plain = Design("crossed", n_groups, t_entity, contexts=block["contexts"], layer_step=block["layer_step"])
-    if "design" in experiment.defaults and block["design"] == "paired":
+    plain = Design("crossed", n_groups, t_entity, contexts=entry["contexts"], layer_step=entry["layer_step"])
+    if "design" in experiment.defaults and entry["design"] == "paired":
         # As many rows as `contexts` would give, unless `pairs` says otherwise.
-        pairs = block["pairs"] or (block["contexts"] and block["contexts"] ** 2 * n_groups)
+        pairs = entry["pairs"] or (entry["contexts"] and entry["contexts"] ** 2 * n_groups)
         plain = replace(plain, kind="paired", contexts=None, pairs=pairs)
-    return experiment.designs(plain, block)
+    return experiment.designs(plain, entry)

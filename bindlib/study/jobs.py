@@ -37,7 +37,7 @@ def model_spec(settings: ModelConfig, origin: str) -> ModelSpec:
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class StudyModel:
     """A model in a study."""
 
     name: str
@@ -99,7 +99,7 @@ class Subject:
 class Condition:
     """A model, a task, a target and a number of groups: what the gate judges."""
 
-    subject: Subject
+    model: StudyModel
     task: Task
     t_entity: int
     n_groups: int
@@ -111,19 +111,19 @@ class Condition:
     @property
     def sweeps(self) -> list[Design]:
         """Where the model's ℓ was found, the gate reads the same sweep again, and so cannot disagree by chance."""
-        subject, config = self.subject, self.subject.config
-        found_here = subject.settings.layer == "auto" and self.key == subject.localization.key
+        model, config = self.model, self.model.config
+        found_here = model.settings.layer == "auto" and self.key == model.localization.key
         return sweep_designs(
             self.n_groups, self.t_entity, (config.localization if found_here else config.gate).contexts
         )
 
     @cached_property
     def verdict(self) -> Path:
-        subject, words = self.subject, self.task.wording(Design("clean", 0, 0))
-        notes = [subject.config.gate.warn_accuracy, subject.settings.published_layer]
-        key = digest(subject.localized.name, words, self.t_entity, self.n_groups, notes)
+        model, words = self.model, self.task.wording(Design("clean", 0, 0))
+        notes = [model.config.gate.warn_accuracy, model.settings.published_layer]
+        key = digest(model.localized.name, words, self.t_entity, self.n_groups, notes)
         name = f"gate-t{self.t_entity}-n{self.n_groups}-{key}.json"
-        return RESULTS / "runs" / subject.name / self.task.name / name
+        return RESULTS / "runs" / model.name / self.task.name / name
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +137,7 @@ class Planned:
     def stem(self) -> Path:
         condition, design = self.condition, self.design
         key = digest(condition.verdict.name, condition.task.wording(design), design, DESIGN_VERSIONS[design.kind])
-        return Path(condition.subject.name, condition.task.name, f"{label(design)}-{key}")
+        return Path(condition.model.name, condition.task.name, f"{label(design)}-{key}")
 
     @property
     def dataset(self) -> Path:
@@ -170,7 +170,7 @@ class Table:
     @property
     def settings(self) -> tuple[object, ...]:
         section = ANALYSES[self.analysis].settings
-        return (getattr(self.run.condition.subject.config, section),) if section else ()
+        return (getattr(self.run.condition.model.config, section),) if section else ()
 
     @cached_property
     def manifest(self) -> Path:

@@ -1,6 +1,7 @@
 """Lay config files and `--config` values over the defaults."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
@@ -12,7 +13,8 @@ from bindlib.study.code import PACKAGE
 
 # What holds workflow/, scripts/ and the default config: a folder of the wheel, or the checkout.
 HOME = (PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent).resolve()
-DEFAULTS = HOME / "config.yaml"
+CONFIG = Path("config.yaml")
+DEFAULTS = HOME / CONFIG
 
 
 def merge_config(files: Sequence[Path], values: Sequence[str] = ()) -> dict[str, Any]:
@@ -56,3 +58,13 @@ def _overlaid(below: Any, above: Any) -> Any:
     if not isinstance(below, dict) or not isinstance(above, dict | None):
         return above
     return below | {key: _overlaid(below.get(key), item) for key, item in (above or {}).items()}
+
+
+def command_for(flags: Sequence[str], *targets: str) -> str:
+    """The command that builds some targets of the study with these flags, from the current folder."""
+    if Path.cwd() == HOME:
+        return shlex.join(["snakemake", *targets, *flags])
+    if list(flags[:2]) == ["--configfile", str(CONFIG)]:  # `bindlib run` adds that file itself
+        rest = list(flags[2:])
+        flags = ["--configfile", *rest] if rest and rest[0] != "--config" else rest
+    return shlex.join(["bindlib", "run", *targets, *flags])

@@ -30,7 +30,7 @@ class Progress:
     def is_judged(self, condition: Condition) -> bool:
         """Whether it has a verdict, and one that follows from its model's localization as that is now."""
         if condition not in self._judged:
-            verdict, localized = condition.verdict, condition.subject.localized
+            verdict, localized = condition.verdict, condition.model.localized
             self._judged[condition] = verdict.exists() and (
                 not localized.exists() or read_record(verdict)["localized"] == read_record(localized)
             )

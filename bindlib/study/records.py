@@ -49,7 +49,7 @@ def record(study: Study, has_succeeded: bool = False) -> None:
     requests = [request for requests in study.requests.values() for request in requests]
     write_record(RESULTS / "index.json", {"flags": study.flags, "runs": list(map(_entry, requests))})
     reached = {*study.jobs, *(request.run.link for request in requests), frozen_path(study)}
-    reached |= {subject.pin for subject in study.subjects.values()}
+    reached |= {model.pin for model in study.models.values()}
     paths = sorted(str(path.relative_to(RESULTS)) for path in reached if path.suffix == ".json")
     path, held = STUDIES / f"{digest(study.flags)}.json", set()
     if not has_succeeded and path.exists():
@@ -62,7 +62,7 @@ def record(study: Study, has_succeeded: bool = False) -> None:
 def _entry(request: Request) -> dict[str, Any]:
     run, design = request.run, request.run.design
     condition: dict[str, Any] = {
-        "model": run.condition.subject.name,
+        "model": run.condition.model.name,
         "task": run.condition.task.name,
         "t_entity": design.t_entity,
         "n_groups": design.n_groups,

@@ -14,8 +14,8 @@ from bindlib.study.authors import AuthorsData, origin_of_data
 from bindlib.study.catalogue import AUTHORS, FIGURES
 from bindlib.study.config import Config, choose_from, validate
 from bindlib.study.cost import replicate_cost
-from bindlib.study.experiments import EXPERIMENTS, Settings, blocks_of, designs_of
-from bindlib.study.jobs import DIGESTS, Condition, Planned, Request, Shard, Subject, Table, model_spec
+from bindlib.study.experiments import EXPERIMENTS, Settings, designs_of, entries_of
+from bindlib.study.jobs import DIGESTS, Condition, Planned, Request, Shard, StudyModel, Table, model_spec
 from bindlib.study.origins import origin_of
 from bindlib.tasks.files import builtin_tasks, load_task
 from bindlib.tasks.task import Task
@@ -37,8 +37,8 @@ class Study:
         self.config, self.tasks, self.origins = config, tasks, origins
         self.flags = flags  # what selects this study on Snakemake's command line
         self.authors = AuthorsData(config, authors_origin)
-        self.subjects = {
-            name: Subject(name, model_spec(config.models[name], origin), config, tasks[config.localization.task])
+        self.models = {
+            name: StudyModel(name, model_spec(config.models[name], origin), config, tasks[config.localization.task])
             for name, origin in origins.items()
         }
         self._conditions: dict[tuple[str, str, int, int], Condition] = {}
@@ -87,7 +87,7 @@ class Study:
         shards = {}
         for run, counts in ends.items():
             tokens = replicate_cost(run.design, run.condition.task).tokens
-            size = max(1, int(self.config.compute.shard_tokens / tokens)) * run.condition.subject.copies
+            size = max(1, int(self.config.compute.shard_tokens / tokens)) * run.condition.model.copies
             breaks = sorted({*range(0, max(counts), size), *counts})
             shards[run] = [Shard(run, range(start, stop)) for start, stop in pairwise(breaks)]
         return shards
@@ -99,8 +99,8 @@ class Study:
     def jobs(self) -> dict[Path, Any]:
         """Each unit of work, by the file that it makes."""
         jobs: dict[Path, Any] = {}
-        for subject in self.subjects.values():
-            jobs |= {subject.fetched: subject, subject.localized: subject}
+        for model in self.models.values():
+            jobs |= {model.fetched: model, model.localized: model}
         for run, shards in self.shards.items():
             jobs |= {run.condition.verdict: run.condition, run.dataset: run}
             jobs |= {shard.marker: shard for shard in shards}
@@ -115,12 +115,12 @@ class Study:
 
     def _expand(self, name: str) -> list[Request]:
         most: dict[Planned, int] = {}
-        for block in blocks_of(self.config, name):
-            for model, task in product(block["models"], (self.tasks[key] for key in _task_keys(block["tasks"]))):
-                for design in _designs(name, block, task):
+        for entry in entries_of(self.config, name):
+            for model, task in product(entry["models"], (self.tasks[key] for key in _task_keys(entry["tasks"]))):
+                for design in _designs(name, entry, task):
                     condition = self._condition(model, task, design)
                     run = self._runs.setdefault((condition, design), Planned(condition, design))
-                    most[run] = max(most.get(run, 0), block["replicates"])
+                    most[run] = max(most.get(run, 0), entry["replicates"])
         return [Request(name, run, replicates) for run, replicates in most.items()]
 
     def _condition(self, model: str, task: Task, design: Design) -> Condition:
@@ -129,7 +129,7 @@ class Study:
         Clean runs are the exception, since errors are what they measure.
         """
         n = max(self.config.study.n_groups, 0 if design.kind == "clean" else design.n_groups)
-        condition = Condition(self.subjects[model], task, design.t_entity, n)
+        condition = Condition(self.models[model], task, design.t_entity, n)
         return self._conditions.setdefault((model, task.name, design.t_entity, n), condition)
 
 
@@ -139,7 +139,7 @@ def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Stud
     if unknown := [name for name in config.experiments if name not in EXPERIMENTS]:
         raise BindlibError(f"There is no setting `experiments.{unknown[0]}`. {choose_from(unknown[0], EXPERIMENTS)}")
     sections = [("study", config.study.model_dump())]
-    sections += [(f"experiments.{name}", block) for name in EXPERIMENTS for block in blocks_of(config, name)]
+    sections += [(f"experiments.{name}", entry) for name in EXPERIMENTS for entry in entries_of(config, name)]
     tasks, origins = _load_tasks(config, sections), {}
     for where, section in sections:
         for name in (name for name in section["models"] if name not in origins):
@@ -189,11 +189,11 @@ def _targets(given: list[Any], task: Task) -> list[int]:
     return sorted({t_entity for item in given for t_entity in named.get(item, [item])})
 
 
-def _designs(name: str, block: Settings, task: Task) -> Iterator[Design]:
-    for t_entity, n_groups in product(_targets(block["t_entity"], task), sorted(block["n_groups"])):
+def _designs(name: str, entry: Settings, task: Task) -> Iterator[Design]:
+    for t_entity, n_groups in product(_targets(entry["t_entity"], task), sorted(entry["n_groups"])):
         if name == "entity_swaps" and 1 < t_entity < len(task.roles):
             continue  # Table 2's swaps ask for the first entity or the last
-        designs = designs_of(name, block, n_groups, t_entity)
+        designs = designs_of(name, entry, n_groups, t_entity)
         if all(map(task.supports, designs)):
             for design in designs:
                 task.require_fit(design)

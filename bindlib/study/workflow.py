@@ -20,7 +20,7 @@ from bindlib.store.specs import digest
 from bindlib.store.stamps import is_stamped
 from bindlib.study.catalogue import ANALYSES, CATEGORY_OF, FIGURES
 from bindlib.study.code import PACKAGE
-from bindlib.study.jobs import RESULTS, Condition, Planned, Shard, Subject, Table
+from bindlib.study.jobs import RESULTS, Condition, Planned, Shard, StudyModel, Table
 from bindlib.study.overlays import DEFAULTS, merge_config
 from bindlib.study.progress import FIGURE_FOLDER, REPORT_FOLDER, Progress, has_tables, image_stamp
 from bindlib.study.records import frozen_path, record, thaw
@@ -81,20 +81,20 @@ class Build:
     def model_resources(self) -> dict[str, Any]:
         """What a job that loads a model asks of a cluster. A shard holds no more copies than it has replicates."""
 
-        def subject(wildcards: Any) -> Subject:
-            return self.study.subjects[wildcards.model]
+        def model(wildcards: Any) -> StudyModel:
+            return self.study.models[wildcards.model]
 
         def copies(wildcards: Any) -> int:
             first, last = map(int, wildcards.get("replicates", "0-0").split("-"))
-            return min(subject(wildcards).copies, last - first + 1)
+            return min(model(wildcards).copies, last - first + 1)
 
         def memory(wildcards: Any, attempt: int) -> int:
-            return subject(wildcards).settings.memory_gb * 1000 * copies(wildcards) * attempt
+            return model(wildcards).settings.memory_gb * 1000 * copies(wildcards) * attempt
 
         return {
-            "gpu": lambda wildcards: subject(wildcards).gpus_per_copy * copies(wildcards),
+            "gpu": lambda wildcards: model(wildcards).gpus_per_copy * copies(wildcards),
             "mem_mb": memory,
-            "runtime": lambda wildcards, attempt: subject(wildcards).settings.minutes * attempt,
+            "runtime": lambda wildcards, attempt: model(wildcards).settings.minutes * attempt,
             "cpus_per_task": self.study.config.compute.threads,  # `threads` may be cut to the login node's cores
             "nodes": 1,  # or SLURM may find the GPUs on several
         }
@@ -156,16 +156,16 @@ class Build:
         if output == authors.cells or output in authors.fits:
             return wire([] if output == authors.cells else [authors.cells], current=has_tables(output))
         match self.study.jobs.get(output):
-            case Subject() as subject if output == subject.fetched:
-                return wire([], current="fetch" not in self._targets() or _is_downloaded(subject))
-            case Subject() as subject:
-                return wire([subject.fetched])
+            case StudyModel() as model if output == model.fetched:
+                return wire([], current="fetch" not in self._targets() or _is_downloaded(model))
+            case StudyModel() as model:
+                return wire([model.fetched])
             case Planned() as run:
-                return wire([run.condition.subject.fetched])
-            case Condition(subject=subject) as condition:
-                return wire([subject.fetched, subject.localized], current=progress.is_judged(condition))
+                return wire([run.condition.model.fetched])
+            case Condition(model=model) as condition:
+                return wire([model.fetched, model.localized], current=progress.is_judged(condition))
             case Shard(run=run):  # asked for only if it has work, so a marker left by a killed build is void
-                return wire([run.condition.subject.fetched, run.condition.verdict, run.dataset], current=False)
+                return wire([run.condition.model.fetched, run.condition.verdict, run.dataset], current=False)
             case Table() as table:
                 shards = self.study.shards_of(table) if self._forces_verdicts() else progress.pending_shards(table)
                 return wire([shard.marker for shard in shards], current=progress.is_whole(table))
@@ -211,14 +211,12 @@ class Build:
         return str(path)
 
 
-def _is_downloaded(subject: Subject) -> bool:
+def _is_downloaded(model: StudyModel) -> bool:
     """Scratch disks are purged."""
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    cache = Path(subject.config.compute.cache or HF_HUB_CACHE).expanduser()
-    return subject.pin.exists() and all(
-        (cache / file).exists() for file in read_record(subject.pin).get("downloads", ())
-    )
+    cache = Path(model.config.compute.cache or HF_HUB_CACHE).expanduser()
+    return model.pin.exists() and all((cache / file).exists() for file in read_record(model.pin).get("downloads", ()))
 
 
 def _read(settings: Any) -> Study:

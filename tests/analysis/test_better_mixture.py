@@ -5,7 +5,7 @@ import pytest
 from scipy.special import softmax
 
 from bindlib.analysis.better_mixture import expected_queries, tabulate
-from bindlib.analysis.cell_means import block_sums, means_of
+from bindlib.analysis.cell_means import fold_sums, means_of
 from bindlib.store.specs import FitSettings
 from tests.planted import Planted
 from tests.scripted import one_hot
@@ -71,7 +71,7 @@ def test_terms_that_hold_only_where_they_were_chosen_lose(with_synergy):
 
 @pytest.mark.parametrize("n", [3, 5])
 def test_the_expected_questions_are_those_that_the_design_asks(n):
-    asked = means_of(block_sums(Planted(n).run(replicates=80)).sum(axis=0, keepdims=True)).queries
+    asked = means_of(fold_sums(Planted(n).run(replicates=80)).sum(axis=0, keepdims=True)).queries
     assert np.array_equal(asked > 0, expected_queries(n) > 0)
     assert np.abs(asked - expected_queries(n)).mean() < 0.05
 

@@ -7,7 +7,7 @@ import torch
 from scipy.spatial.distance import jensenshannon
 from scipy.special import rel_entr
 
-from bindlib.analysis.cell_means import Means, block_sums, jackknife_means, split_cells
+from bindlib.analysis.cell_means import Means, fold_sums, jackknife_means, split_cells
 from bindlib.analysis.mixture import fit_mixture
 from bindlib.analysis.mixture_model import Model
 from bindlib.analysis.mixture_scores import VARIANTS, tabulate
@@ -98,7 +98,7 @@ def test_every_fit_scores_as_a_plain_one(run, tables, variant, terms):
 
 def test_a_stack_of_leave_outs_equals_separate_fits_even_with_empty_cells():
     run = Planted(N).run(replicates=12, contexts=2)
-    means = jackknife_means(block_sums(run))
+    means = jackknife_means(fold_sums(run))
     split = split_cells(N, means.rows[0] > 0, seed=0)
     assert len(means.rows) == 1 + 10
     assert ((means.rows[1:] == 0) & (means.rows[0] > 0)).any()

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from bindlib.analysis.cell_means import block_sums
+from bindlib.analysis.cell_means import fold_sums
 from bindlib.analysis.divergences import jsd
 from bindlib.analysis.noise_ceiling import ceilings, tabulate
 from bindlib.store.specs import FitSettings
@@ -27,7 +27,7 @@ def curves():
 def test_the_ceiling_is_the_score_of_the_true_distributions(replicates, concentration):
     planted = Planted(7)
     run = planted.run(replicates, concentration)
-    assert 1 - ceilings(block_sums(run))[0] == pytest.approx(true_noise(planted, run), rel=0.1)
+    assert 1 - ceilings(fold_sums(run))[0] == pytest.approx(true_noise(planted, run), rel=0.1)
 
 
 @pytest.mark.parametrize("concentration", [30, 5, 1])
@@ -36,7 +36,7 @@ def test_the_docs_give_how_far_the_ceiling_errs_with_sharp_rows_and_few_replicat
     for replicates in (2, 3, 6, 12, 40):
         rows = np.random.default_rng(0).gamma(concentration * true, size=(replicates, *true.shape)).mT + 1e-30
         rows /= rows.sum(axis=1, keepdims=True)
-        sums = np.array([[rows[block::10].sum(axis=0)] * 3 for block in range(min(replicates, 10))])
+        sums = np.array([[rows[fold::10].sum(axis=0)] * 3 for fold in range(min(replicates, 10))])
         shares.append((1 - ceilings(sums)[0]) / jsd(rows.mean(axis=0), true.T).mean())
     (stated,) = re.findall(rf"^\| {concentration} \|(.*)\|$", (ROOT / "docs/extensions.md").read_text(), re.MULTILINE)
     assert shares == pytest.approx(list(map(float, stated.split("|"))), abs=0.01)

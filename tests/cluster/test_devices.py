@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from bindlib.errors import BindlibError
-from bindlib.stages import devices
+from bindlib.running import devices
 from bindlib.study.study import read_study
 from tests.studies import ROOT
 
@@ -19,7 +19,7 @@ VISIBLE = "CUDA_VISIBLE_DEVICES"
 # Prints its GPUs once it has them, or "waiting" when it first has to wait, and holds them until its input ends.
 HOLDER = f"""
 import os, sys, time
-from bindlib.stages import devices
+from bindlib.running import devices
 
 def wait(seconds):
     print("waiting", flush=True)
@@ -32,11 +32,11 @@ sys.stdin.read()
 """
 
 
-def subject(gpus, gpus_per_copy=1, **compute):
+def model(gpus, gpus_per_copy=1, **compute):
     config = yaml.safe_load((ROOT / "config.yaml").read_bytes())
     config["models"] = {"tiny": {"source": "random:tiny", "gpus": gpus, "gpus_per_copy": gpus_per_copy}}
     config["study"]["models"] = ["tiny"]
-    return read_study(config | {"compute": compute}).subjects["tiny"]
+    return read_study(config | {"compute": compute}).models["tiny"]
 
 
 @pytest.fixture(autouse=True)
@@ -83,7 +83,7 @@ def test_a_job_waits_for_gpus_and_gets_those_of_one_that_is_killed(hold):
 
 
 def test_eight_gpus_at_two_per_copy_give_four_disjoint_pairs_and_a_device_map(monkeypatch):
-    large, pairs = subject(8, gpus_per_copy=2), []
+    large, pairs = model(8, gpus_per_copy=2), []
     monkeypatch.setenv("TORCHELASTIC_RUN_ID", "launched")
     for rank in range(large.copies):
         as_rank(monkeypatch, rank, of=large.copies)
@@ -97,11 +97,11 @@ def test_eight_gpus_at_two_per_copy_give_four_disjoint_pairs_and_a_device_map(mo
 def test_a_rank_refuses_a_world_of_another_size_than_was_launched(monkeypatch):
     as_rank(monkeypatch, 0, of=1)
     with pytest.raises(BindlibError, match="2 processes were launched, but accelerate counts 1"):
-        devices.join(subject(2), 2)
+        devices.join(model(2), 2)
 
 
 def test_a_copy_on_one_gpu_sees_only_that_one_and_has_no_device_map():
-    assert devices.placement(subject(8)) == ("cuda:0", {})
+    assert devices.placement(model(8)) == ("cuda:0", {})
     assert os.environ[VISIBLE] == "0"
 
 
@@ -109,18 +109,18 @@ def test_a_copy_on_one_gpu_sees_only_that_one_and_has_no_device_map():
 def test_a_job_that_finds_too_few_gpus_fails_at_once_unless_the_cpu_is_allowed(monkeypatch, visible):
     monkeypatch.setenv(VISIBLE, visible)
     with pytest.raises(BindlibError, match=r"tiny asks for 2 GPU.*allow_cpu"):
-        devices.placement(subject(2, gpus_per_copy=2))
-    assert devices.placement(subject(2, gpus_per_copy=2, allow_cpu=True)) == ("cpu", {})
+        devices.placement(model(2, gpus_per_copy=2))
+    assert devices.placement(model(2, gpus_per_copy=2, allow_cpu=True)) == ("cpu", {})
 
 
 def test_a_torch_without_cuda_fails_a_job_that_has_its_gpu():
     sys.modules["torch"].cuda.device_count = lambda: 0
     with pytest.raises(BindlibError, match="finds 0 that torch can use"):
-        devices.placement(subject(1))
+        devices.placement(model(1))
 
 
 def test_a_job_that_asks_for_no_gpu_takes_none():
-    assert devices.placement(subject(0)) == ("cpu", {})
+    assert devices.placement(model(0)) == ("cpu", {})
     assert not devices._held
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from bindlib.engine import executor, sweep
+from bindlib.engine import executor, forest_pass
 from bindlib.engine.limits import Inexact
 from bindlib.engine.loading import load_weights
 from bindlib.engine.sources import locate
@@ -56,8 +56,8 @@ def test_scores_beyond_the_range_of_float16_are_safe(family):
 
 @pytest.mark.parametrize("forgotten", [{"softcap": None}, {"scaling": 1.0}])
 def test_the_check_in_every_job_stops_a_fast_path_that_is_broken(monkeypatch, forgotten):
-    read = sweep.scoring_of
-    monkeypatch.setattr(sweep, "scoring_of", lambda *given: replace(read(*given), **forgotten))
+    read = forest_pass.scoring_of
+    monkeypatch.setattr(forest_pass, "scoring_of", lambda *given: replace(read(*given), **forgotten))
     with pytest.raises(Inexact, match="off a whole pass"):
         execute(model("gemma2"), draw(GRID))
 
@@ -74,7 +74,7 @@ def test_an_unknown_argument_of_attention_stops_the_job():
 def test_a_model_is_clean_after_a_failure(monkeypatch):
     examined, replicate = model("llama"), draw(GRID)
     before = hook_loop(examined, replicate, [0])
-    monkeypatch.setattr(sweep, "attend", lambda *_: 1 / 0)
+    monkeypatch.setattr(forest_pass, "attend", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         execute(examined, replicate)
     assert np.array_equal(hook_loop(examined, replicate, [0]), before)

@@ -8,7 +8,7 @@ import pytest
 import bindlib
 from bindlib.store.files import read_record
 from bindlib.store.verdicts import parse_verdict
-from tests.stages.built import SIZES, build, study_of
+from tests.rules.built import SIZES, build, study_of
 
 
 def test_a_run_of_format_1_opens_whole():

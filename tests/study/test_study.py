@@ -82,7 +82,7 @@ def test_figures_that_need_the_same_run_share_it_and_shards_never_overlap():
 
 
 def test_another_task_cannot_move_the_layer():
-    before, after = (study(overlay).subjects["smollm2-360m"] for overlay in ({}, {"study": {"tasks": ["music"]}}))
+    before, after = (study(overlay).models["smollm2-360m"] for overlay in ({}, {"study": {"tasks": ["music"]}}))
     assert before.localized == after.localized
 
 

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from bindlib.stages.random_model import random_tokenizer
+from bindlib.running.random_model import random_tokenizer
 from bindlib.tasks.tokens import describe_tokenizer
 
 _tokenizer = cache(random_tokenizer)

@@ -4,7 +4,7 @@ from datetime import date
 import pytest
 
 from bindlib.errors import BindlibError
-from bindlib.stages.random_model import CHAT_TEMPLATE, random_tokenizer
+from bindlib.running.random_model import CHAT_TEMPLATE, random_tokenizer
 from bindlib.store.specs import Prompting
 from bindlib.tasks.lexicon import build_lexicon
 from bindlib.tasks.prompts import Writer

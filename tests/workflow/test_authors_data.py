@@ -13,7 +13,7 @@ from scipy.special import softmax
 from bindlib.analysis import authors
 from bindlib.analysis.mixture_scores import VARIANTS
 from bindlib.errors import BindlibError
-from bindlib.stages import authors as stage
+from bindlib.rules import authors as stage
 from bindlib.store.results import read_tables
 from bindlib.store.specs import FitSettings
 from tests.planted import Planted, as_published

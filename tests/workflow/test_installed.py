@@ -49,7 +49,7 @@ def test_an_installed_bindlib_takes_a_new_study_to_a_report(package, tmp_path):
     inactive = os.environ | {"PYTHONPATH": str(installed), "PATH": os.defpath}
     bindlib = installed / "bin" / "bindlib"
     home = call(
-        sys.executable, "-c", "from bindlib.stages.project import HOME; print(HOME)", cwd=tmp_path, env=inactive
+        sys.executable, "-c", "from bindlib.commands.project import HOME; print(HOME)", cwd=tmp_path, env=inactive
     )
     assert Path(home.strip()).is_relative_to(installed)
 

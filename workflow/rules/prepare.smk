@@ -9,7 +9,7 @@ VERDICT = "results/runs/{model}/{task}/gate-t{t_entity}-n{n}-{key}.json"
 rule fetch:
     """Download every model of the study, so that compute nodes need no network."""
     input:
-        [str(subject.fetched) for subject in build.study.subjects.values()],
+        [str(model.fetched) for model in build.study.models.values()],
     localrule: True
 
 

@@ -1,0 +1,1 @@
+"""What each `bindlib` command does."""

@@ -1,0 +1,127 @@
+"""What of a study is done and what remains, from its config and its results alone."""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+from math import nan
+
+from bindlib.errors import BindlibError
+from bindlib.rules.fetch import open_runner
+from bindlib.rules.patch import resolve
+from bindlib.running.runner import Fetched
+from bindlib.store.layout import missing_replicates, run_folder
+from bindlib.store.specs import Design
+from bindlib.study.catalogue import FIGURES
+from bindlib.study.config import choose_from
+from bindlib.study.cost import reference_tokens, replicate_bytes, replicate_cost
+from bindlib.study.jobs import RESULTS, Planned, Request, StudyModel
+from bindlib.study.preparation import clean_design
+from bindlib.study.study import Study
+from bindlib.tasks.task import Task
+
+PREPARATION = "localize and gate"
+
+
+@dataclass(frozen=True)
+class Work:
+    """Some replicates. Only `rows` can be exact."""
+
+    rows: int = 0
+    tokens: float = 0
+    flops: float = 0  # NaN until the model's size is known
+    disk: float = 0  # in bytes
+    guessed_rows: int = 0  # those of `rows` that are an estimate
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass(frozen=True)
+class Line:
+    """An experiment's own work on one model: what an earlier line has counted is left out."""
+
+    model: str
+    experiment: str
+    done: Work
+    left: Work
+    shared: int = 0  # its runs that an earlier line has too
+    stopped: int = 0  # its runs that a verdict has ruled out
+
+
+def plan(study: Study, targets: Sequence[str] = ()) -> list[Line]:
+    figures, lines = _figures(study, targets), []
+    for figure in figures:
+        study.require_runnable(figure)
+    needs = [need for figure in figures for need in study.needs(figure)]
+    analysed = {request for request, tables in needs if tables}
+    for model in study.models.values():
+        runs = [request.run for request, _ in needs if request.run.condition.model is model]
+        if not runs:
+            continue
+        ledger = _Ledger(model)
+        lines.append(ledger.preparation(runs))
+        for name, requests in study.requests.items():
+            if own := [r for r in requests if r in analysed and r.run.condition.model is model]:
+                lines.append(ledger.experiment(name, own))
+    return lines
+
+
+def _figures(study: Study, targets: Sequence[str]) -> list[str]:
+    known = ["all", "everything", *FIGURES]
+    if unknown := [target for target in targets if target not in known]:
+        raise BindlibError(f"There is no target {unknown[0]!r} to plan. {choose_from(unknown[0], known)}")
+    return [figure for target in targets or ["all"] for figure in study.figures_of(target)]
+
+
+class _Ledger:
+    """One model's account, in which each replicate of each run is entered once."""
+
+    def __init__(self, model: StudyModel) -> None:
+        self.model = model
+        self.fetched: Fetched | None = open_runner(model).fetched if model.fetched.exists() else None
+        self.entered: dict[Planned, int] = {}
+
+    def preparation(self, runs: list[Planned]) -> Line:
+        """As if one prompt style were tried."""
+        model, config = self.model, self.model.config
+        judged = {run.condition.key: run.condition for run in runs}
+        work = {True: Work(), False: Work()}
+        for key, condition in ({model.localization.key: model.localization} | judged).items():
+            done = (condition.verdict if key in judged else model.localized).exists()
+            clean = clean_design(config.gate, condition.n_groups, condition.t_entity)
+            work[done] += self._work(condition.task, clean, config.gate.replicates, is_sure=False)
+            if key in judged or model.settings.layer == "auto":
+                work[done] += self._work(
+                    condition.task, condition.sweeps[0], config.localization.replicates, is_sure=False
+                )
+        return Line(model.name, PREPARATION, work[True], work[False])
+
+    def experiment(self, name: str, requests: list[Request]) -> Line:
+        done, left, shared, stopped = Work(), Work(), 0, 0
+        for request in requests:
+            run, task = request.run, request.run.condition.task
+            own = range(self.entered.get(run, 0), request.replicates)
+            self.entered[run] = max(own.start, own.stop)
+            shared += own.start > 0
+            if not run.condition.verdict.exists():  # ℓ is unknown, and a layer past the model's end is left out
+                left += self._work(task, run.design, len(own), is_sure=run.design.shifts == (0,))
+                continue
+            runner, dataset, failure = resolve(run)
+            if failure:
+                stopped += 1
+                continue
+            missing = len(missing_replicates(RESULTS / run_folder(runner.name, runner.spec_of(dataset)), own))
+            design = replace(run.design, shifts=(0,) * len(dataset.layers), layers=())  # only their number counts
+            done, left = done + self._work(task, design, len(own) - missing), left + self._work(task, design, missing)
+        return Line(self.model.name, name, done, left, shared, stopped)
+
+    def _work(self, task: Task, design: Design, replicates: int, is_sure: bool = True) -> Work:
+        if not replicates:
+            return Work()
+        known = self.fetched
+        cost = replicate_cost(design, task, known.n_layers, known.n_heads) if known else replicate_cost(design, task)
+        tokens = replicates * (cost.tokens if self.model.spec.engine == "fast" else reference_tokens(design, cost))
+        disk = replicate_bytes(design, cost, known.width) if known and known.width else replicate_bytes(design, cost)
+        flops = 2 * known.parameters * tokens if known and known.parameters else nan
+        is_sure = is_sure and cost.is_exact and bool(known or not (design.layer_step or design.kind == "heads"))
+        rows = replicates * cost.rows
+        return Work(rows, tokens, flops, replicates * disk, 0 if is_sure else rows)

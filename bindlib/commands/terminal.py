@@ -1,0 +1,112 @@
+"""How `plan`, `prune` and `check` show what they found."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from math import isnan
+from typing import TYPE_CHECKING
+
+from rich import box, filesize
+from rich.console import Console
+from rich.table import Table
+
+from bindlib.study.overlays import command_for
+
+if TYPE_CHECKING:
+    from bindlib.commands.check import Checked
+    from bindlib.commands.plan import Line, Work
+    from bindlib.commands.prune import Recorded, Unreached
+
+_CONSOLE = Console(markup=False, highlight=False, emoji=False)  # users' words stay text
+_PLAN_NOTES = """\
+~ marks an estimate. Tokens count whole passes through the model, and a run that experiments share is counted once.
+What is left assumes that every condition not yet judged passes the gate."""
+_UNFETCHED = """\
+Until the target `fetch` has run, a model's arithmetic is unknown (?), and its other estimates assume
+32 layers, 32 heads and a width of 4,096."""
+
+
+def say(text: object = "") -> None:
+    """A whole line, so that a path or a command can be copied."""
+    _CONSOLE.print(str(text), soft_wrap=True)
+
+
+def show_plan(lines: Sequence["Line"]) -> None:
+    columns = ("rows done", "rows left", "tokens left", "FLOP left", "disk left")
+    for model, own in ((model, list(own)) for model, own in groupby(lines, lambda line: line.model)):
+        table = _table(model, *columns)
+        for line in own:
+            table.add_row(line.experiment + "*" * bool(line.shared), *_amounts([line]))
+        table.add_section()
+        table.add_row("total", *_amounts(own))
+        _CONSOLE.print(table)
+        for line in (line for line in own if line.stopped):
+            say(f"{model}, {line.experiment}: {line.stopped} run(s) will not be made; the report says why.")
+    if len({line.model for line in lines}) > 1:
+        say("All models: " + "; ".join(map(" ".join, zip(_amounts(lines), columns, strict=True))) + ".")
+    if any(line.shared for line in lines):
+        say("* shares runs with a line above it.")
+    say(_PLAN_NOTES)
+    if any(isnan(line.left.flops) for line in lines):
+        say(_UNFETCHED)
+
+
+def show_unreached(studies: Sequence["Recorded"], found: Sequence["Unreached"]) -> None:
+    say("Kept: all that these recorded studies reach." if studies else "No recorded study is kept.")
+    for study in studies:
+        say(f"  {study.name}  {command_for(study.flags)}")
+    say()
+    for item in found:
+        say(f"{filesize.decimal(item.size):>10}  {item.path}")
+    say(f"{len(found)} unreached or left over, {filesize.decimal(sum(item.size for item in found))} in all.")
+
+
+def show_check(checked: "Checked") -> None:
+    design = checked.design
+    say(f"{checked.source}" + (f" at {checked.commit}" if checked.commit else ""))
+    say(f"{checked.task}, t_entity {design.t_entity}, n {design.n_groups}")
+    if checked.error is not None:
+        say(f"Fast path: exact. It is {checked.error:.1g} off whole passes, in logits.")
+    else:
+        say("Fast path: refused." if checked.refusal else "Fast path: not tried, since the engine is `reference`.")
+    if checked.by_style:
+        table = _table("prompt", "accuracy", "95% interval", "scored form", "its probability", "writes most")
+        for style, clean in checked.by_style.items():
+            interval = "{:.2f} to {:.2f}".format(*clean.interval or (0, 1))
+            form, written = clean.dataset.prompting.form, " ".join(map(repr, clean.top_tokens))
+            table.add_row(style, f"{clean.accuracy:.2f}", interval, form, f"{clean.mass:.2g}", written)
+        _CONSOLE.print(table)
+        questions = checked.gate.replicates * checked.gate.contexts * design.n_groups
+        say(f"{questions} questions per style; chance is {1 / design.n_groups:.2f}.")
+        best = checked.by_style[checked.best].dataset
+        if fault := best.tokenization.chat_fault:
+            say(f"No chat style was tried, since {fault}")
+        dropped = best.lexicon.dropped
+        say(f"Words dropped under `{checked.best}`: {len(dropped) or 'none'}.")
+        for word, reason in dropped.items():
+            say(f"  {word!r} {reason}")
+    say(checked.advice)
+
+
+def _table(first: str, *others: str) -> Table:
+    table = Table(box=box.SIMPLE, pad_edge=False, collapse_padding=True)
+    table.add_column(first, overflow="fold")
+    for name in others:
+        table.add_column(name, justify="right", overflow="fold")
+    return table
+
+
+def _amounts(lines: Sequence["Line"]) -> list[str]:
+    done = sum((line.done for line in lines[1:]), lines[0].done)
+    left = sum((line.left for line in lines[1:]), lines[0].left)
+    if not left.rows:
+        return [_rows(done), "0", "0", "0", "0"]
+    flops = "?" if isnan(left.flops) else f"~{left.flops:.1e}"
+    return [_rows(done), _rows(left), f"~{_rounded(left.tokens)}", flops, f"~{filesize.decimal(int(left.disk))}"]
+
+
+def _rows(work: "Work") -> str:
+    return f"{'~' * bool(work.guessed_rows)}{work.rows:,}"
+
+
+def _rounded(count: float) -> str:
+    return f"{float(f'{count:.2g}'):,.0f}"

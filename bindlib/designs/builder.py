@@ -1,0 +1,167 @@
+"""What every design works with: a dataset's fixed parts, and the prompts of one replicate as they accrue."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bindlib.errors import BindlibError
+from bindlib.store.schemas import PATCHES, PROMPTS, PROMPTS_PER_REPLICATE, build_table
+from bindlib.store.specs import Design, Prompting, digest
+from bindlib.tasks.fillers import Fillers, measure_fillers
+from bindlib.tasks.lexicon import Lexicon, build_lexicon
+from bindlib.tasks.prompts import Context, Group, Prompt, Span, Writer
+from bindlib.tasks.task import Task, require_enough, words_needed
+from bindlib.tasks.tokens import Tokenization
+
+Key = tuple[str, ...]  # a group less its target
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A design applied to a task, for one model."""
+
+    task: Task
+    design: Design
+    prompting: Prompting
+    tokenization: Tokenization
+    n_layers: int
+    n_heads: int
+    layer: int | None  # ℓ
+    seed: int
+    gives_lead: bool = True  # False lets the model show how it would begin the answer
+
+    @cached_property
+    def writer(self) -> Writer:
+        lead = self.lexicon.lead if self.gives_lead else ""
+        return Writer(self.task, self.design.t_entity, self.prompting, self.tokenization, lead)
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        writer = Writer(self.task, self.design.t_entity, self.prompting, self.tokenization)
+        return build_lexicon(writer, aligned=self.design.kind == "swaps")
+
+    @property
+    def frame(self) -> str | None:
+        """A digest of what the prompts hold beside the task's words: a chat template, white space, a lead."""
+        chat = self.prompting.style != "completion" and self.tokenization.chat
+        spacing = self.task != self.task.trimmed and self.task.wording(self.design)
+        lead = any(shared := [self.lexicon.lead, *self.lexicon.ending]) and [*shared, self.gives_lead]
+        return digest(chat, spacing, lead) if chat or spacing or lead else None
+
+    def encode(self, prompts: Sequence[str]) -> list[list[int]]:
+        encoded = self.tokenization.encode(prompts)
+        return list(map(self.lexicon.ended, encoded)) if self.gives_lead else encoded
+
+    @cached_property
+    def fillers(self) -> Fillers:
+        return measure_fillers(self.task, self.tokenization)
+
+    @property
+    def has_enough_words(self) -> bool:
+        return min(map(len, self.lexicon.pools)) >= words_needed(self.design)
+
+    @property
+    def layers(self) -> list[int]:
+        """The layers that the design asks for and the model has."""
+        if self.layer is None or self.design.layer_step:
+            return list(range(0, self.n_layers, self.design.layer_step or 1))
+        asked = {*(self.layer + shift for shift in self.design.shifts), *self.design.layers}
+        return sorted(layer for layer in asked if 0 <= layer < self.n_layers)
+
+
+class Builder:
+    """One replicate in the making. Prompts are known by their row, until `rows` gives them their ids."""
+
+    def __init__(self, dataset: Dataset, replicate: int) -> None:
+        self.dataset, self.replicate = dataset, replicate
+        self.design = design = dataset.design
+        self.n = design.n_groups
+        self.contexts = design.contexts or self.n
+        require_enough(dataset.task, dataset.lexicon.pools, design, dataset.lexicon.dropped)
+        # What is done with the prompts is left out, so the same ones serve at any layer, dtype, shard and world size.
+        bare = replace(design, shifts=(0,), layer_step=None, layers=(), offsets=())
+        drawn = digest(dataset.task.words(design), replace(bare, keep_ties=False, score_counterfactuals=False))
+        self.rng = np.random.default_rng([dataset.seed, int(drawn, 16), replicate])
+        self.prompts: list[Prompt] = []
+        self._token_spans: dict[int, np.ndarray] = {}
+
+    def draw(self, count: int) -> tuple[list[Key], list[str]]:
+        """Distinct keys and targets."""
+        roles = [
+            [pool[index] for index in self.rng.permutation(len(pool))[:count]] for pool in self.dataset.lexicon.pools
+        ]
+        targets = roles.pop(self.design.t_entity - 1)
+        return list(zip(*roles, strict=True)), targets
+
+    def context(self, keys: Sequence[Key], targets: Sequence[str]) -> Context:
+        """A context with the design's phrasings and fillers, which are drawn afresh for each."""
+        design, writer = self.design, self.dataset.writer
+        groups = self._bind(keys, targets)
+        phrasings = self.rng.choice(writer.task.phrasings, self.n).tolist() if design.paraphrase else []
+        padding = design.filler_tokens * (self.n - 1)
+        if design.pad_to:
+            texts = [writer.context(some).text for some in (groups, self._bind(*self.draw(design.pad_to)))]
+            short, long = self.dataset.tokenization.pieces(texts)
+            padding = len(long) - len(short)
+        gaps = self.dataset.fillers.gaps(self.n - 1, padding, self.rng) if padding > 0 else []
+        return writer.context(groups, phrasings, gaps)
+
+    def ask(self, context: Context, group: int) -> int:
+        self.prompts.append(self.dataset.writer.ask(context, int(group)))
+        return len(self.prompts) - 1
+
+    def length(self, prompt: int) -> int:
+        return len(self.dataset.encode([self.prompts[prompt].text])[0])
+
+    def entity_tokens(self, prompt: int, group: int, role: int) -> list[int]:
+        return self._tokens(prompt, self.prompts[prompt].context.spans[group][role])
+
+    def target_tokens(self, prompt: int, group: int) -> list[int]:
+        return self.entity_tokens(prompt, group, self.design.t_entity - 1)
+
+    def query_tokens(self, prompt: int) -> list[int]:
+        return [token for span in self.prompts[prompt].query_spans for token in self._tokens(prompt, span)]
+
+    def rows(self, original: Any, counterfactual: Any = None, **columns: Any) -> pa.Table:
+        """Interventions on the given prompts. They record logits unless `columns` says otherwise."""
+        original, first_id = np.asarray(original), self.replicate * PROMPTS_PER_REPLICATE
+        if counterfactual is not None:
+            columns["counterfactual_id"] = first_id + np.asarray(counterfactual)
+        asked = np.array([prompt.query_group for prompt in self.prompts])
+        defaults = {"replicate": self.replicate, "record": "logits", "i_query": asked[original]}
+        return build_table(PATCHES, len(original), original_id=first_id + original, **defaults | columns)
+
+    def prompt_table(self) -> pa.Table:
+        texts, target = [prompt.text for prompt in self.prompts], self.design.t_entity - 1
+        groups, token = [prompt.context.groups for prompt in self.prompts], self.dataset.lexicon.token
+        return build_table(
+            PROMPTS,
+            len(texts),
+            replicate=self.replicate,
+            prompt_id=self.replicate * PROMPTS_PER_REPLICATE + np.arange(len(texts)),
+            text=texts,
+            token_ids=self.dataset.encode(texts),
+            groups=groups,
+            query_group=[prompt.query_group for prompt in self.prompts],
+            candidate_ids=[[token[group[target]] for group in some] for some in groups],
+        )
+
+    def _bind(self, keys: Sequence[Key], targets: Sequence[str]) -> list[Group]:
+        at = self.design.t_entity - 1
+        return [(*key[:at], target, *key[at:]) for key, target in zip(keys, targets, strict=True)]
+
+    def _spans(self, prompt: int) -> np.ndarray:
+        if prompt not in self._token_spans:
+            self._token_spans[prompt] = np.array(self.dataset.tokenization.spans(self.prompts[prompt].text))
+        return self._token_spans[prompt]
+
+    def _tokens(self, prompt: int, span: Span) -> list[int]:
+        starts, ends = self._spans(prompt).T
+        if not (tokens := np.flatnonzero((starts < span[1]) & (ends > span[0])).tolist()):
+            word = self.prompts[prompt].text[slice(*span)]
+            raise BindlibError(f"The tokenizer gives {word!r} no token. Remove it from {self.dataset.task.name}.")
+        return tokens

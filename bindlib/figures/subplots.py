@@ -1,0 +1,119 @@
+"""Plots made of subplots: each is a titled table of estimates that knows how to draw itself."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import plotly.graph_objects as go
+import polars as pl
+
+from bindlib.analysis.intervals import MIN_REPLICATES
+from bindlib.figures.chart import Panel
+from bindlib.figures.labels import AXES
+from bindlib.figures.theme import INK, SLATE, at, facets, whole_ticks
+from bindlib.figures.traces import add_columns, add_line, add_points, legend_entry
+
+Render = Callable[[go.Figure, int], None]  # into the figure's panel of this number
+
+
+@dataclass(frozen=True)
+class Subplot:
+    title: str
+    data: pl.DataFrame
+    axes: tuple[str, str]  # the titles of x and y
+    render: Render
+    notes: Sequence[str] = ()
+
+
+def arranged(subplots: Sequence[Subplot], columns: int = 3, notes: Sequence[str] = ()) -> Panel:
+    """A subplot without data keeps its place, and says so."""
+    notes = [*notes, *(note for subplot in subplots for note in subplot.notes)]
+    filled = [subplot.data.with_columns(panel=pl.lit(subplot.title)) for subplot in subplots if len(subplot.data)]
+    if not filled:
+        return Panel(pl.DataFrame(), notes=[*dict.fromkeys(notes), "No row of the run fits this figure."])
+    data = pl.concat(filled, how="diagonal_relaxed")
+    if data["low"].has_nulls():
+        notes.append(f"A value from fewer than {MIN_REPLICATES} replicates has no interval.")
+
+    titles, height = [subplot.title for subplot in subplots], 420 if len(subplots) == 1 else 300
+    figure = facets(titles, columns, height, horizontal_spacing=0.11).update_annotations(yshift=4)
+    for panel, subplot in enumerate(subplots):
+        place = at(figure, panel)
+        figure.update_xaxes(title={"text": subplot.axes[0], "standoff": 6}, **place)
+        figure.update_yaxes(title={"text": subplot.axes[1], "standoff": 4}, **place)
+        if len(subplot.data):
+            subplot.render(figure, panel)
+        else:
+            figure.add_scatter(x=[0], y=[0], text=["no rows"], mode="text", showlegend=False, **place)
+            figure.update_xaxes(visible=False, **place).update_yaxes(visible=False, **place)
+    figure.update_layout(barmode="stack", bargap=0.08, legend_traceorder="normal")
+    return Panel(data, figure, notes=list(dict.fromkeys(notes)))
+
+
+def laid_out(panel: Panel, **layout: Any) -> Panel:
+    """The panel, with these settings in the layout of its plot if it has one."""
+    if panel.plot is not None:
+        panel.plot.update_layout(**layout)
+    return panel
+
+
+def overlaid(subplot: Subplot, add: Render) -> Subplot:
+    """The subplot, with more drawn on top."""
+
+    def render(figure: go.Figure, panel: int) -> None:
+        subplot.render(figure, panel)
+        add(figure, panel)
+
+    return replace(subplot, render=render)
+
+
+def with_levels(subplot: Subplot, levels: Mapping[float, str], **y_axis: Any) -> Subplot:
+    """The subplot with a named, dotted line at each level."""
+
+    def render(figure: go.Figure, panel: int) -> None:
+        for level, name in levels.items():
+            label = {"text": name, "textposition": "end", "font": {"size": 11, "color": SLATE}}
+            line = {"dash": "dot", "width": 1, "color": SLATE}
+            figure.add_hline(level, line=line, label=label, **at(figure, panel))
+        figure.update_yaxes(**y_axis, **at(figure, panel))
+
+    return overlaid(subplot, render)
+
+
+def lines(title: str, table: pl.DataFrame, x: str, series: str, colours: Mapping[Any, str], y: str) -> Subplot:
+    """A line inside its band for each value of the column `series`."""
+
+    def render(figure: go.Figure, panel: int) -> None:
+        for name, colour in colours.items():
+            if len(line := table.filter(pl.col(series) == name)):
+                add_line(figure, panel, line, x, str(name), colour)
+        figure.update_xaxes(**whole_ticks(table[x]), **at(figure, panel))
+
+    return Subplot(title, table, (AXES[x], y), render)
+
+
+def points(title: str, table: pl.DataFrame, x: str, axes: tuple[str, str], signed: bool = False) -> Subplot:
+    """Shares with error bars, by a column of names; or, if `signed`, differences around a line at zero."""
+
+    def render(figure: go.Figure, panel: int) -> None:
+        place = at(figure, panel)
+        add_points(figure, panel, table, table[x], color=INK, size=7)
+        around_zero = {"zeroline": True, "zerolinecolor": INK, "rangemode": "tozero"}
+        figure.update_xaxes(type="category", **place)
+        figure.update_yaxes(around_zero if signed else {"range": [0, 1.04]}, **place)
+
+    return Subplot(title, table, axes, render)
+
+
+def grouped_bars(
+    title: str, table: pl.DataFrame, x: str, series: str, colours: Mapping[str, str], axes: tuple[str, str]
+) -> Subplot:
+    """For each name in the column `x`, a bar per value of the column `series`."""
+
+    def render(figure: go.Figure, panel: int) -> None:
+        for name, colour in colours.items():
+            if len(bars := table.filter(pl.col(series) == name)):
+                style = {"marker_color": colour, "hoverinfo": "x+text+name", "offsetgroup": name}
+                add_columns(figure, panel, bars, bars[x], **style, **legend_entry(figure, name))
+
+    return Subplot(title, table, axes, render)

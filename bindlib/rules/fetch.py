@@ -1,0 +1,77 @@
+"""The fetch rule, and the runner that later jobs open from its record."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import cache
+from typing import TYPE_CHECKING
+
+from bindlib.errors import BindlibError
+from bindlib.running.devices import placement
+from bindlib.running.runner import Fetched, Runner
+from bindlib.store.files import read_record, write_record
+from bindlib.store.verdicts import Localized
+from bindlib.study.jobs import DIGESTS, RESULTS, StudyModel
+from bindlib.study.origins import origin_of
+from bindlib.tasks.tokens import Tokenization
+
+if TYPE_CHECKING:
+    from bindlib.engine.model import Model
+
+
+def fetch(model: StudyModel) -> None:
+    """The pin is no output of the rule, so that neither --force nor a purged cache can move the commit."""
+    from bindlib.engine.sources import locate
+    from bindlib.running.models import describe
+
+    spec, pinned = model.spec, read_record(model.pin) if model.pin.exists() else {}
+    fetched = describe(spec, model.settings, pinned.get("commit"))
+    _require_unchanged(model)
+    downloads = locate(spec.source, spec.revision, fetched.commit).downloads if fetched.commit else []
+    write_record(model.pin, pinned | {"commit": fetched.commit, "downloads": downloads})
+    write_record(model.fetched, {"source": spec.source, **asdict(fetched)})
+
+
+def open_runner(model: StudyModel, localized: Localized | None = None) -> Runner:
+    """torch is imported, and the weights are loaded, only if the runner finds work."""
+    stored = read_record(model.fetched)
+    del stored["source"]
+    fetched = Fetched(tokenization=Tokenization(**stored.pop("tokenization")), **stored)
+    if localized and localized.commit != fetched.commit:
+        raise BindlibError(
+            f"{model.name} was localized at commit {localized.commit}, but is now at {fetched.commit}, and "
+            "results of two commits are never mixed. Set its `revision` to the one that you want."
+        )
+    config = model.config
+    return Runner(
+        model.name,
+        model.spec,
+        fetched,
+        _loader(model, fetched.commit),
+        config.seed,
+        RESULTS,
+        config.compute.batch_tokens,
+        model.settings.beyond_context,
+    )
+
+
+def _loader(model: StudyModel, commit: str | None) -> Callable[[], "Model"]:
+    @cache
+    def load_once() -> "Model":
+        device, spread = placement(model)
+        from bindlib.running.models import load
+
+        return load(model.spec, commit, device, **spread)
+
+    def checked() -> "Model":
+        _require_unchanged(model)
+        return load_once()
+
+    return checked
+
+
+def _require_unchanged(model: StudyModel) -> None:
+    """A folder may be overwritten while a job is queued, or while it runs on weights that are mapped from disk."""
+    if origin_of(model.spec.source, DIGESTS) != model.spec.origin:
+        raise BindlibError(
+            f"The files of {model.spec.source} have changed since the build began. Run it again once they are final."
+        )

@@ -1,0 +1,121 @@
+"""The gate rule: whether a model can do a task at one target and n, and at which layer it is patched there."""
+
+from dataclasses import asdict
+
+from bindlib.analysis.localization import MAJORITY, RETRIEVAL_RISE, Localization, retrieval_start, without_effect
+from bindlib.rules.fetch import open_runner
+from bindlib.running.evaluator import Clean, Evaluator
+from bindlib.store.files import read_record, write_record
+from bindlib.store.verdicts import Localized, Rise, Verdict
+from bindlib.study.jobs import Condition
+
+_LOW_MASS = 0.5
+
+
+def gate(condition: Condition) -> None:
+    model, task, config = condition.model, condition.task, condition.model.config
+    localized = Localized(**read_record(model.localized))
+    evaluator = Evaluator(open_runner(model, localized), model.settings, config.gate, condition.n_groups)
+    clean = evaluator.clean(task, condition.t_entity, localized.style)
+    failure = _failure(clean, localized, evaluator, model.localization_task.name)
+    layer, layer_failure, rises, warnings = localized.layer, localized.failure, [], _warnings(clean, evaluator)
+    if not failure:
+        found = evaluator.sweep(task, condition.sweeps, localized.style, config.localization.replicates)
+        (layer, layer_failure), rises = _layer(localized, found), found.rises
+        if layer is not None:
+            warnings += _layer_warnings(layer, found, localized, evaluator)
+        elif localized.layer is not None:
+            warnings.append(f"it has no ℓ at n = {evaluator.n_groups}. {layer_failure}")
+    lexicon = clean.dataset.lexicon
+    verdict = Verdict(
+        localized=localized,
+        failure=failure,
+        form=clean.dataset.prompting.form,
+        n_groups=evaluator.n_groups,
+        accuracy=clean.accuracy,
+        accuracy_interval=clean.interval,
+        mass=clean.mass,
+        top_tokens=clean.top_tokens,
+        copied=next((rise.copied for rise in rises if rise.layer == layer), None),
+        warnings=warnings,
+        pools=dict(zip(task.roles, map(list, lexicon.pools), strict=True)),
+        dropped=lexicon.dropped,
+        example=clean.example,
+        example_answer=clean.example_answer,
+        layer=layer,
+        layer_failure=layer_failure,
+        rises=rises,
+        runs=sorted(evaluator.runner.folders),
+    )
+    write_record(condition.verdict, asdict(verdict))
+
+
+def _failure(clean: Clean, localized: Localized, evaluator: Evaluator, localization_task: str) -> str | None:
+    limits, n = evaluator.gate, evaluator.n_groups
+    if clean.passes(limits):
+        return None
+    failure = f"Its clean accuracy is {clean.accuracy:.2f} at n = {n}"
+    failure += f", under the gate's {limits.min_accuracy:g}" * (clean.accuracy < limits.min_accuracy) + "."
+    if clean.is_unread(limits):
+        failure += (
+            f" It does not write its answer next, and the gate asks for {limits.min_mass:g}: {clean.what_it_writes}."
+        )
+    if len(localized.accuracy_by_style) > 1:
+        by_style = ", ".join(f"{style} {value:.2f}" for style, value in localized.accuracy_by_style.items())
+        failure += f" Accuracy by prompt style, on {localization_task} at its last target: {by_style}."
+    return failure
+
+
+def _layer(localized: Localized, found: Localization) -> tuple[int | None, str | None]:
+    """The condition's ℓ, or why it has none. It is the model's, unless that was found and comes too late here."""
+    start = retrieval_start(found.rises)
+    if localized.layer is None or localized.layer_is_set or start is None or start > localized.layer:
+        return localized.layer, localized.failure
+    return found.layer, found.failure and f"{found.failure} Set `layer` for this model to go on."
+
+
+def _warnings(clean: Clean, evaluator: Evaluator) -> list[str]:
+    warnings = []
+    if clean.accuracy < evaluator.gate.warn_accuracy:
+        warnings.append(f"clean accuracy is only {clean.accuracy:.2f} at n = {evaluator.n_groups}.")
+    if clean.mass < _LOW_MASS:
+        warnings.append(f"{clean.what_it_writes}.")
+    if evaluator.settings.prompt == "auto" and (fault := clean.dataset.tokenization.chat_fault):
+        warnings.append(f"no chat style was tried, since {fault}")
+    return warnings
+
+
+def _layer_warnings(layer: int, found: Localization, localized: Localized, evaluator: Evaluator) -> list[str]:
+    warnings, n = [], evaluator.n_groups
+    if layer != localized.layer:
+        warnings.append(
+            f"retrieval begins early at n = {n}, so ℓ is {layer} here, and not the model's {localized.layer}."
+        )
+    if doubt := _doubt(layer, found.rises):
+        warnings.append(f"at n = {n} {doubt}, so part of the reflexive effect may be the retrieved answer itself.")
+    if found.rises and (unchanged := without_effect(found.shares, layer)) > MAJORITY:
+        warnings.append(f"at n = {n}, {unchanged:.0%} of patches at ℓ have no effect, so ℓ may come before binding.")
+    if (published := evaluator.settings.published_layer) is not None:
+        warnings.append(f"ℓ is {layer} here, and {published} in published work.")
+    return warnings
+
+
+def _doubt(layer: int, rises: list[Rise]) -> str | None:
+    """Why the layer is not shown to come before retrieval, if it is not."""
+    if not 0 <= layer < len(rises):
+        return "ℓ could not be tested for retrieval"
+    start, rise = retrieval_start(rises), rises[layer]
+    if start is not None and start <= layer:
+        return f"retrieval begins at layer {start}, but the config sets ℓ = {layer}"
+    if rise.copied is not None and rise.copied > (chance := 1 / (rise.n + 1)):
+        return (
+            f"an answer absent from the original is copied {rise.copied:.2f} of the time at ℓ (chance is {chance:.2f})"
+        )
+    if start is None:
+        return f"an absent answer's logit never stays {RETRIEVAL_RISE} higher, which would show where retrieval begins"
+    if (peak := max(rises[: layer + 1], key=lambda rise: rise.value)).value > RETRIEVAL_RISE:
+        return f"layer {peak.layer} raises an absent answer's logit by {peak.value:.1f}, though that falls back later"
+    if rise.high is not None and rise.high > RETRIEVAL_RISE:
+        interval = f"{rise.value:.1f} [{rise.low:.1f}, {rise.high:.1f}]"
+        return f"ℓ raises an absent answer's logit by {interval}, where {RETRIEVAL_RISE} counts as retrieval"
+    return None

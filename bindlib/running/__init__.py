@@ -1,0 +1,1 @@
+"""Load a model, place it on devices, and run designs on it."""

@@ -1,0 +1,118 @@
+"""Try a model on a task: which prompt style it understands, how it writes its answer, and where it retrieves it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from bindlib.analysis.intervals import estimate_in, proportion
+from bindlib.analysis.localization import Localization, find_layer
+from bindlib.designs.builder import Dataset
+from bindlib.running.runner import Runner, promptings
+from bindlib.store.runs import Run, as_matrix, softmax
+from bindlib.store.specs import FORMS, Design, Form, Prompting, Style
+from bindlib.study.config import GateConfig, ModelConfig
+from bindlib.study.preparation import clean_design
+from bindlib.tasks.task import Task, require_enough
+
+
+@dataclass(frozen=True)
+class Clean:
+    """What a model does with a task at one target, unpatched."""
+
+    dataset: Dataset
+    accuracy: float
+    interval: list[float] | None
+    mass: float
+    top_tokens: list[str]
+    example: str
+    example_answer: str
+
+    def passes(self, gate: GateConfig) -> bool:
+        return self.accuracy >= gate.min_accuracy and not self.is_unread(gate)
+
+    def is_unread(self, gate: GateConfig) -> bool:
+        """Whether the model writes something else than any candidate. `min_accuracy: 0` turns the whole gate off."""
+        return self.mass < gate.min_mass and gate.min_accuracy > 0
+
+    @property
+    def what_it_writes(self) -> str:
+        written = ", ".join(map(repr, self.top_tokens))
+        return f"the candidates hold only {self.mass:.2g} of the probability; it mostly writes {written}"
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    runner: Runner
+    settings: ModelConfig
+    gate: GateConfig
+    n_groups: int
+
+    def run(self, dataset: Dataset, replicates: int) -> Run:
+        return Run(self.runner.spec_of(dataset), self.runner.run(dataset, range(replicates)))
+
+    def prompting(self, task: Task, t_entity: int, style: Style) -> Prompting:
+        """With the scored form that holds most probability on one replicate, unless a setting fixes it."""
+        candidates = promptings(self.settings, style)
+        datasets = [self._dataset(task, t_entity, prompting) for prompting in candidates]
+        if len(usable := [dataset for dataset in datasets if dataset.has_enough_words]) < 2:
+            chosen = (usable or [max(datasets, key=lambda dataset: len(dataset.lexicon.token))])[0]
+            require_enough(task, chosen.lexicon.pools, chosen.design, chosen.lexicon.dropped)
+            return candidates[datasets.index(chosen)]
+        mass = _mass_by_form(self.run(replace(usable[0], gives_lead=False), 1).patches)
+        return candidates[datasets.index(max(usable, key=lambda dataset: mass[dataset.prompting.form]))]
+
+    def clean_dataset(self, task: Task, t_entity: int, style: Style) -> Dataset:
+        return self._dataset(task, t_entity, self.prompting(task, t_entity, style))
+
+    def clean(self, task: Task, t_entity: int, style: Style) -> Clean:
+        dataset = self.clean_dataset(task, t_entity, style)
+        prompts = self.run(dataset, self.gate.replicates).prompts
+        accuracy = estimate_in(proportion(prompts.with_columns(rows=1), [], "correct", "rows"))
+        common = prompts["clean_top_token"].value_counts().sort("count", "clean_top_token", descending=True)
+        first = prompts.row(0, named=True)
+        return Clean(
+            dataset=dataset,
+            accuracy=float(accuracy.value),
+            interval=[float(accuracy.low), float(accuracy.high)] if np.isfinite(accuracy.error) else None,
+            mass=float(prompts["clean_mass"].to_numpy().mean()),
+            top_tokens=[dataset.tokenization.backend.decode([token], False) for token in common[:3, 0]],
+            example=first["text"],
+            example_answer=first["groups"][first["query_group"]][t_entity - 1],
+        )
+
+    def choose_style(self, task: Task) -> tuple[Style, dict[Style, Clean]]:
+        """`auto` is `paper` if that passes the gate, else the best. A failure tries them all."""
+        styles, asked, last = self.runner.fetched.tokenization.styles, self.settings.prompt, task.asked[-1]
+        first = styles[0] if asked == "auto" else asked
+        found = {first: self.clean(task, last, first)}
+        if not found[first].passes(self.gate):
+            found = {style: found.get(style) or self.clean(task, last, style) for style in styles}
+        return best_style(found, self.gate) if asked == "auto" else first, found
+
+    def sweep(self, task: Task, designs: list[Design], style: Style, replicates: int) -> Localization:
+        """With the first of the designs for which the task has enough words."""
+        prompting = self.prompting(task, designs[0].t_entity, style)
+        for dataset in (self.runner.dataset(task, design, prompting) for design in designs):
+            if dataset.has_enough_words:
+                return find_layer(self.run(dataset, replicates))
+        failure = (
+            f"No layer was sought: that takes {designs[-1].n_groups + 1} usable words in each pool of {task.name}."
+        )
+        return Localization(None, failure, pl.DataFrame(), [])
+
+    def _dataset(self, task: Task, t_entity: int, prompting: Prompting) -> Dataset:
+        return self.runner.dataset(task, clean_design(self.gate, self.n_groups, t_entity), prompting)
+
+
+def best_style(found: dict[Style, Clean], gate: GateConfig) -> Style:
+    """The most accurate of those in which the model writes a candidate at all."""
+    return max(found, key=lambda style: (not found[style].is_unread(gate), found[style].accuracy))
+
+
+def _mass_by_form(rows: pl.DataFrame) -> dict[Form, float]:
+    """Each form's mean share of the probability that all the forms hold together."""
+    shares = softmax(as_matrix(rows["extra_logits"])).reshape(len(rows), len(FORMS), -1)
+    by_form = as_matrix(rows["extra_ids"]).reshape(shares.shape)
+    is_repeat = np.tril(by_form[..., :, None] == by_form[..., None, :], -1).any(axis=-1)
+    return dict(zip(FORMS, (shares * ~is_repeat).sum(axis=2).mean(axis=0), strict=True))

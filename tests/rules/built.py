@@ -1,0 +1,36 @@
+"""Small studies of the tiny model, built in this process and in the current folder by the workflow's own stages."""
+
+from bindlib.rules.analyse import analyse
+from bindlib.rules.datasets import try_dataset
+from bindlib.rules.fetch import fetch
+from bindlib.rules.gate import gate
+from bindlib.rules.localize import localize
+from bindlib.rules.patch import patch
+from bindlib.study.records import record
+from bindlib.study.study import read_study
+
+TINY = {"source": "random:tiny", "prompt": "completion", "form": "spaced", "layer": 1}
+GATE = {"min_accuracy": 0, "replicates": 1, "contexts": 1}
+SIZES = {"models": "tiny", "tasks": "boxes", "t_entity": 2, "n_groups": 4, "replicates": 2, "design": "crossed"}
+
+
+def study_of(flags=(), **changes):
+    return read_study({"models": {"tiny": TINY}, "study": SIZES, "gate": GATE} | changes, list(flags))
+
+
+def build(study, figure="effects_by_position"):
+    record(study)
+    for request, tables in study.needs(figure):
+        run, model = request.run, request.run.condition.model
+        steps = [(fetch, model, model.fetched), (localize, model, model.localized)]
+        steps += [(gate, run.condition, run.condition.verdict), (try_dataset, run, run.dataset)]
+        for stage, job, output in steps:
+            if not output.exists():
+                stage(job)
+        for shard in study.shards[run]:
+            if shard.replicates.start < request.replicates:
+                patch(shard)
+        for table in tables:
+            analyse(table)
+    record(study, has_succeeded=True)
+    return study

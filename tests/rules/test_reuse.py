@@ -1,0 +1,71 @@
+"""Replicates are reused exactly when they are still right."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import bindlib
+from bindlib.designs.builder import Dataset
+from bindlib.running import random_model
+from bindlib.store.files import read_record, write_record
+from bindlib.store.specs import RunSpec
+from bindlib.study.progress import Progress
+from tests.rules.built import SIZES, TINY, build, study_of
+
+
+@pytest.fixture(autouse=True)
+def _in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def replicates():
+    return {path: path.stat().st_mtime_ns for path in Path("results/runs").rglob("*.parquet")}
+
+
+def tiny(**settings):
+    return study_of(models={"tiny": TINY | settings})
+
+
+def test_an_instruction_or_system_turn_that_is_in_no_prompt_computes_nothing():
+    build(tiny())
+    stored = replicates()
+    build(tiny(instruction="Be brief.", system="You are terse."))
+    assert replicates() == stored
+
+
+def test_another_chat_frame_is_another_run(monkeypatch):
+    runs = [(build(tiny(prompt="paper", **more)), bindlib.load_run("results"))[1] for more in ({}, {"system": "Hush."})]
+    assert ["Hush." in run.prompts["text"][0] for run in runs] == [False, True]
+    monkeypatch.setattr(random_model, "CHAT_TEMPLATE", "Well." + random_model.CHAT_TEMPLATE)
+    monkeypatch.setattr("bindlib.study.jobs.FRAME_VERSION", 99)
+    build(tiny(prompt="paper"))
+    assert bindlib.load_run("results").prompts["text"][0].startswith("Well.")
+
+
+@pytest.mark.parametrize(("system", "is_reused"), [(None, True), ("Hush.", False)])
+def test_a_run_stored_without_its_frame_is_taken_up_only_if_its_prompts_are_the_same(monkeypatch, system, is_reused):
+    with monkeypatch.context() as release:  # 1.0 hashed the revision, and no frame
+        release.setattr(Dataset, "frame", None)
+        release.setattr(RunSpec, "essential", property(replace))
+        build(tiny(prompt="paper", revision="main"))
+    earlier, stored = bindlib.load_run("results").sources, replicates()
+    models = {"tiny": TINY | {"prompt": "paper", "system": system}}
+    build(study_of(models=models, study=SIZES | {"replicates": 3}))
+    run = bindlib.load_run("results")
+    assert (run.sources[:2] == earlier) == is_reused and run.patches["replicate"].max() == 2
+    assert stored.items() < replicates().items()
+
+
+def test_a_table_is_not_current_once_its_verdict_names_another_layer():
+    study = build(tiny())
+    ((request, (table,)),) = study.needs("effects_by_position")
+    path = request.run.condition.verdict
+    assert Progress(study).is_whole(table)
+    write_record(path, read_record(path) | {"layer": 2})
+    assert Progress(study).pending_shards(table)
+    earlier = table.manifest.read_bytes()
+    build(study)
+    assert Progress(study).is_whole(table) and bindlib.load_run("results").spec.layer == 2
+    table.manifest.write_bytes(earlier)  # as if the build had been killed before the analysis
+    assert not Progress(study).is_whole(table)
