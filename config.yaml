@@ -34,7 +34,8 @@ study:
   tasks: [boxes]
   t_entity: [2] # the entity asked for, counted from 1 along the clause; or first, last, all
   n_groups: 10 # n, from 3 to 64
-  replicates: 6 # each has all n³ cells once; intervals need three
+  replicates: 6 # each has all n³ cells; intervals need three
+  width: 1 # w² rows in each cell of a replicate for w times the prompts; worth it for the mixture
   design: crossed # or paired: the paper's sampling, with two whole prompts per row
 
 # Each experiment is a list of entries, and each entry inherits from `study`. An experiment that is not
@@ -47,6 +48,9 @@ experiments:
   length_control: [{n_groups: [3, 5, 10], contexts: 4}]
   filler_padding: [{filler_tokens: [10, 50], contexts: 3}] # per gap between groups
   natural_errors: [{contexts: 10}]
+
+plugins: [] # your own experiments, one file each (docs/plugins.md)
+scans: {} # your own prompt pairs, such as {ioi: {model: gpt2, pairs: ioi.csv, site: heads}} (docs/scans.md)
 
 # The prompt style and ℓ are found once per model, on this task at its last target. The gate repeats the
 # sweep in each condition, with these replicates and its own contexts, and lowers ℓ where retrieval begins earlier.
@@ -78,5 +82,5 @@ compute: # resources; changing these reruns nothing
   apple_gpu: false
   threads: 8 # per model job, or as many as there are cores
   batch_tokens: null # per matrix product; null suits the device, and running out of memory halves it
-  shard_tokens: 1000000 # the work of one patch job, per copy of the model
+  shard_tokens: null # the most work of one patch job, per copy of the model; null is 1e6 on a CPU and 2e7 on GPUs
   cache: null # where models are downloaded; null is Hugging Face's own cache

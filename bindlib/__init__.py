@@ -9,23 +9,35 @@ from typing import TYPE_CHECKING, Any
 from bindlib.errors import BindlibError
 
 if TYPE_CHECKING:
-    from bindlib.analysis.mixture import fit_mixture
-    from bindlib.api.binding import load_model, localize, patch_grid
-    from bindlib.store.runs import load_run
+    from bindlib.api.binding import localize, patch_grid
+    from bindlib.api.fits import fit_mixture
+    from bindlib.api.models import load_model
+    from bindlib.api.runs import compare, load_run
+    from bindlib.api.scanning import scan
+    from bindlib.api.writing import generate
 
 __version__ = "1.1.0"
-__all__ = ["BindlibError", "fit_mixture", "load_model", "load_run", "localize", "patch_grid"]
+__all__ = [
+    "BindlibError", "compare", "fit_mixture", "generate", "load_model", "load_run", "localize", "patch_grid", "scan",
+]  # fmt: skip
 
 _HOMES = {
-    "fit_mixture": "analysis.mixture",
-    "load_model": "api.binding",
-    "load_run": "store.runs",
-    "localize": "api.binding",
-    "patch_grid": "api.binding",
+    "compare": "runs",
+    "fit_mixture": "fits",
+    "generate": "writing",
+    "load_model": "models",
+    "load_run": "runs",
+    "localize": "binding",
+    "patch_grid": "binding",
+    "scan": "scanning",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'bindlib' has no attribute {name!r}")
-    return getattr(import_module(f"bindlib.{_HOMES[name]}"), name)
+    return getattr(import_module(f"bindlib.api.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

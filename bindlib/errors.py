@@ -9,6 +9,10 @@ class BindlibError(Exception):
     """A fault that the user can mend. Its message names the cause and the remedy."""
 
 
+class LoadError(BindlibError):
+    """The model cannot be had, so no other work of the job can be done either."""
+
+
 @contextmanager
 def within(place: str) -> Iterator[None]:
     """Say in which file or setting a fault lies."""

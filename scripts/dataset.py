@@ -1,7 +1,11 @@
-"""Check that a run's prompts can be built for its model."""
+"""Check that a run's prompts can be built for its model, or that a scan's pairs suit it."""
 
-from bindlib.rules.datasets import try_dataset
+from bindlib.rules.datasets import try_dataset, try_pairs
 from bindlib.rules.job import job
+from bindlib.study.scans import Scan
 
 with job() as (study, output, _):
-    try_dataset(study.job(output))
+    if isinstance(work := study.job(output), Scan):
+        try_pairs(work)
+    else:
+        try_dataset(work)

@@ -1,7 +1,8 @@
-"""Judge a model on one task and target."""
+"""Judge a model on some tasks and targets."""
 
 from bindlib.rules.gate import gate
 from bindlib.rules.job import job
+from bindlib.study.batches import read_batch
 
 with job() as (study, output, _):
-    gate(study.job(output))
+    gate(read_batch(study, output))

@@ -1,10 +1,13 @@
-"""Compute a shard's missing replicates. Under accelerate, the further arguments list them."""
+"""Compute what is missing of some runs and scans. Under accelerate, a further argument lists each process's share."""
+
+from pathlib import Path
 
 from bindlib.rules.job import job
 from bindlib.rules.patch import patch, patch_as_rank
+from bindlib.study.batches import read_batch
 
-with job() as (study, output, replicates):
-    if replicates:
-        patch_as_rank(study.job(output), list(map(int, replicates)))
+with job() as (study, output, listing):
+    if listing:
+        patch_as_rank(read_batch(study, output), Path(*listing))
     else:
-        patch(study.job(output))
+        patch(read_batch(study, output))

@@ -11,13 +11,12 @@ import polars as pl
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from bindlib.designs import draw_replicate
+from bindlib.designs import KINDS, draw_replicate
 from bindlib.designs.builder import Dataset
 from bindlib.engine.executor import Executor
 from bindlib.store.runs import Run
 from bindlib.store.schemas import matrix
 from bindlib.store.specs import (
-    DESIGN_VERSIONS,
     ENGINE_VERSION,
     FRAME_VERSION,
     Design,
@@ -27,10 +26,10 @@ from bindlib.store.specs import (
     RunSpec,
     digest,
 )
-from bindlib.study.catalogue import ANALYSES
 from bindlib.tasks.task import Target, Task
 from bindlib.tasks.tokens import Tokenization
 from tests.engine import families
+from tests.studies import BUILT_IN
 from tests.tasks.templates import TEMPLATES, frame_of
 
 FILE = Path(__file__).with_suffix(".json")
@@ -71,8 +70,10 @@ KIND_OF = {"probes": "states", "pca": "states", "natural_errors": "clean", "robu
     kind: kind for kind in DESIGNS
 }
 SETTINGS = {None: (), "fit": (FitSettings(max_epochs=15),), "probes": (ProbeSettings(),)}
+BUILT_IN_KINDS = sorted(KINDS, key=list(DESIGNS).index)
 VERSIONS = {"engine": ENGINE_VERSION, "frame": FRAME_VERSION}
-VERSIONS |= {f"design {kind}": version for kind, version in DESIGN_VERSIONS.items()}
+VERSIONS |= {f"design {kind}": KINDS[kind].version for kind in BUILT_IN_KINDS}
+ANALYSES = {one.name: one for needs in BUILT_IN.needs.values() for some in needs.values() for one in some}
 TABLES = ["authors", *(f"analysis {name}" for name in ANALYSES)]  # they have no version, since their code is hashed
 
 
@@ -81,7 +82,9 @@ def draw(design, replicate=0):
     backend = Tokenizer(models.WordLevel({word: index for index, word in enumerate(words)}, "?"))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokens = Tokenization(backend.to_str(), [], [len(words) - 1], None, None)
-    return draw_replicate(Dataset(TASK, design, Prompting("completion"), tokens, 4, 4, 2, 0), replicate)
+    return draw_replicate(
+        Dataset(TASK, KINDS[design.kind], design, Prompting("completion"), tokens, 4, 4, 2, 0), replicate
+    )
 
 
 @cache
@@ -103,7 +106,7 @@ def fingerprint(part):
     if what == "frame":
         return digest([frame_of(template).chat for template in TEMPLATES.values()])
     if what == "engine":
-        columns = (run(kind).sources[0].patches[name] for kind in DESIGN_VERSIONS for name in ("logits", "values"))
+        columns = (run(kind).sources[0].patches[name] for kind in BUILT_IN_KINDS for name in ("logits", "values"))
         return [weighted_mean(matrix(column, 0).ravel()) for column in columns]
     tabulate = import_module(f"bindlib.analysis.{name or what}").tabulate
     if what == "authors":

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from bindlib.designs import draw_replicate
+from bindlib.designs import KINDS, draw_replicate
 from bindlib.designs.builder import Dataset
 from bindlib.running.random_model import train_tokenizer
 from bindlib.store.results import Result
@@ -29,7 +29,9 @@ def tokenization():
 
 def dataset(design, task="boxes", style="completion", seed=0, n_layers=N_LAYERS, layer=LAYER):
     prompting = Prompting(style)
-    return Dataset(load_task(task), design, prompting, tokenization(), n_layers, N_HEADS, layer, seed)
+    return Dataset(
+        load_task(task), KINDS[design.kind], design, prompting, tokenization(), n_layers, N_HEADS, layer, seed
+    )
 
 
 def one_hot(index, n):

@@ -7,10 +7,8 @@ import pytest
 import yaml
 
 import bindlib
-from bindlib.study.catalogue import FIGURES
-from bindlib.study.experiments import EXPERIMENTS
 from tests.docs import examples
-from tests.studies import ROOT, study
+from tests.studies import BUILT_IN, FIGURES, ROOT, study
 
 
 def test_the_python_example_runs(tiny_folder, monkeypatch):
@@ -47,7 +45,7 @@ def test_the_example_configs_are_valid(page, tmp_path, monkeypatch):
 def test_every_figure_and_experiment_is_documented():
     rows = re.findall(r"^\| `(\w+)` (★ )?\|", (ROOT / "docs/figures.md").read_text(), re.MULTILINE)
     assert {name: bool(star) for name, star in rows} == {name: figure.default for name, figure in FIGURES.items()}
-    assert all(f"`{name}`" in (ROOT / "docs/config.md").read_text() for name in EXPERIMENTS)
+    assert all(f"`{name}`" in (ROOT / "docs/config.md").read_text() for name in BUILT_IN.experiments)
 
 
 def test_every_link_leads_to_a_file():

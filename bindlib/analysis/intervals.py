@@ -97,7 +97,7 @@ def ratio(table: pl.DataFrame, by: Sequence[str], numerator: str, denominator: s
     top, bottom = pl.col(numerator), pl.col(denominator)
     folds = (
         table.with_columns(_all=0)
-        .filter(bottom > 0)
+        .filter(bottom != 0)
         .with_columns(_fold=(pl.col("replicate").rank("dense").over(keys) - 1) % MAX_FOLDS)
         .group_by(*keys, "_fold")
         .agg(top.sum(), bottom.sum())

@@ -30,12 +30,9 @@ class MixtureFit:
     sigma: np.ndarray  # by i_P
 
 
-def fit_mixture(probabilities: ArrayLike, *, seed: int = 0, **settings: Any) -> MixtureFit:
-    """Fit Equation 2 to an array [i_p, i_l, i_r, answer]. Cells that are NaN are skipped.
-
-    `seed` draws the split of cells and the batches. `settings` are those of the config's `fit` section.
-    """
-    chosen, means = _checked_settings(settings), checked_means(probabilities)
+def fit_means(samples: Means, chosen: FitSettings, seed: int) -> MixtureFit:
+    """To the first sample, which is that of all replicates."""
+    means = Means(*(array[:1] for array in samples))
     n = means.probabilities.shape[1]
     split = split_cells(n, means.rows[0] > 0, seed)
     fit = train(equation_2(n, chosen), means, split, chosen, seed)
@@ -78,7 +75,7 @@ def weights_of(fit: Fit) -> dict[str, np.ndarray]:
     }
 
 
-def _checked_settings(given: dict[str, Any]) -> FitSettings:
+def checked_settings(given: dict[str, Any]) -> FitSettings:
     defaults = {field.name: field.default for field in fields(FitSettings)}
     for name, value in given.items():
         if name not in defaults:
@@ -95,7 +92,7 @@ def _checked_settings(given: dict[str, Any]) -> FitSettings:
 
 
 def checked_means(probabilities: ArrayLike) -> Means:
-    remedy = "Pass an array [i_p, i_l, i_r, answer], such as run.mean_probabilities()."
+    remedy = "Pass a run, or an array [i_p, i_l, i_r, answer] such as run.mean_probabilities()."
     try:
         grid = np.asarray(probabilities, dtype=float)
     except (TypeError, ValueError):

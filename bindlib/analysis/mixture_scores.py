@@ -60,26 +60,30 @@ _SCHEMAS: dict[str, Mapping[str, Any]] = {
 
 
 def tabulate(run: Run, settings: FitSettings) -> Tables:
+    return tabulate_means(jackknife_means(fold_sums(run)), settings, run.spec.seed)
+
+
+def tabulate_means(means: Means, settings: FitSettings, seed: int, has_logits: bool = True) -> Tables:
     """If the grid has too few cells, `mixture_notes` says so and the other tables are empty."""
-    n, seed, means = run.spec.design.n_groups, run.spec.seed, jackknife_means(fold_sums(run))
+    n = means.probabilities.shape[1]
     empty = {name: pl.DataFrame(schema=schema) for name, schema in _SCHEMAS.items()}
     try:
         split = split_cells(n, means.rows[0] > 0, seed)
     except BindlibError as error:
         return empty | {"mixture_notes": pl.DataFrame({"note": [str(error)]})}
 
-    fits, scores = fit_variants(means, split, settings, seed)
+    fits, scores = fit_variants(means, split, settings, seed, has_logits)
     tested, trained = (int(means.rows[0, cells].sum()) for cells in (split.test, split.train))
     parts = {
         "mixture_scores": [
             estimate_of(values, variant=name, metric=metric, rows=tested)
             for name in VARIANTS
-            for metric, values in scores[name].items()
+            for metric, values in scores.get(name, {}).items()
         ],
         "mixture_differences": [
             estimate_of(values - scores[other][metric], variant=name, baseline=other, metric=metric, rows=tested)
             for name, other in _PAIRS
-            for metric, values in scores[name].items()
+            for metric, values in scores.get(name, {}).items()
         ],
         "mixture_weights": [
             estimate_of(values, parameter=name, index=range(n) if values.ndim > 1 else None, rows=trained)

@@ -1,69 +1,22 @@
-"""The Python calls: the workflow's own steps, in memory and without its gate."""
+"""`localize` and `patch_grid`: the workflow's own steps, in memory and without its gate."""
 
 import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from numbers import Integral
-from operator import index
 from pathlib import Path
-from typing import Any
-
-import torch
 
 from bindlib.analysis.localization import Localization
+from bindlib.api.arguments import require, whole
+from bindlib.api.models import LoadedModel, running
+from bindlib.api.runs import Run
 from bindlib.errors import BindlibError
-from bindlib.running import models
 from bindlib.running.evaluator import Evaluator
-from bindlib.running.runner import Runner
-from bindlib.store.runs import Run
+from bindlib.store import runs
 from bindlib.store.specs import Design, Style
-from bindlib.study.config import Entry, GateConfig, LocalizationConfig, ModelConfig, Sampling, validate
-from bindlib.study.jobs import model_spec
-from bindlib.study.origins import origin_of
+from bindlib.study.config import Entry, GateConfig, LocalizationConfig, Sampling, validate
 from bindlib.study.preparation import sweep_designs
 from bindlib.tasks.files import load_task
 from bindlib.tasks.task import Task
-
-
-@dataclass(frozen=True, repr=False)
-class LoadedModel:
-    """What `load_model` returns. Pass it on to `localize` and `patch_grid`."""
-
-    _runner: Runner
-    _settings: ModelConfig
-    _style: list[Style] = field(default_factory=list)  # once chosen, it holds for every task and target
-
-    def __repr__(self) -> str:
-        return f"LoadedModel({self._settings.source!r})"
-
-
-def load_model(
-    source: str | Path,
-    prompt: str = "auto",
-    *,
-    device: str | None = None,
-    batch_tokens: int | None = None,
-    **settings: Any,
-) -> LoadedModel:
-    """Load a decoder by its hub name or folder.
-
-    `settings` are a model's keys in the config, such as `revision`, `dtype`, `engine` and `options`.
-    `device` is "cuda" if there is one, else "cpu"; "auto" spreads the model over all GPUs.
-    """
-    config: ModelConfig = validate({"source": str(source), "prompt": prompt, **settings}, ModelConfig)
-    spec = model_spec(config, origin_of(config.source))
-    fetched = models.describe(spec, config)
-    if prompt == "auto" and fetched.tokenization.chat_fault:
-        warnings.warn(f"{source} gets no chat style, since {fetched.tokenization.chat_fault}", stacklevel=2)
-    model = models.load(spec, fetched.commit, device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    runner = Runner(
-        config.source,
-        spec,
-        fetched,
-        lambda: model,
-        batch_tokens=batch_tokens,
-        beyond_context=config.beyond_context,
-    )
-    return LoadedModel(runner, config)
 
 
 def localize(
@@ -79,12 +32,12 @@ def localize(
 
     The result has `layer`, the `rises` that chose it, the effects' `shares` by layer, and any `failure`.
     """
-    found = load_task(task)
-    design = _design(found, "crossed", n_groups, t_entity, replicates)
-    evaluator, style = _prepare(model, found, design, seed)
-    sweeps = sweep_designs(design.n_groups, design.t_entity, LocalizationConfig().contexts)
-    _warn_if_unread(evaluator.run(evaluator.clean_dataset(found, design.t_entity, style), 1), model)
-    return evaluator.sweep(found, sweeps, style, replicates)
+    found, design = _design(task, "crossed", n_groups, t_entity, replicates)
+    with running(model):
+        evaluator, style = _prepare(model, found, design, seed)
+        sweeps = sweep_designs(design.n_groups, design.t_entity, LocalizationConfig().contexts)
+        _warn_if_unread(evaluator.run(evaluator.clean_dataset(found, design.t_entity, style), 1), model)
+        return evaluator.sweep(found, sweeps, style, replicates)
 
 
 def patch_grid(
@@ -97,20 +50,21 @@ def patch_grid(
     replicates: int = 6,
     seed: int = 0,
     design: Sampling = "crossed",
+    width: int = 1,
 ) -> Run:
-    """TargetRebind at one layer: every cell (i_p, i_l, i_r) once per replicate, by default at the last target."""
+    """TargetRebind at one layer, by default at the last target: each cell (i_p, i_l, i_r) width² times a replicate."""
     if not isinstance(layer, Integral):
         raise BindlibError(f"layer is {layer!r}. Give a block's index, such as the one that `localize` finds.")
-    found = load_task(task)
-    grid = _design(found, design, n_groups, t_entity, replicates)
-    evaluator, style = _prepare(model, found, grid, seed)
-    prompting = evaluator.prompting(found, grid.t_entity, style)
-    run = evaluator.run(evaluator.runner.dataset(found, grid, prompting, int(layer)), replicates)
+    found, grid = _design(task, design, n_groups, t_entity, replicates, width)
+    with running(model):
+        evaluator, style = _prepare(model, found, grid, seed)
+        prompting = evaluator.prompting(found, grid.t_entity, style)
+        run = evaluator.run(evaluator.runner.dataset(found, grid, prompting, int(layer)), replicates)
     _warn_if_unread(run, model)
-    return run
+    return Run(run.spec, run.sources)
 
 
-def _warn_if_unread(run: Run, model: LoadedModel) -> None:
+def _warn_if_unread(run: runs.Run, model: LoadedModel) -> None:
     prompts = next(run.replicates())[0].drop_nulls("clean_mass")
     if (mass := prompts["clean_mass"].to_numpy().mean()) < GateConfig().min_mass:
         written = model._runner.fetched.tokenization.backend.decode([min(prompts["clean_top_token"].mode())], False)
@@ -121,20 +75,25 @@ def _warn_if_unread(run: Run, model: LoadedModel) -> None:
         )
 
 
-def _design(task: Task, kind: Sampling, n_groups: int, t_entity: int | None, replicates: int) -> Design:
+def _design(
+    task: str | Path, kind: Sampling, n_groups: int, t_entity: int | None, replicates: int, width: int = 1
+) -> tuple[Task, Design]:
     """The arguments are checked as a config's would be."""
-    design = Design(kind, index(n_groups), task.asked[-1] if t_entity is None else index(t_entity))
-    task.require_fit(design)
-    validate({"design": kind, "replicates": replicates}, Entry)
-    return design
+    require(task, str | Path, "task", "a built-in task's name, or the path of a task's file")
+    entry = validate({"design": kind, "replicates": whole(replicates, "replicates"), "width": width}, Entry)
+    if kind != "crossed" and width != 1:
+        raise BindlibError(f"width is {width}, but only the crossed design has one. Leave it out.")
+    found = load_task(task)
+    target = found.asked[-1] if t_entity is None else whole(t_entity, "t_entity")
+    design = Design(kind, whole(n_groups, "n_groups"), target, width=entry.width)
+    found.require_fit(design)
+    return found, design
 
 
 def _prepare(model: LoadedModel, task: Task, design: Design, seed: int) -> tuple[Evaluator, Style]:
     """The prompt style is settled on the first task asked."""
-    if seed < 0:
-        raise BindlibError(f"seed is {seed}. Choose 0 or more.")
     settings = model._settings
-    evaluator = Evaluator(replace(model._runner, seed=index(seed)), settings, GateConfig(), design.n_groups)
+    evaluator = Evaluator(replace(model._runner, seed=whole(seed, "seed", 0)), settings, GateConfig(), design.n_groups)
     if not model._style:
         model._style.append(evaluator.choose_style(task)[0] if settings.prompt == "auto" else settings.prompt)
     return evaluator, model._style[0]

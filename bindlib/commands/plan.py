@@ -4,21 +4,22 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from math import nan
 
+from bindlib.designs.kind import Kind, Size
 from bindlib.errors import BindlibError
 from bindlib.rules.fetch import open_runner
 from bindlib.rules.patch import resolve
-from bindlib.running.runner import Fetched
 from bindlib.store.layout import missing_replicates, run_folder
 from bindlib.store.specs import Design
-from bindlib.study.catalogue import FIGURES
 from bindlib.study.config import choose_from
-from bindlib.study.cost import reference_tokens, replicate_bytes, replicate_cost
+from bindlib.study.cost import reference_tokens, replicate_bytes
 from bindlib.study.jobs import RESULTS, Planned, Request, StudyModel
 from bindlib.study.preparation import clean_design
+from bindlib.study.scans import Chunk, Scan
 from bindlib.study.study import Study
 from bindlib.tasks.task import Task
 
 PREPARATION = "localize and gate"
+_SCAN_ROW_BYTES = 10
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,9 @@ def plan(study: Study, targets: Sequence[str] = ()) -> list[Line]:
     analysed = {request for request, tables in needs if tables}
     for model in study.models.values():
         runs = [request.run for request, _ in needs if request.run.condition.model is model]
-        if not runs:
-            continue
-        ledger = _Ledger(model)
-        lines.append(ledger.preparation(runs))
+        ledger = _Ledger(model, study.catalogue.kinds)
+        lines += [ledger.preparation(runs)] if runs else []
+        lines += [ledger.scan(scan) for name, scan in study.scans.items() if name in figures and scan.model is model]
         for name, requests in study.requests.items():
             if own := [r for r in requests if r in analysed and r.run.condition.model is model]:
                 lines.append(ledger.experiment(name, own))
@@ -66,18 +66,21 @@ def plan(study: Study, targets: Sequence[str] = ()) -> list[Line]:
 
 
 def _figures(study: Study, targets: Sequence[str]) -> list[str]:
-    known = ["all", "everything", *FIGURES]
+    known = ["all", "everything", *study.figures, *study.catalogue.broken]
     if unknown := [target for target in targets if target not in known]:
         raise BindlibError(f"There is no target {unknown[0]!r} to plan. {choose_from(unknown[0], known)}")
+    for target in (target for target in targets if target in study.catalogue.broken):
+        study.require_runnable(target)
     return [figure for target in targets or ["all"] for figure in study.figures_of(target)]
 
 
 class _Ledger:
     """One model's account, in which each replicate of each run is entered once."""
 
-    def __init__(self, model: StudyModel) -> None:
-        self.model = model
-        self.fetched: Fetched | None = open_runner(model).fetched if model.fetched.exists() else None
+    def __init__(self, model: StudyModel, kinds: dict[str, Kind]) -> None:
+        self.model, self.kinds = model, kinds
+        self.runner = open_runner(model) if model.fetched.exists() else None
+        self.fetched = self.runner.fetched if self.runner else None
         self.entered: dict[Planned, int] = {}
 
     def preparation(self, runs: list[Planned]) -> Line:
@@ -85,7 +88,8 @@ class _Ledger:
         model, config = self.model, self.model.config
         judged = {run.condition.key: run.condition for run in runs}
         work = {True: Work(), False: Work()}
-        for key, condition in ({model.localization.key: model.localization} | judged).items():
+        found_on = {model.localization.key: model.localization} if model.needs_localizing else {}
+        for key, condition in (found_on | judged).items():
             done = (condition.verdict if key in judged else model.localized).exists()
             clean = clean_design(config.gate, condition.n_groups, condition.t_entity)
             work[done] += self._work(condition.task, clean, config.gate.replicates, is_sure=False)
@@ -102,10 +106,10 @@ class _Ledger:
             own = range(self.entered.get(run, 0), request.replicates)
             self.entered[run] = max(own.start, own.stop)
             shared += own.start > 0
-            if not run.condition.verdict.exists():  # ℓ is unknown, and a layer past the model's end is left out
+            if not (runner := self.runner) or not run.condition.verdict.exists():  # ℓ is unknown
                 left += self._work(task, run.design, len(own), is_sure=run.design.shifts == (0,))
                 continue
-            runner, dataset, failure = resolve(run)
+            dataset, failure = resolve(run, runner)
             if failure:
                 stopped += 1
                 continue
@@ -114,14 +118,29 @@ class _Ledger:
             done, left = done + self._work(task, design, len(own) - missing), left + self._work(task, design, missing)
         return Line(self.model.name, name, done, left, shared, stopped)
 
+    def scan(self, scan: Scan) -> Line:
+        def work(chunks: list[Chunk]) -> Work:
+            rows, tokens = sum(chunk.rows for chunk in chunks), sum(chunk.tokens for chunk in chunks)
+            return Work(rows, tokens, self._flops(tokens), rows * _SCAN_ROW_BYTES, rows) if chunks else Work()
+
+        missing = scan.missing
+        return Line(self.model.name, scan.name, work([c for c in scan.chunks if c not in missing]), work(missing))
+
+    def _flops(self, tokens: float) -> float:
+        return 2 * self.fetched.parameters * tokens if self.fetched and self.fetched.parameters else nan
+
     def _work(self, task: Task, design: Design, replicates: int, is_sure: bool = True) -> Work:
         if not replicates:
             return Work()
         known = self.fetched
-        cost = replicate_cost(design, task, known.n_layers, known.n_heads) if known else replicate_cost(design, task)
-        tokens = replicates * (cost.tokens if self.model.spec.engine == "fast" else reference_tokens(design, cost))
-        disk = replicate_bytes(design, cost, known.width) if known and known.width else replicate_bytes(design, cost)
-        flops = 2 * known.parameters * tokens if known and known.parameters else nan
+        size = (
+            Size(design, task, known.n_layers, known.n_heads, known.width or Size.hidden)
+            if known
+            else Size(design, task)
+        )
+        cost = self.kinds[design.kind].cost(size)
+        tokens = replicates * (cost.tokens if self.model.spec.engine == "fast" else reference_tokens(cost))
+        disk = replicate_bytes(design, cost)
         is_sure = is_sure and cost.is_exact and bool(known or not (design.layer_step or design.kind == "heads"))
         rows = replicates * cost.rows
-        return Work(rows, tokens, flops, replicates * disk, 0 if is_sure else rows)
+        return Work(rows, tokens, self._flops(tokens), replicates * disk, 0 if is_sure else rows)

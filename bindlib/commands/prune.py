@@ -86,7 +86,7 @@ def forget(names: list[str]) -> None:
 def _reached(study: Recorded) -> Iterator[Path]:
     for path in (*study.reaches, *study.holds):
         yield from (path, path.with_suffix("") if path.parts[1] == "tables" else path)
-        if path.parts[1] == "runs" and path.exists():  # a verdict names its runs, and a link its folder
+        if path.parts[1] == "runs" and path.is_file():  # a verdict names its runs, and a link its folder
             record = read_record(path)
             yield from (RESULTS / folder for folder in record.get("runs", [record.get("folder")]) if folder)
 

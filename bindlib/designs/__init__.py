@@ -1,32 +1,15 @@
 """Counterfactual designs: each turns a task and a seed into a table of prompts and one of interventions."""
 
-from collections.abc import Callable
-
-import pyarrow as pa
-
-from bindlib.designs.absent import absent
+from bindlib.designs import absent, heads, knockout, observe, rebind, swaps
 from bindlib.designs.builder import Builder, Dataset
-from bindlib.designs.heads import heads
-from bindlib.designs.knockout import knockout
-from bindlib.designs.observe import clean, states
-from bindlib.designs.rebind import crossed, paired
-from bindlib.designs.swaps import swaps
+from bindlib.designs.kind import Kind
 from bindlib.store.schemas import Replicate
-from bindlib.store.specs import Kind
 
-DESIGNS: dict[Kind, Callable[[Builder], pa.Table]] = {
-    "clean": clean,
-    "crossed": crossed,
-    "paired": paired,
-    "absent": absent,
-    "swaps": swaps,
-    "knockout": knockout,
-    "states": states,
-    "heads": heads,
-}
+_MODULES = (observe, rebind, absent, swaps, knockout, heads)
+KINDS = {kind.name: kind for module in _MODULES for kind in vars(module).values() if isinstance(kind, Kind)}
 
 
 def draw_replicate(dataset: Dataset, replicate: int) -> Replicate:
     builder = Builder(dataset, replicate)
-    patches = DESIGNS[dataset.design.kind](builder)
+    patches = dataset.kind.draw(builder)
     return Replicate(builder.prompt_table(), patches)

@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from bindlib.designs.builder import Builder
+from bindlib.designs.kind import Cost, Kind, Size
 from bindlib.designs.rebind import choose_question
-from bindlib.store.schemas import with_columns
 
 
 def absent(builder: Builder) -> pa.Table:
@@ -13,7 +13,7 @@ def absent(builder: Builder) -> pa.Table:
 
     The index of a missing entity is null. Where the answer is missing, `extra_ids` scores it.
     """
-    n, rng, dataset = builder.n, builder.rng, builder.dataset
+    n, rng = builder.n, builder.rng
     (*keys, new_key), (*targets, new_target) = builder.draw(n + 1)
 
     key_at = np.array([rng.permutation(n) for _ in range(builder.contexts)])  # [original, position]
@@ -29,7 +29,7 @@ def absent(builder: Builder) -> pa.Table:
     i_l, i_r = key_at.argsort()[a, p], target_at.argsort()[a, p]
     original = np.array(originals)[a, choose_question(asked[a], [p, i_l, i_r], rng)]
 
-    tables, offsets = [], dataset.prompting.offsets
+    tables = []
     for condition in builder.design.absent:
         no_query, no_target = condition in ("query", "both"), condition in ("target", "both")
         counterfactuals = []
@@ -37,16 +37,24 @@ def absent(builder: Builder) -> pa.Table:
             shown_keys = [new_key if no_query and at == position else keys[at] for at in range(n)]
             shown_targets = [new_target if no_target and at == position else targets[at] for at in range(n)]
             counterfactuals.append(builder.ask(builder.context(shown_keys, shown_targets), position))
-        rows = builder.rows(
+        rows = builder.patch(
             original,
             np.array(counterfactuals)[p],
             condition=condition,
-            positions=offsets,
-            source_positions=offsets,
-            extra_ids=(dataset.lexicon.token[new_target],) if no_target else None,
+            extra_ids=(builder.token(new_target),) if no_target else None,
             i_p=p,
             i_l=None if no_query else i_l,
             i_r=None if no_target else i_r,
         )
-        tables += [with_columns(rows, layer=layer) for layer in dataset.layers]
+        tables.append(rows)
     return pa.concat_tables(tables)
+
+
+def _cost(size: Size) -> Cost:
+    asked = size.n * len(size.design.absent)
+    rows, originals = size.contexts * asked * size.layers, size.contexts * (size.context + 4 * size.question)
+    tokens = originals + asked * (size.context / 2 + size.question) * size.below + rows * size.above
+    return Cost(4 * size.contexts + asked, rows, tokens, size.length)
+
+
+ABSENT = Kind("absent", absent, _cost)

@@ -1,5 +1,6 @@
 """What every design works with: a dataset's fixed parts, and the prompts of one replicate as they accrue."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,8 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from bindlib.designs.kind import Kind
 from bindlib.errors import BindlibError
-from bindlib.store.schemas import PATCHES, PROMPTS, PROMPTS_PER_REPLICATE, build_table
+from bindlib.store.schemas import PATCHES, PROMPTS, PROMPTS_PER_REPLICATE, build_table, with_columns
 from bindlib.store.specs import Design, Prompting, digest
 from bindlib.tasks.fillers import Fillers, measure_fillers
 from bindlib.tasks.lexicon import Lexicon, build_lexicon
@@ -25,6 +27,7 @@ class Dataset:
     """A design applied to a task, for one model."""
 
     task: Task
+    kind: Kind
     design: Design
     prompting: Prompting
     tokenization: Tokenization
@@ -42,7 +45,7 @@ class Dataset:
     @cached_property
     def lexicon(self) -> Lexicon:
         writer = Writer(self.task, self.design.t_entity, self.prompting, self.tokenization)
-        return build_lexicon(writer, aligned=self.design.kind == "swaps")
+        return build_lexicon(writer, self.kind.aligned)
 
     @property
     def frame(self) -> str | None:
@@ -80,6 +83,7 @@ class Builder:
         self.dataset, self.replicate = dataset, replicate
         self.design = design = dataset.design
         self.n = design.n_groups
+        self.settings = json.loads(design.settings)
         self.contexts = design.contexts or self.n
         require_enough(dataset.task, dataset.lexicon.pools, design, dataset.lexicon.dropped)
         # What is done with the prompts is left out, so the same ones serve at any layer, dtype, shard and world size.
@@ -91,6 +95,8 @@ class Builder:
 
     def draw(self, count: int) -> tuple[list[Key], list[str]]:
         """Distinct keys and targets."""
+        if count > (usable := min(map(len, self.dataset.lexicon.pools))):
+            raise BindlibError(f"{count} words of each pool are needed, but {self.dataset.task.name} has {usable}.")
         roles = [
             [pool[index] for index in self.rng.permutation(len(pool))[:count]] for pool in self.dataset.lexicon.pools
         ]
@@ -134,6 +140,16 @@ class Builder:
         asked = np.array([prompt.query_group for prompt in self.prompts])
         defaults = {"replicate": self.replicate, "record": "logits", "i_query": asked[original]}
         return build_table(PATCHES, len(original), original_id=first_id + original, **defaults | columns)
+
+    def patch(self, original: Any, counterfactual: Any, **columns: Any) -> pa.Table:
+        """Write the counterfactuals' states at the model's `offsets` into the originals, at each asked layer."""
+        offsets = self.dataset.prompting.offsets
+        rows = self.rows(original, counterfactual, **{"positions": offsets, "source_positions": offsets} | columns)
+        return pa.concat_tables(with_columns(rows, layer=layer) for layer in self.dataset.layers)
+
+    def token(self, target: str) -> int:
+        """The token that scores a word of the target's pool."""
+        return self.dataset.lexicon.token[target]
 
     def prompt_table(self) -> pa.Table:
         texts, target = [prompt.text for prompt in self.prompts], self.design.t_entity - 1

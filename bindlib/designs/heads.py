@@ -1,9 +1,12 @@
 """Which heads carry each mechanism: patch one head's output at the last token, in the blocks around ℓ."""
 
+from dataclasses import replace
+
 import pyarrow as pa
 
 from bindlib.designs.builder import Builder
-from bindlib.designs.rebind import cross
+from bindlib.designs.kind import Cost, Kind, Size
+from bindlib.designs.rebind import cross, cross_cost
 from bindlib.store.schemas import with_columns
 
 
@@ -23,3 +26,12 @@ def heads(builder: Builder) -> pa.Table:
         patched = block if dataset.layer is None else min(block, dataset.layer)
         tables.append(with_columns(looking, layer=patched, read_layer=block))
     return pa.concat_tables(tables)
+
+
+def _cost(size: Size) -> Cost:
+    pairs = cross_cost(size)
+    rows = pairs.rows * size.layers * (size.n_heads + 1)
+    return replace(pairs, rows=rows, tokens=pairs.tokens + rows * size.above, floats=2 * size.n)
+
+
+HEADS = Kind("heads", heads, _cost, uses_offsets=False)

@@ -5,6 +5,7 @@ from itertools import combinations
 import pyarrow as pa
 
 from bindlib.designs.builder import Builder
+from bindlib.designs.kind import Cost, Kind, Size
 from bindlib.store.schemas import with_columns
 
 Edges = tuple[list[int], list[int]]  # none of these tokens attends to any of those
@@ -47,3 +48,13 @@ def _paths(builder: Builder, prompt: int) -> dict[str, Edges]:
         "query → answer": (query, answer),
         "query → all entities": (query, entities),
     }
+
+
+def _cost(size: Size) -> Cost:
+    """A prompt may lack one of the seven paths."""
+    rows = size.contexts * 7 * size.layers * (size.layers + 1) // 2
+    tokens = size.contexts * size.length + rows * size.question * 0.4
+    return Cost(size.contexts, rows, tokens, size.length, is_exact=False, passes=1)
+
+
+KNOCKOUT = Kind("knockout", knockout, _cost, uses_offsets=False)

@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from bindlib.designs.builder import Builder
+from bindlib.designs.kind import Cost, Kind, Size
 from bindlib.store.schemas import with_columns
 from bindlib.store.specs import FORMS
 from bindlib.tasks.lexicon import answer_tokens
@@ -22,7 +23,7 @@ def clean(builder: Builder) -> pa.Table:
 
 
 def states(builder: Builder) -> pa.Table:
-    """Entry inputs (§B), labelled by position in `i_p`.
+    """Block inputs (§B), labelled by position in `i_p`.
 
     Condition "entity" reads the last token of a group's last entity; "last" reads the last token of a
     prompt that asks about the group. A context's n prompts have consecutive ids.
@@ -39,3 +40,12 @@ def states(builder: Builder) -> pa.Table:
         for site, positions in (("entity", entity_ends), ("last", (-1,)))
     ]
     return pa.concat_tables(with_columns(rows, read_layer=layer) for layer in builder.dataset.layers for rows in sites)
+
+
+def _cost(size: Size, rows_per_prompt: int, floats: int) -> Cost:
+    prompts, tokens = size.contexts * size.n, size.contexts * (size.context + size.n * size.question)
+    return Cost(prompts, prompts * rows_per_prompt, tokens, size.length, passes=1, floats=floats)
+
+
+CLEAN = Kind("clean", clean, lambda size: _cost(size, 1, 4 * size.n), uses_offsets=False)
+STATES = Kind("states", states, lambda size: _cost(size, 2 * size.layers, size.hidden), uses_offsets=False)

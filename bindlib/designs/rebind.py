@@ -1,11 +1,13 @@
 """TargetRebind (§3.2): patch the last token so that the three mechanisms predict three groups."""
 
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from bindlib.designs.builder import Builder
+from bindlib.designs.kind import Cost, Kind, Size
 from bindlib.store.schemas import with_columns
 
 T = TypeVar("T")
@@ -26,31 +28,34 @@ def crossed(builder: Builder) -> pa.Table:
 
 
 def cross(builder: Builder) -> Pairs:
-    """Every cell (i_P, i_L, i_R) exactly once, from n originals and n counterfactual contexts.
+    """Every cell (i_P, i_L, i_R) once, from n originals and n counterfactual contexts.
 
     All sums are modulo n. Original a has key k at α(k+a) and target t at β(t+a). Counterfactual
     context d has key γ_d(p) and target γ_d(p)+d at position p, and is asked all n questions.
     With `contexts` set there are that many of each, and only the pairs that tell mechanisms apart.
+
+    The formula holds for any α, β and γ. So `width` sets of originals, each with its own α and β, meet as
+    many sets of counterfactuals, each with its own γ, and every cell is met width² times.
     """
-    n, rng, count = builder.n, builder.rng, min(builder.contexts, builder.n)
+    n, rng, width, count = builder.n, builder.rng, builder.design.width, min(builder.contexts, builder.n)
     keys, targets = builder.draw(n)
-    alpha, beta = rng.permutation(n), rng.permutation(n)
-    gamma = np.array([rng.permutation(n) for _ in range(count)])
+    alpha, beta, gamma = (np.array([rng.permutation(n) for _ in range(size)]) for size in (width, width, width * count))
 
     # Of four questions, one always differs from i_P, i_L and i_R.
-    asked = np.array([rng.permutation(n)[:4] for _ in range(count)])
-    key_at, target_at = np.argsort(alpha), np.argsort(beta)
+    asked = np.array([rng.permutation(n)[:4] for _ in range(width * count)])
     originals, counterfactuals = [], []
-    for s in range(count):
+    for at, (own, s) in enumerate(np.ndindex(width, count)):
+        key_at, target_at = np.argsort(alpha[own]), np.argsort(beta[own])
         context = builder.context([keys[(k - s) % n] for k in key_at], [targets[(t - s) % n] for t in target_at])
-        originals.append([builder.ask(context, group) for group in asked[s]])
-        context = builder.context([keys[k] for k in gamma[s]], [targets[(k + s) % n] for k in gamma[s]])
+        originals.append([builder.ask(context, group) for group in asked[at]])
+        context = builder.context([keys[k] for k in gamma[at]], [targets[(k + s) % n] for k in gamma[at]])
         counterfactuals.append([builder.ask(context, group) for group in range(n)])
 
-    a, d, p = np.indices((count, count, n)).reshape(3, -1)
-    i_l, i_r = alpha[(gamma[d, p] + a) % n], beta[(gamma[d, p] + d + a) % n]
-    question = choose_question(asked[a], [p, i_l, i_r], rng)
-    pairs = Pairs(np.array(originals)[a, question], np.array(counterfactuals)[d, p], p, i_l, i_r)
+    original, counterfactual, p = np.indices((width * count, width * count, n)).reshape(3, -1)
+    (own, a), d, key = divmod(original, count), counterfactual % count, gamma[counterfactual, p]
+    i_l, i_r = alpha[own, (key + a) % n], beta[own, (key + d + a) % n]
+    question = choose_question(asked[original], [p, i_l, i_r], rng)
+    pairs = Pairs(np.array(originals)[original, question], np.array(counterfactuals)[counterfactual, p], p, i_l, i_r)
     keep = _separable(p, i_l, i_r, n)
     is_sifted = builder.design.contexts and not builder.design.keep_ties and keep.any()
     return Pairs(*(column[keep] for column in pairs)) if is_sifted else pairs
@@ -108,3 +113,35 @@ def _patch_last_tokens(builder: Builder, pairs: Pairs) -> pa.Table:
         cut = with_columns(rows, condition="cut", cut_queries=(-1,), cut_keys=targets, cut_to=dataset.n_layers)
         tables += [with_columns(cut, layer=layer, cut_from=layer) for layer in dataset.layers]
     return pa.concat_tables(tables)
+
+
+def cross_cost(size: Size) -> Cost:
+    """Of the prompts alone, with their pairs as rows."""
+    n, design, count = size.n, size.design, min(size.contexts, size.n) * size.design.width
+    told_apart = (n - 1) * max(n - 2, 1) / n**2 if design.contexts and not design.keep_ties else 1
+    tokens = count * (size.context + 4 * size.question + (size.context + n * size.question) * size.below)
+    return Cost(count * (min(4, n) + n), round(count**2 * n * told_apart), tokens, size.length, not design.contexts)
+
+
+def _crossed_cost(size: Size) -> Cost:
+    return _with_patches(size, cross_cost(size), min(size.contexts, size.n) * size.design.width * size.n)
+
+
+def _paired_cost(size: Size) -> Cost:
+    pairs = size.design.pairs or size.n**3
+    return _with_patches(size, Cost(2 * pairs, pairs, pairs * size.length * (1 + size.below), size.length), pairs)
+
+
+def _with_patches(size: Size, pairs: Cost, counterfactuals: int) -> Cost:
+    design, spans = size.design, [-min(offsets) for offsets in {(-1,), *size.design.offsets}]  # tokens that run again
+    rows = pairs.rows * size.layers * (1 + design.cut_target)
+    return replace(
+        pairs,
+        rows=rows * len(spans) + counterfactuals * design.score_counterfactuals,
+        tokens=pairs.tokens + rows * sum(spans) * size.above,
+        is_exact=pairs.is_exact and not (design.offsets or design.layers),
+    )
+
+
+CROSSED = Kind("crossed", crossed, _crossed_cost)
+PAIRED = Kind("paired", paired, _paired_cost)

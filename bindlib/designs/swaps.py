@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from bindlib.designs.builder import Builder
+from bindlib.designs.kind import Cost, Kind, Size
 from bindlib.designs.rebind import swapped
 from bindlib.errors import BindlibError
 from bindlib.store.schemas import with_columns
@@ -56,3 +57,11 @@ def _swap(builder: Builder, name: str, index: str, keys_move: bool, targets_move
         source_positions=sources,
         **{index: others},
     )
+
+
+def _cost(size: Size) -> Cost:
+    pairs = size.contexts * size.n * (1 if size.design.t_entity == 1 else 2)
+    return Cost(2 * pairs, pairs * size.layers, pairs * size.length * (2 + size.layers * size.above * 0.7), size.length)
+
+
+SWAPS = Kind("swaps", swaps, _cost, uses_offsets=False, aligned=True)

@@ -17,9 +17,10 @@ from bindlib.engine.model import Model
 from bindlib.engine.products import fast_products
 from bindlib.engine.reference import run_reference
 from bindlib.engine.rows import NONE, Readings, Record, Rows, parse
+from bindlib.engine.submodules import find_submodules
 from bindlib.engine.witness import require_landed
 from bindlib.errors import BindlibError
-from bindlib.store.schemas import PATCHES, Replicate, build_table, with_columns
+from bindlib.store.schemas import Replicate, build_table, with_columns
 
 _DIAGNOSED_ROWS = 16  # per replicate, beside the clean runs
 _SMALLEST_BATCH = 16
@@ -39,16 +40,18 @@ class Executor:
         """The same tables, with the interventions' results and each original's clean run."""
         prompts, patches = replicate
         originals = pc.unique(patches["original_id"])
-        clean = build_table(PATCHES, len(originals), original_id=originals, record="logits")
+        clean = build_table(patches.schema, len(originals), original_id=originals, record="logits")
         diagnose = np.arange(len(patches) + len(clean)) >= len(patches)
         diagnose[np.random.default_rng(0).permutation(len(patches))[:_DIAGNOSED_ROWS]] = True
         tokens, rows = parse(prompts, pa.concat_tables([patches, clean]), diagnose, len(self.model.blocks))
+        if name := rows.module[0]:
+            find_submodules(self.model, name, rows.hooked_layers or [0])
         readings = self._read(tokens, rows, len(patches))
         self._require_finite(rows, readings)
 
         results = _columns(rows, readings)
         of_prompt = results[len(patches) :].take(pc.index_in(prompts["prompt_id"], originals))
-        best = pa.array(readings.logits[len(patches) :, : rows.candidates.shape[1]].argmax(axis=1))
+        best = pa.array(np.nanargmax(readings.logits[len(patches) :, : rows.candidates.shape[1]], axis=1))
         prompts = with_columns(
             prompts,
             correct=pc.equal(best.take(pc.index_in(prompts["prompt_id"], originals)), prompts["query_group"]),

@@ -21,12 +21,12 @@ def run_fast(model: Model, tokens: np.ndarray, rows: Rows, batch_tokens: int) ->
     for pack in packs(tokens, rows, batch_tokens * _BATCHES_PER_PACK):
         forest_pass = ForestPass(model, tokens, rows[pack], replace(bank, slots=bank.slots[pack]), batch_tokens)
         _score(model, forest_pass.run(), rows, pack[rows.record[pack] == Record.LOGITS], readings, batch_tokens)
-        for record, reads in forest_pass.reads.items():
-            for read in reads:
-                owners, starts = np.unique(read.row, return_index=True)  # a row's items lie together
-                by_row = np.split(read.vectors.float().cpu().numpy(), starts[1:])
-                for row, values in zip(pack[owners], by_row, strict=True):
-                    readings.values[row] = values.T if record == Record.ATTENTION else values
+        for (record, _), reads in forest_pass.reads.items():
+            row, item = (np.concatenate([getattr(read, name) for read in reads]) for name in ("row", "item"))
+            order, vectors = np.lexsort((item, row)), torch.cat([read.vectors for read in reads]).float().cpu().numpy()
+            owners, starts = np.unique(row[order], return_index=True)
+            for owner, values in zip(pack[owners], np.split(vectors[order], starts[1:]), strict=True):
+                readings.values[owner] = values.T if record == Record.ATTENTION else values
     return readings
 
 
@@ -36,7 +36,7 @@ def _read_counterfactuals(model: Model, tokens: np.ndarray, rows: Rows, batch_to
     row, item = np.nonzero(rows.source_positions != NONE)
     if not len(row):
         return Bank({}, slots)
-    record = np.where(rows.writes_heads, Record.HEADS, Record.STATES)[row]
+    record = rows.site[row]
     shape = (*tokens.shape, len(model.blocks), len(Record))
     wanted = np.ravel_multi_index((rows.source[row], rows.source_positions[row, item], rows.layer[row], record), shape)
     distinct, sample, which = np.unique(wanted, return_index=True, return_inverse=True)
@@ -54,7 +54,7 @@ def _read_counterfactuals(model: Model, tokens: np.ndarray, rows: Rows, batch_to
         read_positions=position[:, None],
     )
 
-    parts: dict[Record, list[Tensor]] = defaultdict(list)
+    parts: dict[tuple[Record, int], list[Tensor]] = defaultdict(list)
     slot_of = np.empty(len(sources), np.int64)
     for pack in packs(tokens, sources, batch_tokens * _BATCHES_PER_PACK):
         forest_pass = ForestPass(model, tokens, sources[pack], Bank({}, nothing), batch_tokens)
@@ -68,7 +68,7 @@ def _read_counterfactuals(model: Model, tokens: np.ndarray, rows: Rows, batch_to
 
 
 def _score(model: Model, hidden: Tensor, rows: Rows, which: np.ndarray, into: Readings, batch_tokens: int) -> None:
-    """Only the scored rows of the head are computed, except for the few rows that are diagnosed."""
+    """Only the scored rows of the head are computed, except for log-probabilities and the rows that are diagnosed."""
     if not len(which):
         return
     scored = rows.scored[which]
@@ -77,10 +77,13 @@ def _score(model: Model, hidden: Tensor, rows: Rows, which: np.ndarray, into: Re
     logits = logits.gather(1, model.send(np.searchsorted(vocabulary, scored)))
     into.logits[which] = np.where(scored != NONE, logits.cpu().numpy(), np.nan)
 
-    diagnosed, size = np.flatnonzero(rows.diagnose[which]), max(1, batch_tokens // _TOKENS_PER_FULL_ROW)
-    for start in range(0, len(diagnosed), size):
-        part = diagnosed[start : start + size]
-        whole = model.read_out(hidden[model.send(part)])
-        mass = whole.softmax(1).gather(1, model.send(rows.candidates[which[part]]).long()).sum(1)
-        into.mass[which[part]] = mass.cpu().numpy()
-        into.top_token[which[part]] = whole.argmax(1).cpu().numpy()
+    in_full, size = (
+        np.flatnonzero((rows.diagnose | rows.normalized)[which]),
+        max(1, batch_tokens // _TOKENS_PER_FULL_ROW),
+    )
+    for start in range(0, len(in_full), size):
+        row, whole = which[part := in_full[start : start + size]], model.read_out(hidden[model.send(part)])
+        into.logits[row] -= whole.logsumexp(1, keepdim=True).cpu().numpy() * rows.normalized[row, None]
+        shares = whole.softmax(1).gather(1, model.send(rows.candidates[row].clip(0)).long()).cpu().numpy()
+        into.mass[row] = shares.sum(axis=1, where=rows.candidates[row] != NONE)
+        into.top_token[row] = np.where(rows.diagnose[row], whole.argmax(1).cpu().numpy(), NONE)

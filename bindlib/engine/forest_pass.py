@@ -4,7 +4,7 @@ Only one block's keys and values exist at any moment, so there is no cache to co
 """
 
 from collections import defaultdict
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,13 +18,14 @@ from bindlib.engine.interface import MaskRule, attending
 from bindlib.engine.limits import scoring_of
 from bindlib.engine.model import Call, Model, StopForward
 from bindlib.engine.rows import NONE, Record, Rows
+from bindlib.engine.submodules import find_submodules
 
 
 @dataclass(frozen=True)
 class Bank:
-    """The counterfactuals' states and head outputs. A row writes `values[kind][slots[row, item]]`."""
+    """The counterfactuals' vectors. A row writes `values[site, layer][slots[row, item]]`."""
 
-    values: dict[Record, Tensor]
+    values: dict[tuple[Record, int], Tensor]
     slots: np.ndarray
 
 
@@ -55,9 +56,10 @@ class ForestPass:
         self.model, self.rows, self.bank, self.batch_tokens = model, rows, bank, batch_tokens
         self.forest = grow(tokens, rows, len(model.blocks))
         self.visibility = Visibility(model, self.forest, rows, batch_tokens)
-        self.reads: dict[Record, list[Read]] = defaultdict(list)
-        self.writes_heads = rows.writes_heads
-        self.enters_heads = self.writes_heads.any() or np.isin(rows.record, (Record.ATTENTION, Record.HEADS)).any()
+        self.reads: dict[tuple[Record, int], list[Read]] = defaultdict(list)  # by what is read, and its layer
+        self.site = rows.site
+        self.enters_heads = np.isin(np.r_[self.site, rows.record], (Record.ATTENTION, Record.HEADS)).any()
+        self.submodules = find_submodules(model, rows.module[0], rows.hooked_layers)
 
     def run(self) -> Tensor:
         """Fill `reads`, and return the last block's output for each row that records logits."""
@@ -74,8 +76,9 @@ class ForestPass:
             if planned is None or not np.array_equal(active, planned):
                 batches, planned = self._plan(*active), active
             for batch in batches:
-                self.batch = batch
-                with attending(self._attend), suppress(StopForward):
+                self.batch, submodule = batch, self.submodules.get(layer)
+                hooked = submodule.editing(self._touch_submodule) if submodule else nullcontext()
+                with hooked, attending(self._attend), suppress(StopForward):
                     output = model.run_block(layer, batch.calls[layer], hidden[batch.index])
                     hidden[batch.index] = output.to(hidden.device)
         answering = np.flatnonzero(rows.record == Record.LOGITS)
@@ -104,12 +107,15 @@ class ForestPass:
         forest, rows, send = self.forest, self.rows, self.model.send
         if len(born := forest.n_clean + np.flatnonzero(forest.birth[forest.n_clean :] == self.layer)):
             hidden[send(born)] = hidden[send(forest.twin[born])]
-        row, item, nodes = self._sites((rows.layer == self.layer) & ~self.writes_heads, rows.positions)
+        row, item, nodes = self._sites(self._writing(Record.STATES), rows.positions)
         if len(row):
-            hidden[send(nodes)] = self.bank.values[Record.STATES][send(self.bank.slots[row, item])]
+            hidden[send(nodes)] = self.bank.values[Record.STATES, self.layer][send(self.bank.slots[row, item])]
         row, item, nodes = self._sites(self._reading(Record.STATES), rows.read_positions)
         if len(row):
-            self.reads[Record.STATES].append(Read(row, item, hidden[send(nodes)]))
+            self.reads[Record.STATES, self.layer].append(Read(row, item, hidden[send(nodes)]))
+
+    def _writing(self, site: Record) -> np.ndarray:
+        return (self.site == site) & (self.rows.layer == self.layer)
 
     def _reading(self, record: Record) -> np.ndarray:
         return (self.rows.record == record) & (self.rows.read_layer == self.layer)
@@ -151,15 +157,25 @@ class ForestPass:
 
     def _touch_heads(self, output: Tensor) -> None:
         rows, send = self.rows, self.model.send
-        row, item, place = self._sites_in_batch(self.writes_heads & (rows.layer == self.layer), rows.positions)
+        row, item, place = self._sites_in_batch(self._writing(Record.HEADS), rows.positions)
         if len(row):
             site, choice = np.nonzero(rows.heads[row] != NONE)
             head, slot = rows.heads[row[site], choice], self.bank.slots[row[site], item[site]]
-            patch = self.bank.values[Record.HEADS].unflatten(1, output.shape[1:])[send(slot), send(head)]
+            patch = self.bank.values[Record.HEADS, self.layer].unflatten(1, output.shape[1:])[send(slot), send(head)]
             output[place[site], head] = patch.to(output.device)
-        row, item, place = self._sites_in_batch(self._reading(Record.HEADS), rows.read_positions)
+        self._read_in_batch(Record.HEADS, output)
+
+    def _touch_submodule(self, output: Tensor) -> None:
+        row, item, place = self._sites_in_batch(self._writing(Record.SUBMODULE), self.rows.positions)
         if len(row):
-            self.reads[Record.HEADS].append(Read(row, item, output[place].flatten(1).to(self.model.device)))
+            patch = self.bank.values[Record.SUBMODULE, self.layer][self.model.send(self.bank.slots[row, item])]
+            output[place] = patch.to(output.device)
+        self._read_in_batch(Record.SUBMODULE, output)
+
+    def _read_in_batch(self, record: Record, output: Tensor) -> None:
+        row, item, place = self._sites_in_batch(self._reading(record), self.rows.read_positions)
+        if len(row):
+            self.reads[record, self.layer].append(Read(row, item, output[place].flatten(1).to(self.model.device)))
 
     def _read_attention(self, query: Tensor, keys: Tensor, rule: MaskRule, scoring: Scoring) -> None:
         rows = self.rows
@@ -172,7 +188,7 @@ class ForestPass:
             item = np.flatnonzero(rows.read_positions[row] != NONE)
             is_at = self.visibility.position[tiles.keys] == self.model.send(rows.read_positions[row, item, None])
             vectors = is_at.float() @ by_key.T.to(is_at.device)  # [position, head]
-            self.reads[Record.ATTENTION].append(Read(np.full(len(item), row), item, vectors))
+            self.reads[Record.ATTENTION, self.layer].append(Read(np.full(len(item), row), item, vectors))
 
 
 def _take(tensor: Tensor, index: Tensor) -> Tensor:

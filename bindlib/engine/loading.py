@@ -146,6 +146,11 @@ def _load_config(spec: ModelSpec, files: Files) -> Any:
         config = transformers.AutoConfig.from_pretrained(
             files.weights, trust_remote_code=spec.trust_remote_code, **json.loads(spec.options)
         )
+    require_decoder(spec, config)
+    return config
+
+
+def require_decoder(spec: ModelSpec, config: Any) -> None:
     kind = config.model_type
     writes = kind in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or _is_multimodal(config) or spec.trust_remote_code
     fills_masks = kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(config, "is_decoder", False)
@@ -153,4 +158,3 @@ def _load_config(spec: ModelSpec, files: Files) -> Any:
         raise BindlibError(
             f"The model {spec.source} ({kind}) has an encoder or no language head: name a decoder-only language model."
         )
-    return config

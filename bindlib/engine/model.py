@@ -9,6 +9,7 @@ import torch
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
 
+from bindlib.engine.borrowing import plain_outputs
 from bindlib.engine.interface import masks_as_rules
 from bindlib.errors import BindlibError
 from bindlib.store.specs import ModelSpec
@@ -43,6 +44,7 @@ class Model:
     device: torch.device  # where its inputs go
     extra_outputs: int | None  # how many values a block returns after the states; None for a bare tensor
     alike: dict[int, int] = field(default_factory=dict, init=False)  # a batch's size → how many of its places are alike
+    submodules: dict[tuple[str, int], Any] = field(default_factory=dict, init=False)  # by name and block, once found
 
     @property
     def hardware(self) -> str:
@@ -136,8 +138,8 @@ def replacing_forward(modules: Sequence[nn.Module], forward: Callable[..., Any])
 @torch.inference_mode()
 def examine(network: Any, spec: ModelSpec) -> Model:
     """Find the blocks, and see from one short pass what they take and return."""
-    for config in (network.config, network.config.get_text_config()):  # a checkpoint may ask for other outputs
-        config.return_dict, config.output_hidden_states, config.output_attentions = True, False, False
+    for config in (network.config, network.config.get_text_config()):
+        plain_outputs(config)
     count = network.config.get_text_config().num_hidden_layers
     lists = (module for module in network.get_decoder().modules() if isinstance(module, nn.ModuleList))
     blocks = list(next((module for module in lists if len(module) == count), []))

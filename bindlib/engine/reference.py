@@ -4,7 +4,6 @@ Attention is the family's own eager function. The fast path is checked against t
 """
 
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -16,12 +15,12 @@ from torch import Tensor
 
 from bindlib.engine.interface import MaskRule, attending, masks_as_rules
 from bindlib.engine.model import Call, Model
-from bindlib.engine.rows import NONE, Readings, Record, Rows, blank_readings
+from bindlib.engine.rows import NONE, Readings, Record, Rows, blank_readings, parse
+from bindlib.engine.submodules import Edit, find_submodules
 from bindlib.errors import BindlibError
+from bindlib.store.schemas import Replicate
 
 _QUERIES_AT_ONCE = 512  # so that a long prompt's scores are never all in memory
-
-Edit = Callable[[Tensor], None]  # reads or changes a [token, …] tensor in place
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class Hook:
     site: Record  # STATES: a block's input; HEADS: its heads' outputs; ATTENTION: the last token's weights
     layer: int
     edit: Edit
+    module: str = ""  # the name of a SUBMODULE
 
 
 def run_reference(model: Model, tokens: np.ndarray, rows: Rows) -> Readings:
@@ -38,12 +38,26 @@ def run_reference(model: Model, tokens: np.ndarray, rows: Rows) -> Readings:
     return readings
 
 
-def _run_row(model: Model, tokens: np.ndarray, one: Rows, into: Readings, row: int) -> None:
-    hooks, layer = [], int(one.layer[0])
+@torch.inference_mode()
+def continuations(model: Model, one: Replicate, steps: int) -> tuple[Tensor, list[int]]:
+    """Of one row: the whole vocabulary's logits, and the tokens that greedy decoding then writes."""
+    tokens, row = parse(*one, np.zeros(1, bool), len(model.blocks))
+    tokens, logits = np.pad(tokens, ((0, 0), (0, steps)), constant_values=NONE), []
+    ends = np.ravel(getattr(model.network.generation_config, "eos_token_id", None) or [])
+    for step in range(steps):
+        logits.append(_run_row(model, tokens, row, blank_readings(row), 0))
+        tokens[row.prompt, row.last + 1 + step] = token = int(logits[-1].argmax())
+        if token in ends:
+            break
+    return logits[0], _given(tokens[row.prompt[0], row.last[0] + 1 :])
+
+
+def _run_row(model: Model, tokens: np.ndarray, one: Rows, into: Readings, row: int) -> Tensor:
+    hooks, layer, module = [], int(one.layer[0]), one.module[0]
     taken: list[Tensor] = []
     if one.writes[0]:
-        site = Record.HEADS if one.writes_heads[0] else Record.STATES
-        read = Hook(site, layer, lambda states: taken.append(states[_given(one.source_positions)]))
+        site = Record(one.site[0])
+        read = Hook(site, layer, lambda states: taken.append(states[_given(one.source_positions)]), module)
         _forward(model, tokens[one.source[0]], [read], None)
 
         def write(states: Tensor) -> None:
@@ -51,21 +65,23 @@ def _run_row(model: Model, tokens: np.ndarray, one: Rows, into: Readings, row: i
             for position, state in zip(_given(one.positions), taken[0], strict=True):
                 states[position, part] = state[part]
 
-        hooks.append(Hook(site, layer, write))
+        hooks.append(Hook(site, layer, write, module))
 
     def record(vectors: Tensor) -> None:
         values = vectors[_given(one.read_positions)].float().cpu().numpy()
         into.values[row] = values.T if one.record[0] == Record.ATTENTION else values
 
     if one.record[0] != Record.LOGITS:
-        hooks.append(Hook(Record(one.record[0]), int(one.read_layer[0]), record))
+        hooks.append(Hook(Record(one.record[0]), int(one.read_layer[0]), record, module))
     with model.unrounded(model.send(_given(one.scored))):
         logits = _forward(model, tokens[one.prompt[0]], hooks, one if one.cuts[0] else None)
     if one.record[0] == Record.LOGITS:
-        into.logits[row, one.scored[0] != NONE] = logits[_given(one.scored)].numpy()
+        scores = logits.log_softmax(0) if one.normalized[0] else logits
+        into.logits[row, one.scored[0] != NONE] = scores[_given(one.scored)].numpy()
         if one.diagnose[0]:
             into.mass[row] = logits.softmax(0)[_given(one.candidates)].sum()
             into.top_token[row] = logits.argmax()
+    return logits
 
 
 def _given(padded: np.ndarray) -> list[int]:
@@ -105,7 +121,14 @@ def _forward(model: Model, ids: np.ndarray, hooks: list[Hook], cut: Rows | None)
         apply(Record.ATTENTION, weights[0, :, -1].T)
         return apply(Record.HEADS, torch.cat(outputs))[None], None
 
+    submodules = [
+        (find_submodules(model, hook.module, [hook.layer])[hook.layer], hook.edit)
+        for hook in hooks
+        if hook.site == Record.SUBMODULE
+    ]
     with attending(attend), ExitStack() as stack:
+        for submodule, edit in submodules:
+            stack.enter_context(submodule.editing(edit))
         if model.spec.engine == "fast":  # other models may need their mask as a tensor
             stack.enter_context(masks_as_rules())
         for layer, block in enumerate(model.blocks):
@@ -115,11 +138,11 @@ def _forward(model: Model, ids: np.ndarray, hooks: list[Hook], cut: Rows | None)
             stack.enter_context(head.register_forward_pre_hook(lambda _, args: (args[0][..., -1:, :],)))
         logits = model.forward(model.send(ids[ids != NONE]).long())
 
-    inside = {hook.layer for hook in hooks if hook.site != Record.STATES}
+    inside = {hook.layer for hook in hooks if hook.site in (Record.HEADS, Record.ATTENTION)}
     inside.update(range(cut.cut_from[0], min(cut.cut_to[0], len(model.blocks))) if cut else ())
     if missed := [layer for layer in sorted(inside) if attended.count(layer) != 1]:
         raise BindlibError(
-            f"Entry {missed[0]} of {model.spec.source} does not use transformers' attention interface exactly "
+            f"Block {missed[0]} of {model.spec.source} does not use transformers' attention interface exactly "
             "once, so its attention cannot be cut, patched or read. Leave this model out of that experiment."
         )
     return logits[-1].float().cpu()

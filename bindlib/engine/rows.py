@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bindlib.errors import BindlibError
-from bindlib.store.schemas import matrix
+from bindlib.store.schemas import MODULE, matrix
 
 NONE = -1  # an index that is absent, or that pads a row
 
@@ -17,7 +17,16 @@ class Record(IntEnum):
     LOGITS = 0
     STATES = 1
     ATTENTION = 2
-    HEADS = 3  # the heads' outputs; only a counterfactual is read so
+    HEADS = 3  # the heads' outputs; like the next, this is read only for a patch
+    SUBMODULE = 4  # the output of `Rows.module`
+
+
+_RECORDS = {
+    "logits": Record.LOGITS,
+    "log_probabilities": Record.LOGITS,
+    "states": Record.STATES,
+    "attention": Record.ATTENTION,
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,8 @@ class Rows:
     candidates: np.ndarray
     extra_ids: np.ndarray
     diagnose: np.ndarray  # whether to compute the whole vocabulary too
+    normalized: np.ndarray  # whether its logits become log-probabilities
+    module: np.ndarray  # the name of the submodule that is patched, or ""; all rows have the same
 
     def __len__(self) -> int:
         return len(self.prompt)
@@ -57,8 +68,16 @@ class Rows:
         return self.source != NONE
 
     @property
-    def writes_heads(self) -> np.ndarray:
-        return self.writes & (self.heads != NONE).any(axis=1)
+    def site(self) -> np.ndarray:
+        """What a row writes, as the `Record` that reads it; NONE if it writes nothing."""
+        kinds = [~self.writes, self.module != "", (self.heads != NONE).any(axis=1)]
+        return np.select(kinds, [NONE, Record.SUBMODULE, Record.HEADS], Record.STATES)
+
+    @property
+    def hooked_layers(self) -> list[int]:
+        """The blocks whose submodule is written or read."""
+        written, read = self.site == Record.SUBMODULE, self.record == Record.SUBMODULE
+        return np.union1d(self.layer[written], self.read_layer[read]).tolist()
 
     @property
     def cuts(self) -> np.ndarray:
@@ -117,7 +136,9 @@ def parse(prompts: pa.Table, patches: pa.Table, diagnose: np.ndarray, n_layers: 
         source=source,
         heads=matrix(patches["heads"], NONE),
         source_positions=positions("source_positions", source),
-        record=integers(pc.index_in(patches["record"], pa.array([kind.name.lower() for kind in Record]))),
+        record=np.array([*_RECORDS.values(), NONE])[integers(pc.index_in(patches["record"], pa.array(_RECORDS)))],
+        normalized=pc.equal(patches["record"], "log_probabilities").fill_null(False).to_numpy(),
+        module=np.full(len(patches), patches[MODULE][0].as_py() if MODULE in patches.column_names else ""),
         candidates=matrix(prompts["candidate_ids"], NONE)[order][prompt],
         extra_ids=matrix(patches["extra_ids"], NONE),
         diagnose=diagnose,

@@ -13,14 +13,14 @@ import torch
 
 from bindlib.engine.limits import Inexact
 from bindlib.engine.model import Model
-from bindlib.engine.rows import NONE, Readings, Record, Rows
+from bindlib.engine.rows import NONE, Readings, Rows
 
 _ROWS = 6  # of each kind
 
 
 def require_landed(model: Model, tokens: np.ndarray, rows: Rows, run: Callable[[Rows], Readings]) -> None:
     """At its layer a patched site must be nearer the counterfactual's than the original's; before, the reverse."""
-    for kind in (rows.writes_heads, rows.writes & ~rows.writes_heads):
+    for kind in (rows.site == site for site in np.unique(rows.site[rows.writes])):
         # Prompts that end alike have the same states at first, so take the middle layer and the last.
         patched = np.unique(rows.layer[kind])
         for layer in {*patched[len(patched) // 2 :][:1], *patched[-1:]}:
@@ -28,7 +28,7 @@ def require_landed(model: Model, tokens: np.ndarray, rows: Rows, run: Callable[[
 
 
 def _witness(model: Model, tokens: np.ndarray, rows: Rows, run: Callable[[Rows], Readings]) -> None:
-    layers = [rows.layer, rows.layer - 1] if rows.layer[0] else [rows.layer]
+    layers = [rows.layer, rows.layer - 1] if rows.layer[0] and not rows.module[0] else [rows.layer]
     values = iter(run(Rows.joined([read for layer in layers for read in _reads(tokens, rows, layer)])).values)
     for is_before in range(len(layers)):
         patched, original, counterfactual = (list(islice(values, len(rows))) for _ in range(3))
@@ -40,7 +40,7 @@ def _witness(model: Model, tokens: np.ndarray, rows: Rows, run: Callable[[Rows],
 
 def _reads(tokens: np.ndarray, rows: Rows, layer: np.ndarray) -> list[Rows]:
     """The rows' own sites at a layer: with the patch, without it, and in the counterfactual."""
-    nowhere, record = np.full_like(rows.positions, NONE), np.where(rows.writes_heads, Record.HEADS, Record.STATES)
+    nowhere, record = np.full_like(rows.positions, NONE), rows.site
     patched = replace(
         rows, record=record, read_layer=layer, read_positions=rows.positions, cut_to=rows.cut_from, diagnose=record < 0
     )

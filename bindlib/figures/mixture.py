@@ -33,22 +33,29 @@ def mixture_weights(results: Sequence[Result]) -> Chart:
 
 
 def _scores(result: Result) -> Panel:
-    table = result.tables["mixture_scores"].with_columns(label=pl.col("variant").replace(VARIANTS))
+    table = _with_labels(result.tables["mixture_scores"])
     if table.is_empty():
         return Panel(labelled(result, table), notes=_notes(result))
-    titles = [title for title, _ in _METRICS.values()]
+    columns = [hover(table.filter(metric=metric), count=None) for metric in _METRICS]
+    header = ["Causal model", *(title for title, _ in _METRICS.values())]
+    text = Text(header, list(zip(VARIANTS.values(), *columns, strict=True)))
+    return Panel(labelled(result, table), scores_plot(table), text, _notes(result))
+
+
+def _with_labels(table: pl.DataFrame) -> pl.DataFrame:
+    return table.with_columns(label=pl.col("variant").replace(VARIANTS))
+
+
+def scores_plot(scores: pl.DataFrame) -> go.Figure:
+    table, titles = _with_labels(scores), [title for title, _ in _METRICS.values()]
     figure = facets(titles, columns=4, panel_height=380, shared_yaxes=True, horizontal_spacing=0.03)
-    columns = []
     for panel, (metric, (_, axis)) in enumerate(_METRICS.items()):
         rows = table.filter(metric=metric)
         add_bars(figure, panel, rows, "label", [_BAR_COLOURS.get(name, COLOURS["mixed"]) for name in rows["variant"]])
         figure.update_xaxes(title_text=axis, **at(figure, panel))
-        columns.append(hover(rows, count=None))
     figure.update_xaxes(range=[0, 1], **at(figure, 0))
     _cut_short(figure, 1, table.filter(metric="removed"))
-    figure.update_yaxes(title_text="causal model", title_standoff=10, **at(figure, 0))
-    text = Text(["Causal model", *titles], list(zip(VARIANTS.values(), *columns, strict=True)))
-    return Panel(labelled(result, table), figure, text, _notes(result))
+    return figure.update_yaxes(title_text="causal model", title_standoff=10, **at(figure, 0))
 
 
 def _cut_short(figure: go.Figure, panel: int, table: pl.DataFrame) -> None:
@@ -61,8 +68,11 @@ def _cut_short(figure: go.Figure, panel: int, table: pl.DataFrame) -> None:
 
 def _weights(result: Result) -> Panel:
     table = result.tables["mixture_weights"]
-    if table.is_empty():
-        return Panel(labelled(result, table), notes=_notes(result))
+    return Panel(labelled(result, table), weights_plot(table) if len(table) else None, notes=_notes(result))
+
+
+def weights_plot(table: pl.DataFrame) -> go.Figure:
+    n = len(table.filter(parameter="sigma"))
     titles = ["Lexical and reflexive weights", "Positional width", "Positional weight"]
     figure = facets(titles, panel_height=320, column_widths=[3, 3, 1])
     add_line(figure, 0, table.filter(parameter="w_lex"), "index", "w_lex", COLOURS["lexical"])
@@ -72,9 +82,9 @@ def _weights(result: Result) -> Panel:
     add_columns(figure, 2, table.filter(parameter="w_pos"), ["every i_P"], **style)
     axes = [("i_L or i_R", "weight (logits)"), ("i_P", "σ (groups)"), ("index", "w_pos")]
     for panel, (x, y) in enumerate(axes):
-        figure.update_xaxes(title_text=x, dtick=1 + result.design.n_groups // 12, **at(figure, panel))
+        figure.update_xaxes(title_text=x, dtick=1 + n // 12, **at(figure, panel))
         figure.update_yaxes(title_text=y, rangemode="tozero", **at(figure, panel))
-    return Panel(labelled(result, table), figure, notes=_notes(result))
+    return figure
 
 
 def _notes(result: Result) -> list[str]:

@@ -95,7 +95,7 @@ def stack(title: str, table: pl.DataFrame, x: str, x_title: str | None = None) -
     ]
     if len(table.filter(n=3, effect=LEXICAL_OR_REFLEXIVE)):
         notes.append("At n = 3 four indices cannot differ, so i_L equals i_R and the two form one band.")
-    return Subplot(title, table, (x_title or AXES[x], "share of patches"), render, notes)
+    return Subplot(title, table, (x_title or AXES.get(x, x), "share of patches"), render, notes)
 
 
 def _stack_traces(table: pl.DataFrame) -> Iterator[go.Bar | go.Scatter]:

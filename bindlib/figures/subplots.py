@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Any
 
 import plotly.graph_objects as go
@@ -10,7 +11,7 @@ import polars as pl
 from bindlib.analysis.intervals import MIN_REPLICATES
 from bindlib.figures.chart import Panel
 from bindlib.figures.labels import AXES
-from bindlib.figures.theme import INK, SLATE, at, facets, whole_ticks
+from bindlib.figures.theme import INK, SLATE, TEMPLATE, at, facets, plain, whole_ticks
 from bindlib.figures.traces import add_columns, add_line, add_points, legend_entry
 
 Render = Callable[[go.Figure, int], None]  # into the figure's panel of this number
@@ -117,3 +118,12 @@ def grouped_bars(
                 add_columns(figure, panel, bars, bars[x], **style, **legend_entry(figure, name))
 
     return Subplot(title, table, axes, render)
+
+
+def bars(title: str, table: pl.DataFrame, x: str, series: str, y: str = "share") -> Subplot:
+    """Estimates as bars, side by side for the values of the column `series`, in the theme's colours."""
+    table = table.with_columns(
+        pl.Series(name, [plain(value) for value in table[name]], pl.String) for name in {x, series}
+    )
+    colours = dict(zip(table[series].unique(maintain_order=True), cycle(TEMPLATE.layout.colorway), strict=False))
+    return grouped_bars(title, table, x, series, colours, (plain(x), plain(y)))

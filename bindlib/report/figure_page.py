@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict, dataclass
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -18,6 +17,7 @@ class About:
     paper: str  # where the paper has this figure, or "" if it has none
     category: str
     command: str  # which rebuilds it
+    caption: list[str]  # its paragraphs
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,8 @@ def read_views(folder: Path, name: str) -> list[StoredView]:
 def write_figure_page(
     folder: Path, about: About, views: list[StoredView], navigation: Navigation | None = None
 ) -> None:
-    caption = (files("bindlib.figures") / "captions" / f"{about.name}.rst").read_text(encoding="utf-8")
-    paragraphs = caption.strip().split("\n\n")
     page = folder / f"{about.name}.html"
-    write_page(page, "figure.html", about=about, caption=paragraphs, views=views, navigation=navigation)
+    write_page(page, "figure.html", about=about, views=views, navigation=navigation)
 
 
 def _stored(view: View) -> StoredView:

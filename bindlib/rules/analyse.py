@@ -1,16 +1,40 @@
-"""The analysis rules: one analysis of one run's first so many replicates."""
+"""The analysis rules: one analysis of one run's first so many replicates, or the summary of a scan."""
 
-from importlib import import_module
+import polars as pl
 
+from bindlib.analysis import scan as summary
+from bindlib.errors import BindlibError
 from bindlib.store.files import read_record
+from bindlib.store.parquet import header_of, open_table
 from bindlib.store.results import write_tables
 from bindlib.store.runs import open_run
+from bindlib.study.batches import failure_among
+from bindlib.study.code import imported
 from bindlib.study.jobs import RESULTS, Table
+from bindlib.study.progress import Progress
+from bindlib.study.scans import Scan
+from bindlib.study.study import Study
 
 
-def analyse(table: Table) -> None:
+def analyse(study: Study, table: Table) -> None:
+    if pending := Progress(study).pending_shards(table):
+        failure = failure_among(shard.path for shard in pending)
+        raise failure or BindlibError(f"Some replicates of {table.run.stem} are missing. Run the workflow again.")
     link, tables = read_record(table.run.link), {}
     if not link["failure"]:
         run = open_run(RESULTS / link["folder"], table.replicates)
-        tables = import_module(f"bindlib.analysis.{table.analysis}").tabulate(run, *table.settings)
+        tables = imported(table.analysis.tabulate)(run, *table.settings)
     write_tables(table.manifest, tables, link["failure"], link["folder"])
+
+
+def summarize(scan: Scan) -> None:
+    if failure := failure_among(chunk.path for chunk in scan.missing):
+        raise failure
+    files = [open_table(chunk.path) for chunk in scan.chunks]
+    if len({header_of(file)["commit"] for file in files}) > 1:
+        raise BindlibError(f"{scan.folder} holds rows of two commits of {scan.model.name}. Delete it and run again.")
+    rows = pl.concat(
+        pl.DataFrame(file.read()).with_columns(pl.col("pair") + chunk.pairs.start)
+        for chunk, file in zip(scan.chunks, files, strict=True)
+    )
+    write_tables(scan.manifest, summary.tabulate(rows), None)

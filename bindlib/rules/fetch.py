@@ -5,11 +5,10 @@ from dataclasses import asdict
 from functools import cache
 from typing import TYPE_CHECKING
 
-from bindlib.errors import BindlibError
+from bindlib.errors import BindlibError, LoadError
 from bindlib.running.devices import placement
 from bindlib.running.runner import Fetched, Runner
 from bindlib.store.files import read_record, write_record
-from bindlib.store.verdicts import Localized
 from bindlib.study.jobs import DIGESTS, RESULTS, StudyModel
 from bindlib.study.origins import origin_of
 from bindlib.tasks.tokens import Tokenization
@@ -31,16 +30,11 @@ def fetch(model: StudyModel) -> None:
     write_record(model.fetched, {"source": spec.source, **asdict(fetched)})
 
 
-def open_runner(model: StudyModel, localized: Localized | None = None) -> Runner:
+def open_runner(model: StudyModel) -> Runner:
     """torch is imported, and the weights are loaded, only if the runner finds work."""
     stored = read_record(model.fetched)
     del stored["source"]
     fetched = Fetched(tokenization=Tokenization(**stored.pop("tokenization")), **stored)
-    if localized and localized.commit != fetched.commit:
-        raise BindlibError(
-            f"{model.name} was localized at commit {localized.commit}, but is now at {fetched.commit}, and "
-            "results of two commits are never mixed. Set its `revision` to the one that you want."
-        )
     config = model.config
     return Runner(
         model.name,
@@ -54,6 +48,14 @@ def open_runner(model: StudyModel, localized: Localized | None = None) -> Runner
     )
 
 
+def require_same_commit(runner: Runner, localized_at: str | None) -> None:
+    if localized_at != runner.fetched.commit:
+        raise LoadError(
+            f"{runner.name} was localized at commit {localized_at}, but is now at {runner.fetched.commit}, and "
+            "results of two commits are never mixed. Set its `revision` to the one that you want."
+        )
+
+
 def _loader(model: StudyModel, commit: str | None) -> Callable[[], "Model"]:
     @cache
     def load_once() -> "Model":
@@ -63,8 +65,11 @@ def _loader(model: StudyModel, commit: str | None) -> Callable[[], "Model"]:
         return load(model.spec, commit, device, **spread)
 
     def checked() -> "Model":
-        _require_unchanged(model)
-        return load_once()
+        try:
+            _require_unchanged(model)
+            return load_once()
+        except BindlibError as error:
+            raise LoadError(str(error)) from None
 
     return checked
 

@@ -1,21 +1,38 @@
 """The gate rule: whether a model can do a task at one target and n, and at which layer it is patched there."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from bindlib.analysis.localization import MAJORITY, RETRIEVAL_RISE, Localization, retrieval_start, without_effect
-from bindlib.rules.fetch import open_runner
+from bindlib.rules.fetch import open_runner, require_same_commit
+from bindlib.rules.job import alone, require_some_success
+from bindlib.rules.localize import localize
 from bindlib.running.evaluator import Clean, Evaluator
+from bindlib.running.runner import Runner
 from bindlib.store.files import read_record, write_record
 from bindlib.store.verdicts import Localized, Rise, Verdict
+from bindlib.study.batches import Batch, note_failure
 from bindlib.study.jobs import Condition
 
 _LOW_MASS = 0.5
 
 
-def gate(condition: Condition) -> None:
-    model, task, config = condition.model, condition.task, condition.model.config
+def gate(batch: Batch) -> None:
+    model, runner = batch.model, open_runner(batch.model)
+    if not model.needs_localizing:
+        localize(model)  # which then only writes down the config's word
     localized = Localized(**read_record(model.localized))
-    evaluator = Evaluator(open_runner(model, localized), model.settings, config.gate, condition.n_groups)
+    require_same_commit(runner, localized.commit)
+    for condition in batch.work:
+        condition.verdict.unlink(missing_ok=True)
+        note_failure(condition.path, None)
+        with alone(condition.path):
+            _judge(condition, localized, replace(runner, folders=set()))
+    require_some_success(batch)
+
+
+def _judge(condition: Condition, localized: Localized, runner: Runner) -> None:
+    model, task, config = condition.model, condition.task, condition.model.config
+    evaluator = Evaluator(runner, model.settings, config.gate, condition.n_groups)
     clean = evaluator.clean(task, condition.t_entity, localized.style)
     failure = _failure(clean, localized, evaluator, model.localization_task.name)
     layer, layer_failure, rises, warnings = localized.layer, localized.failure, [], _warnings(clean, evaluator)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bindlib.errors import plain_errors
+from bindlib.errors import BindlibError, LoadError, plain_errors
+from bindlib.study.batches import Batch, failure_among, note_failure
 from bindlib.study.records import thaw
 from bindlib.study.study import Study
 
@@ -19,3 +20,20 @@ def job() -> Iterator[tuple[Study, Path, list[str]]]:
         study = thaw(Path(sys.argv[1]))
         study.config.compute.use_cache()
         yield study, Path(sys.argv[2]), sys.argv[3:]
+
+
+@contextmanager
+def alone(work: Path) -> Iterator[None]:
+    """If this item of a job fails, the others go on."""
+    try:
+        yield
+    except LoadError:
+        raise
+    except BindlibError as error:
+        print(f"Left undone: {work.stem}. {error}", file=sys.stderr)
+        note_failure(work, error)
+
+
+def require_some_success(batch: Batch) -> None:
+    if all(failure_among([item.path]) for item in batch.work):
+        raise BindlibError(f"This job could do none of its work on {batch.model.name}, as said above.")

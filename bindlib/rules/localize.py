@@ -12,7 +12,10 @@ from bindlib.study.jobs import StudyModel
 def localize(model: StudyModel) -> None:
     config, settings, task, runner = model.config, model.settings, model.localization_task, open_runner(model)
     evaluator = Evaluator(runner, settings, config.gate, config.study.n_groups)
-    style, by_style = evaluator.choose_style(task)
+    if settings.prompt == "auto" or settings.layer == "auto":
+        style, by_style = evaluator.choose_style(task)
+    else:
+        style, by_style = settings.prompt, {}
     accuracy: dict[str, float] = {name: clean.accuracy for name, clean in by_style.items()}
     layer, failure = None, None
     if settings.layer != "auto":

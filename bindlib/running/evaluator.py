@@ -76,7 +76,7 @@ class Evaluator:
             accuracy=float(accuracy.value),
             interval=[float(accuracy.low), float(accuracy.high)] if np.isfinite(accuracy.error) else None,
             mass=float(prompts["clean_mass"].to_numpy().mean()),
-            top_tokens=[dataset.tokenization.backend.decode([token], False) for token in common[:3, 0]],
+            top_tokens=dataset.tokenization.names(common[:3, 0].to_list()),
             example=first["text"],
             example_answer=first["groups"][first["query_group"]][t_entity - 1],
         )

@@ -12,6 +12,7 @@ from bindlib.study.config import ModelConfig
 from bindlib.tasks.tokens import Tokenization, describe_tokenizer
 
 if TYPE_CHECKING:
+    from bindlib.engine.loading import Outline
     from bindlib.engine.model import Model
 
 
@@ -22,12 +23,16 @@ def describe(spec: ModelSpec, settings: ModelConfig | None = None, commit: str |
     from bindlib.engine.loading import load_outline, outline
 
     found = load_outline(spec, files) if files else outline(random_config(shape), random_tokenizer())
+    return described(spec, found, settings, files.commit if files else None)
+
+
+def described(spec: ModelSpec, found: "Outline", settings: ModelConfig | None, commit: str | None = None) -> Fetched:
     with explaining(spec, "has a tokenizer that cannot be used"):
         chat = (settings.system, settings.template_arguments) if settings else ()
         tokenization = describe_tokenizer(found.tokenizer, found.context_length, *chat)
         _require_matching(spec, tokenization, found.vocabulary)
     sizes = found.n_layers, found.n_heads, tokenization, found.width, found.parameters
-    return Fetched(files.commit if files else None, *sizes, found.untied)
+    return Fetched(commit, *sizes, found.untied)
 
 
 def _require_matching(spec: ModelSpec, tokenization: Tokenization, vocabulary: int | None) -> None:

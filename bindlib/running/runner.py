@@ -1,7 +1,6 @@
 """Runs designs on one model, and computes only the replicates that are not stored yet."""
 
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -12,15 +11,16 @@ from typing import TYPE_CHECKING, Any
 import pyarrow.compute as pc
 
 from bindlib import __version__
-from bindlib.designs import draw_replicate
+from bindlib.designs import KINDS, draw_replicate
 from bindlib.designs.builder import Dataset
+from bindlib.designs.kind import Kind
 from bindlib.errors import BindlibError
+from bindlib.running.progress import counted
 from bindlib.store.layout import missing_replicates, replicate_file, run_folder
 from bindlib.store.parquet import write_replicate
 from bindlib.store.reuse import stored_as
 from bindlib.store.schemas import Replicate
 from bindlib.store.specs import (
-    DESIGN_VERSIONS,
     ENGINE_VERSION,
     FORMS,
     Design,
@@ -66,18 +66,20 @@ class Runner:
     beyond_context: bool = False
     folders: set[str] = field(default_factory=set)  # of the runs asked for so far
 
-    def dataset(self, task: Task, design: Design, prompting: Prompting, layer: int | None = None) -> Dataset:
-        fetched = self.fetched
+    def dataset(
+        self, task: Task, design: Design, prompting: Prompting, layer: int | None = None, kind: Kind | None = None
+    ) -> Dataset:
+        fetched, kind = self.fetched, kind or KINDS[design.kind]
         for asked in (layer or 0, *design.layers):
             if not 0 <= asked < fetched.n_layers:
                 raise BindlibError(
                     f"layer is {asked}, but {self.name} has the layers 0 to {fetched.n_layers - 1}. Choose one."
                 )
-        if design.kind not in ("crossed", "paired", "absent"):  # the others have no use for offsets
+        if not kind.uses_offsets:
             prompting = Prompting(prompting.style, prompting.form, prompting.instruction)
         layer = layer if design.needs_layer else None
         return Dataset(
-            task, design, prompting, fetched.tokenization, fetched.n_layers, fetched.n_heads, layer, self.seed
+            task, kind, design, prompting, fetched.tokenization, fetched.n_layers, fetched.n_heads, layer, self.seed
         )
 
     def spec_of(self, dataset: Dataset) -> RunSpec:
@@ -92,7 +94,7 @@ class Runner:
             dataset.prompting,
             dataset.layer,
             self.seed,
-            (ENGINE_VERSION, DESIGN_VERSIONS[design.kind]),
+            (ENGINE_VERSION, dataset.kind.version),
             dataset.frame,
             self.fetched.untied,
         ).essential
@@ -127,37 +129,37 @@ class Runner:
                 for replicate, done in self._compute(dataset, missing):
                     writing.result()
                     writing = writer.submit(
-                        write_replicate, replicate_file(folder, replicate), done, self._provenance(spec)
+                        write_replicate, replicate_file(folder, replicate), done, self.provenance(spec)
                     )
                 writing.result()
         return [replicate_file(folder, replicate) for replicate in replicates]
 
     def _compute(self, dataset: Dataset, replicates: Sequence[int]) -> Iterator[tuple[int, Replicate]]:
-        with ThreadPoolExecutor(1) as drawer:  # and the next one is drawn meanwhile
-            upcoming = drawer.submit(self.draw, dataset, replicates[0])
+        design = dataset.design
+        what = f"{self.name}, {dataset.task.name}, {design.kind}, t_entity {design.t_entity}, n {design.n_groups}"
+        return self.compute(partial(self.draw, dataset), replicates, what, "replicates")
+
+    def compute(
+        self, draw: Callable[[int], Replicate], numbers: Sequence[int], what: str, unit: str
+    ) -> Iterator[tuple[int, Replicate]]:
+        """While one is computed, the next is drawn."""
+        with ThreadPoolExecutor(1) as drawer:
+            upcoming = drawer.submit(draw, numbers[0])
             model = self.load()  # first, since it chooses the GPUs that torch may see
             from bindlib.engine.executor import Executor
 
-            executor, started = Executor(model, self.batch_tokens), time.monotonic()
-            for count, replicate in enumerate(replicates, 1):
+            executor = Executor(model, self.batch_tokens)
+            for at, number in enumerate(counted(numbers, what, unit, as_bar=self.results is None)):
                 drawn = upcoming.result()
-                if count < len(replicates):
-                    upcoming = drawer.submit(self.draw, dataset, replicates[count])
-                yield replicate, executor.run(drawn)
-                self._show_progress(dataset, count, len(replicates), time.monotonic() - started)
+                if at + 1 < len(numbers):
+                    upcoming = drawer.submit(draw, numbers[at + 1])
+                yield number, executor.run(drawn)
 
-    def _show_progress(self, dataset: Dataset, done: int, total: int, seconds: float) -> None:
-        """Whole lines, which read as well in a cluster's log as in a terminal."""
-        design = dataset.design
-        what = f"{self.name}, {dataset.task.name}, {design.kind}, t_entity {design.t_entity}, n {design.n_groups}"
-        left = f", about {seconds / done * (total - done):.0f} s left" if done < total else ""
-        print(f"{what}: {done} of {total} replicates in {seconds:.0f} s{left}", file=sys.stderr, flush=True)
-
-    def _provenance(self, spec: RunSpec) -> dict[str, Any]:
+    def provenance(self, spec: object) -> dict[str, Any]:
         versions = {"bindlib": __version__} | {name: sys.modules[name].__version__ for name in _LIBRARIES}
         return {
             "spec": canonical(spec),
-            "commit": spec.commit,
+            "commit": self.fetched.commit,
             "versions": versions,
             "device": self.load().hardware,
         }

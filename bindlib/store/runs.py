@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from bindlib.errors import BindlibError
-from bindlib.store.files import read_record
 from bindlib.store.layout import replicate_file
 from bindlib.store.parquet import header_of, open_table, read_replicate
 from bindlib.store.schemas import Replicate
@@ -22,9 +21,6 @@ class Run:
 
     spec: RunSpec
     sources: Sequence[Path | Replicate]
-
-    def __repr__(self) -> str:
-        return f"Run({self.spec.task}, {self.spec.design}, {len(self.sources)} replicates)"
 
     def replicates(self) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         """Each replicate's prompts and patches in turn, so that memory does not grow with the run."""
@@ -42,16 +38,20 @@ class Run:
 
     def mean_probabilities(self) -> np.ndarray:
         """[i_p, i_l, i_r, answer]: softmax over the candidates, then the mean. NaN in a cell with no row."""
-        design, n = self.spec.design, self.spec.design.n_groups
-        one_condition = len(design.shifts) == 1 and design.needs_layer and not design.cut_target
-        if design.kind not in ("crossed", "paired") or not one_condition or design.score_counterfactuals:
-            raise BindlibError("Mean probabilities need a grid at one layer: load the experiment 'grid'.")
+        self.require_grid()
+        n = self.spec.design.n_groups
         total, count = np.zeros((n**3, n)), np.zeros((n**3, 1))
         for _, patches in self.replicates():
             cells = cells_of(patches, n)
             np.add.at(total, cells, softmax(as_matrix(patches["logits"])))
             np.add.at(count, cells, 1)
         return (total / np.where(count > 0, count, np.nan)).reshape(n, n, n, n)
+
+    def require_grid(self) -> None:
+        design = self.spec.design
+        one_condition = len(design.shifts) == 1 and design.needs_layer and not design.cut_target
+        if design.kind not in ("crossed", "paired") or not one_condition or design.score_counterfactuals:
+            raise BindlibError("Mean probabilities need a grid at one layer: load the experiment 'grid'.")
 
     def _read(self, path: Path) -> Replicate:
         file = open_table(path)
@@ -81,29 +81,3 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 def open_run(folder: Path, replicates: int) -> Run:
     files = [replicate_file(folder, replicate) for replicate in range(replicates)]
     return Run(parse_run_spec(header_of(open_table(files[0]))["spec"]), files)
-
-
-def load_run(results: str | Path, experiment: str = "grid", **choice: object) -> Run:
-    """A run of the last study built in a results folder.
-
-    If the experiment has several, choose by `model`, `task`, `t_entity`, `n_groups`, `design` or
-    `filler_tokens`.
-    """
-    index = Path(results, "index.json")
-    if not index.exists():
-        raise BindlibError(f"{results} holds no study. Run the workflow first, or name its results folder.")
-    listed = read_record(index)["runs"]
-    entries = [entry for entry in listed if entry["experiment"] == experiment]
-    if not entries:
-        known = ", ".join(sorted({entry["experiment"] for entry in listed}))
-        raise BindlibError(f"The last study has no experiment {experiment!r}. Choose one of: {known}.")
-    chosen = [entry for entry in entries if choice.items() <= entry["condition"].items()]
-    if len(chosen) != 1:
-        options = "".join(f"\n  {entry['condition']}" for entry in entries)
-        raise BindlibError(f"{len(chosen)} runs of {experiment!r} match {choice}. Choose one of:{options}")
-    (entry,) = chosen
-    if not (link := Path(results, entry["link"])).exists():
-        raise BindlibError(f"{experiment!r} has not run for {entry['condition']}. Build its figure first.")
-    if (record := read_record(link))["failure"]:
-        raise BindlibError(f"{experiment!r} did not run for {entry['condition']}: {record['failure']}")
-    return open_run(Path(results, record["folder"]), entry["replicates"])

@@ -48,8 +48,8 @@ PATCHES = pa.schema(
         "cut_keys": _INTS,
         "cut_from": _INT,
         "cut_to": _INT,
-        # Read. "logits": the candidates' and those of `extra_ids`. "states": block `read_layer`'s input at
-        # `read_positions`. "attention": that block's weights from the last token to `read_positions`.
+        # Read. "logits" or "log_probabilities": the candidates' and those of `extra_ids`. "states": block
+        # `read_layer`'s input at `read_positions`. "attention": that block's weights from the last token to those.
         "record": pa.string(),
         "extra_ids": _INTS,
         "read_layer": _INT,
@@ -66,6 +66,14 @@ PATCHES = pa.schema(
         "mass": pa.float32(),  # the candidates' share of the whole vocabulary, on a sample of rows
         "top_token": _INT,
     }
+)
+
+# A scan's interventions may have this further column: they then write the output of the block's submodule of that name.
+MODULE = "module"
+
+SCAN = pa.schema(
+    dict.fromkeys(("pair", "layer", "position", "head"), _INT)
+    | dict.fromkeys(("logits", "original_logits", "counterfactual_logits"), _FLOATS)  # one per answer
 )
 
 

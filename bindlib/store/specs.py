@@ -14,27 +14,18 @@ Form = Literal["spaced", "bare", "spaced_capitalized", "bare_capitalized"]
 FORMS: tuple[Form, ...] = get_args(Form)
 Dtype = Literal["float32", "bfloat16", "float16"]
 Engine = Literal["fast", "reference"]
-Kind = Literal["clean", "crossed", "paired", "absent", "swaps", "knockout", "states", "heads"]
 
 # Raise a version when stored numbers change; tests/test_golden.py fails until you do.
 ENGINE_VERSION = 1
 FRAME_VERSION = 1  # of what is read from a chat template; replicates whose prompts stay the same are kept
-DESIGN_VERSIONS: dict[Kind, int] = {
-    "clean": 1,
-    "crossed": 1,
-    "paired": 1,
-    "absent": 1,
-    "swaps": 1,
-    "knockout": 1,
-    "states": 1,
-    "heads": 1,
-}
 
 RANDOM = "random:"  # a source may be this and the name of a shape, for random weights
 
 MIN_GROUPS = 3
 MAX_GROUPS = 64
 MAX_REPLICATES = 10_000
+MAX_WIDTH = 16
+MAX_GRID_ROWS = 5_000_000  # width² × n³
 
 
 @dataclass(frozen=True)
@@ -64,7 +55,7 @@ class Prompting:
 class Design:
     """An experiment's prompts and interventions, for any task and model."""
 
-    kind: Kind
+    kind: str  # the name of a built-in design, or of a plugin
     n_groups: int
     t_entity: int  # counted from 1
     contexts: int | None = None  # contexts drawn per replicate; None: n, which is the whole grid
@@ -80,6 +71,8 @@ class Design:
     offsets: tuple[tuple[int, ...], ...] = ()  # further sets of tokens to patch, beside the model's own
     keep_ties: bool = False  # a sample of the grid keeps the pairs whose indices agree
     score_counterfactuals: bool = False  # run them unpatched too, to know which are answered correctly
+    width: int = 1  # `crossed` only: this many sets of originals meet as many sets of counterfactuals
+    settings: str = "{}"  # JSON: a plugin's own
 
     @property
     def needs_layer(self) -> bool:
@@ -98,7 +91,7 @@ class RunSpec:
     prompting: Prompting
     layer: int | None  # ℓ, if the design needs it
     seed: int
-    versions: tuple[int, int]  # the engine's and the design's
+    versions: tuple[int, int | str]  # the engine's and the design's
     frame: str | None = None  # the digest of any further text in the prompts, such as a chat template's
     untied: bool = False  # whether an adapter parts the head from the embedding that it was tied to
 
@@ -109,6 +102,20 @@ class RunSpec:
         return replace(
             self, model=replace(self.model, revision=None), prompting=replace(self.prompting, instruction=instruction)
         )
+
+
+@dataclass(frozen=True)
+class ScanSpec:
+    """Where a scan patches its pairs."""
+
+    site: str
+    positions: str | tuple[int, ...]  # "each", "all", or some; a negative one counts from the end
+    layers: tuple[int, ...] | None  # None is all
+
+    @property
+    def module(self) -> str | None:
+        """Any site but the three that every model has is taken for a submodule, so that the model can list its own."""
+        return None if self.site in ("residual", "heads", "attention") else self.site.removeprefix("module:")
 
 
 @dataclass(frozen=True)

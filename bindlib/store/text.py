@@ -23,14 +23,14 @@ class Unquoted(str):
     typed: Any  # what YAML itself makes of it
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
+            content = file.read(limit + 1)
     except OSError as error:
         raise BindlibError(f"{path.name} cannot be read: {error.strerror}.") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise BindlibError(f"{path.name} is over the limit of {MAX_FILE_BYTES:,} bytes. Shorten it.")
+    if len(content) > limit:
+        raise BindlibError(f"{path.name} is over the limit of {limit:,} bytes. Shorten it.")
     try:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError:

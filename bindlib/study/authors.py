@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bindlib.errors import BindlibError
 from bindlib.store.specs import digest
-from bindlib.study.code import analysis_code
+from bindlib.study.code import code_of
 from bindlib.study.config import Config
 from bindlib.study.jobs import RESULTS
 
@@ -32,7 +32,7 @@ class AuthorsData:
     @property
     def fits(self) -> dict[Path, int]:
         """Each target's tables."""
-        key = digest(self.origin, self.config.fit, self.config.seed, analysis_code("authors"))
+        key = digest(self.origin, self.config.fit, self.config.seed, code_of("bindlib.analysis.authors:tabulate"))
         return {RESULTS / "authors" / f"fits-t{t_entity}-{key}.json": t_entity for t_entity in TARGETS}
 
     def absence(self) -> BindlibError:

@@ -2,17 +2,25 @@
 
 import ast
 import hashlib
+import pkgutil
+from collections.abc import Callable
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
+from typing import Any
 
 PACKAGE = Path(__file__).parent.parent
 _DRAWING = ("bindlib.figures", "bindlib.report", "bindlib.analysis", "bindlib.store.runs")
 
 
+def imported(function: Any) -> Callable[..., Any]:
+    return pkgutil.resolve_name(function) if isinstance(function, str) else function
+
+
 @cache
-def analysis_code(name: str) -> str:
-    return code_digest([f"bindlib.analysis.{name}"], [])
+def code_of(function: Any) -> str:
+    """Of a "module:name", or of a plugin's function, which knows its own."""
+    return code_digest([function.partition(":")[0]], []) if isinstance(function, str) else function.code
 
 
 def code_digest(modules: list[str], files: list[Path]) -> str:

@@ -14,12 +14,14 @@ from bindlib.errors import BindlibError
 from bindlib.store.specs import (
     MAX_GROUPS,
     MAX_REPLICATES,
+    MAX_WIDTH,
     MIN_GROUPS,
     Dtype,
     Engine,
     FitSettings,
     Form,
     ProbeSettings,
+    ScanSpec,
     Style,
 )
 from bindlib.store.text import Unquoted
@@ -29,6 +31,7 @@ Several = Annotated[list[T], BeforeValidator(lambda given: given if isinstance(g
 Groups = Annotated[int, Field(ge=MIN_GROUPS, le=MAX_GROUPS)]
 Replicates = Annotated[int, Field(ge=1, le=MAX_REPLICATES)]
 Contexts = Annotated[int, Field(ge=1, le=1000)]
+Width = Annotated[int, Field(ge=1, le=MAX_WIDTH)]
 Positive = Annotated[int, Field(ge=1)]
 Index = Annotated[int, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -43,12 +46,12 @@ def _sets_of_offsets(given: Any) -> Any:
     return given if is_nested else [given]
 
 
-def _as_json(given: Any) -> Any:
+def as_json(given: Any) -> Any:
     """No schema gives these values a type, so YAML's own reading holds."""
     if isinstance(given, dict):
-        return {key: _as_json(item) for key, item in given.items()}
+        return {key: as_json(item) for key, item in given.items()}
     if isinstance(given, list | tuple):
-        return list(map(_as_json, given))
+        return list(map(as_json, given))
     if isinstance(given, Unquoted):  # YAML takes 1e-5 for text, since it lacks a point
         return float(given) if re.fullmatch(r"[-+]?[\d.]*\d[eE][-+]?\d+", given) else given.typed
     return given
@@ -56,7 +59,7 @@ def _as_json(given: Any) -> Any:
 
 def _arguments(given: Any) -> Any:
     try:
-        return json.loads(json.dumps(_as_json(given or {})))  # as they stand in a spec
+        return json.loads(json.dumps(as_json(given or {})))  # as they stand in a spec
     except TypeError as error:
         raise ValueError(f"{error}; give mappings, lists, numbers and text") from None
 
@@ -106,10 +109,13 @@ class StudyConfig(Section):
     n_groups: Groups
     replicates: Replicates
     design: Sampling
+    width: Width = 1
 
 
 class Entry(Section):
     """Part of an experiment. What it leaves out comes from `study`, or from the experiment's defaults."""
+
+    model_config = ConfigDict(extra="allow")  # a plugin has keys of its own; each is checked against its experiment
 
     models: Several[str] | None = None
     tasks: Several[str] | None = None
@@ -117,6 +123,7 @@ class Entry(Section):
     n_groups: Several[Groups] | None = None
     replicates: Replicates | None = None
     design: Sampling | None = None
+    width: Width | None = None
     contexts: Contexts | None = None
     pairs: Annotated[int, Field(ge=1, le=100_000)] | None = None
     filler_tokens: Several[Annotated[int, Field(ge=0, le=10_000)]] | None = None
@@ -125,6 +132,23 @@ class Entry(Section):
     shifts: Several[Annotated[int, Field(ge=-200, le=200)]] | None = None
     layers: Several[Index] | None = None
     offsets: Annotated[list[Offsets], Field(max_length=16), BeforeValidator(_sets_of_offsets)] | None = None
+
+
+class ScanSettings(Section):
+    site: Annotated[str, Field(pattern=r"[^:]$")] = "residual"
+    positions: Literal["each", "all", "last"] | Annotated[Several[int], Field(min_length=1)] = "each"
+    layers: Annotated[Several[Index], Field(min_length=1)] | None = None
+
+    @property
+    def spec(self) -> ScanSpec:
+        asked = [-1] if self.positions == "last" else self.positions
+        positions = asked if isinstance(asked, str) else tuple(dict.fromkeys(asked))
+        return ScanSpec(self.site, positions, None if self.layers is None else tuple(sorted(set(self.layers))))
+
+
+class ScanConfig(ScanSettings):
+    model: str
+    pairs: str
 
 
 class LocalizationConfig(Section):
@@ -149,7 +173,7 @@ class ComputeConfig(Section):
     apple_gpu: bool = False
     threads: Positive = 8
     batch_tokens: Positive | None = None
-    shard_tokens: Positive = 1_000_000
+    shard_tokens: Positive | None = None
     cache: str | None = None
 
     def use_cache(self) -> None:
@@ -162,6 +186,8 @@ class Config(Section):
     models: dict[str, ModelConfig]
     study: StudyConfig
     experiments: dict[str, Several[Entry]] = {}
+    plugins: Several[str] = []
+    scans: dict[str, ScanConfig] = {}
     localization: LocalizationConfig = LocalizationConfig()
     gate: GateConfig = GateConfig()
     seed: Index = 0

@@ -5,14 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from bindlib.designs import KINDS
+from bindlib.designs.kind import Kind, Size
 from bindlib.errors import BindlibError
 from bindlib.store.layout import label
-from bindlib.store.specs import DESIGN_VERSIONS, ENGINE_VERSION, FRAME_VERSION, Design, ModelSpec, digest
-from bindlib.study.catalogue import ANALYSES, VERDICT_VERSION
-from bindlib.study.code import analysis_code
+from bindlib.store.specs import ENGINE_VERSION, FRAME_VERSION, Design, ModelSpec, digest
+from bindlib.study.code import code_of
 from bindlib.study.config import Config, ModelConfig
+from bindlib.study.experiment import Analysis
 from bindlib.study.preparation import sweep_designs
 from bindlib.tasks.task import Task
+
+VERDICT_VERSION = 2  # of how a style, a scored form and ℓ are chosen, and how the gate judges
 
 RESULTS = Path("results")
 DIGESTS = RESULTS / "models" / "digests.json"  # of local models' files
@@ -62,6 +66,15 @@ class StudyModel:
     def copies(self) -> int:
         return max(1, self.gpus // self.settings.gpus_per_copy)
 
+    @property
+    def job_tokens(self) -> int:
+        """The most work of a patch job, per copy. On a GPU, loading takes about as long as 400,000 tokens do."""
+        return self.config.compute.shard_tokens or (20_000_000 if self.gpus else 1_000_000)
+
+    @property
+    def needs_localizing(self) -> bool:
+        return "auto" in (self.settings.prompt, self.settings.layer)
+
     @cached_property
     def pin(self) -> Path:
         """Holds the commit that was first fetched."""
@@ -89,7 +102,7 @@ class StudyModel:
         versions = [
             ENGINE_VERSION,
             VERDICT_VERSION,
-            *(DESIGN_VERSIONS[kind] for kind in ("clean", "absent")),
+            *(KINDS[kind].version for kind in ("clean", "absent")),
         ]
         key = digest(self.spec, self.fetched.stem, asked, sweep, gate, config.study.n_groups, config.seed, versions)
         return RESULTS / "runs" / self.name / task.name / f"localize-{key}.json"
@@ -117,6 +130,10 @@ class Condition:
             self.n_groups, self.t_entity, (config.localization if found_here else config.gate).contexts
         )
 
+    @property
+    def path(self) -> Path:
+        return self.verdict
+
     @cached_property
     def verdict(self) -> Path:
         model, words = self.model, self.task.wording(Design("clean", 0, 0))
@@ -132,11 +149,17 @@ class Planned:
 
     condition: Condition
     design: Design
+    kind: Kind
+
+    @cached_property
+    def tokens(self) -> float:
+        """The work of one replicate."""
+        return self.kind.cost(Size(self.design, self.condition.task)).tokens
 
     @cached_property
     def stem(self) -> Path:
         condition, design = self.condition, self.design
-        key = digest(condition.verdict.name, condition.task.wording(design), design, DESIGN_VERSIONS[design.kind])
+        key = digest(condition.verdict.name, condition.task.wording(design), design, self.kind.version)
         return Path(condition.model.name, condition.task.name, f"{label(design)}-{key}")
 
     @property
@@ -157,7 +180,7 @@ class Request:
     run: Planned
     replicates: int
 
-    def table(self, analysis: str) -> "Table":
+    def table(self, analysis: Analysis) -> "Table":
         return Table(self.run, self.replicates, analysis)
 
 
@@ -165,18 +188,18 @@ class Request:
 class Table:
     run: Planned
     replicates: int
-    analysis: str
+    analysis: Analysis
 
     @property
     def settings(self) -> tuple[object, ...]:
-        section = ANALYSES[self.analysis].settings
+        section = self.analysis.settings
         return (getattr(self.run.condition.model.config, section),) if section else ()
 
     @cached_property
     def manifest(self) -> Path:
         stem = self.run.stem
-        key = digest(stem.name, self.replicates, self.settings, analysis_code(self.analysis))
-        return RESULTS / "tables" / stem.parent / f"{self.analysis}-{label(self.run.design)}-{key}.json"
+        key = digest(stem.name, self.replicates, self.settings, code_of(self.analysis.tabulate))
+        return RESULTS / "tables" / stem.parent / f"{self.analysis.name}-{label(self.run.design)}-{key}.json"
 
 
 @dataclass(frozen=True, eq=False)
@@ -185,5 +208,10 @@ class Shard:
     replicates: range
 
     @property
-    def marker(self) -> Path:
+    def model(self) -> StudyModel:
+        return self.run.condition.model
+
+    @property
+    def path(self) -> Path:
+        """Names it among a study's work. There is no such file."""
         return RESULTS / "jobs" / f"{self.run.stem}.{self.replicates.start}-{self.replicates.stop - 1}.shard"

@@ -8,8 +8,8 @@ from bindlib.store.files import read_record, whole_files
 from bindlib.store.layout import missing_replicates
 from bindlib.store.specs import digest
 from bindlib.store.stamps import checksum, is_stamped
-from bindlib.study.catalogue import AUTHORS, FIGURES
-from bindlib.study.code import PACKAGE, code_digest
+from bindlib.study.catalogue import AUTHORS
+from bindlib.study.code import PACKAGE, code_digest, code_of
 from bindlib.study.jobs import RESULTS, Condition, Planned, Shard, Table
 from bindlib.study.study import Needs, Study
 
@@ -71,15 +71,24 @@ class Progress:
         return [*_files(self.study.needs(figure)), *self._outside(figure)]
 
     def _outside(self, figure: str) -> list[Path]:
+        """The tables of a figure that draws on no run."""
+        if scan := self.study.scans.get(figure):
+            return [scan.manifest, scan.dataset]
         return list(self.study.authors.fits) if figure == AUTHORS else []
+
+    def has_outside(self, figure: str) -> bool:
+        if scan := self.study.scans.get(figure):
+            return has_tables(scan.manifest) and scan.dataset.exists() and not scan.missing
+        return all(map(has_tables, self._outside(figure)))
 
     @cached_property
     def stamps(self) -> dict[str, Path]:
-        stamps = {}
-        for name, figure in FIGURES.items():
-            modules = [f"bindlib.figures.{figure.module}", "bindlib.report.figure_page"]
-            code = code_digest(modules, [*(PACKAGE / "figures" / "captions").glob(f"{name}.rst"), *_page_files()])
-            stamps[name] = STAMPS / f"{name}-{digest([str(path) for path in self.inputs(name)], code, figure.title)}"
+        stamps, page = {}, code_digest(["bindlib.report.figure_page"], _page_files())
+        for name, figure in self.study.figures.items():
+            words = figure.title, figure.caption, figure.paper, figure.category
+            stamps[name] = (
+                STAMPS / f"{name}-{digest(list(map(str, self.inputs(name))), code_of(figure.plot), page, words)}"
+            )
         return stamps
 
     def shows(self, figure: str) -> str:
@@ -93,7 +102,7 @@ class Progress:
             self.stamps[figure].exists()
             and all(self.is_judged(request.run.condition) for request, _ in needs)
             and all(self.is_whole(table) for _, tables in needs for table in tables)
-            and all(map(has_tables, self._outside(figure)))
+            and self.has_outside(figure)
             and is_stamped(FIGURE_FOLDER, self.stamps[figure], self.shows(figure))
         )
 
@@ -104,20 +113,20 @@ class Progress:
     @cached_property
     def reported(self) -> list[str]:
         """The figures in the report of `all`: the default ones, and any other that is current."""
-        return [name for name, figure in FIGURES.items() if figure.default or self._is_at_hand(name)]
+        return [name for name, figure in self.study.figures.items() if figure.default or self._is_at_hand(name)]
 
     @cached_property
     def everything(self) -> list[str]:
         asked = self.study.figures_of("everything")
-        return [name for name in FIGURES if name in asked or self._is_at_hand(name)]
+        return [name for name in self.study.figures if name in asked or self._is_at_hand(name)]
 
     def _is_at_hand(self, figure: str) -> bool:
         """The authors' fits outlast a change of the models that are drawn beside them, which costs only a drawing."""
-        return all(map(has_tables, self._outside(figure))) if figure == AUTHORS else self.is_current(figure)
+        return self.has_outside(figure) if figure == AUTHORS else self.is_current(figure)
 
     def report_stamp(self, figures: list[str]) -> Path:
         code = code_digest(["bindlib.report.site"], _page_files())
-        return STAMPS / f"report-{digest([self.stamps[name].name for name in figures], code)}"
+        return STAMPS / f"report-{digest([self.stamps[name].name for name in figures], list(self.study.figures), code)}"
 
 
 def _files(needs: Needs) -> list[Path]:
@@ -138,3 +147,8 @@ def _page_files() -> list[Path]:
 
 def image_stamp(image: Path) -> Path:
     return STAMPS / f"{image.name}.json"
+
+
+def caption_file(figure: str) -> Path:
+    """For Snakemake's own report."""
+    return STAMPS / f"{figure}.rst"

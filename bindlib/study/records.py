@@ -1,7 +1,8 @@
 """What a build leaves on record: the study for its jobs, an index of its runs, and what it reaches."""
 
+import json
 from contextlib import suppress
-from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +11,16 @@ from pydantic import TypeAdapter
 from bindlib.errors import BindlibError
 from bindlib.store.files import read_record, write_record
 from bindlib.store.specs import digest
-from bindlib.study.config import Config
 from bindlib.study.jobs import RESULTS, Request
-from bindlib.study.study import Study
-from bindlib.tasks.task import Task
+from bindlib.study.study import Inputs, Study
 
 STUDIES = RESULTS / "studies"
+_INPUTS = TypeAdapter(Inputs)
 
 
+@cache
 def _frozen(study: Study) -> dict[str, Any]:
-    tasks = {key: asdict(task) for key, task in study.tasks.items()}
-    config = study.config.model_dump(mode="json")
-    return {
-        "config": config,
-        "tasks": tasks,
-        "origins": study.origins,
-        "flags": study.flags,
-        "authors": study.authors.origin,
-    }
+    return _INPUTS.dump_python(study.inputs, mode="json")
 
 
 def frozen_path(study: Study) -> Path:
@@ -36,21 +29,21 @@ def frozen_path(study: Study) -> Path:
 
 
 def thaw(path: Path) -> Study:
-    frozen = read_record(path)
-    tasks = TypeAdapter(dict[str, Task]).validate_python(frozen["tasks"])
-    return Study(
-        Config.model_validate(frozen["config"]), tasks, frozen["origins"], frozen["flags"], frozen.get("authors")
-    )
+    return Study(_INPUTS.validate_python(read_record(path)))
 
 
 def record(study: Study, has_succeeded: bool = False) -> None:
     """A study is known by its flags. What an earlier one of the same flags reached is held until this one succeeds."""
     write_record(frozen_path(study), _frozen(study))
     requests = [request for requests in study.requests.values() for request in requests]
-    write_record(RESULTS / "index.json", {"flags": study.flags, "runs": list(map(_entry, requests))})
+    scans = {
+        name: [str(path.relative_to(RESULTS)) for path in (s.manifest, s.dataset)] for name, s in study.scans.items()
+    }
+    write_record(RESULTS / "index.json", {"flags": study.flags, "runs": list(map(_entry, requests)), "scans": scans})
     reached = {*study.jobs, *(request.run.link for request in requests), frozen_path(study)}
     reached |= {model.pin for model in study.models.values()}
-    paths = sorted(str(path.relative_to(RESULTS)) for path in reached if path.suffix == ".json")
+    reached |= {scan.folder for scan in study.scans.values()}
+    paths = sorted(str(path.relative_to(RESULTS)) for path in reached if path.suffix in (".json", ""))
     path, held = STUDIES / f"{digest(study.flags)}.json", set()
     if not has_succeeded and path.exists():
         with suppress(BindlibError):  # a damaged record is mended by building again
@@ -67,10 +60,14 @@ def _entry(request: Request) -> dict[str, Any]:
         "t_entity": design.t_entity,
         "n_groups": design.n_groups,
         "design": design.kind,
-        **{name: getattr(design, name) for name in ("contexts", "pairs", "filler_tokens", "pad_to", "paraphrase")},
+        **{
+            name: getattr(design, name)
+            for name in ("contexts", "pairs", "filler_tokens", "pad_to", "paraphrase", "width")
+        },
     }
     if design.score_counterfactuals:
         condition |= {name: getattr(design, name) for name in ("shifts", "layers", "offsets")}
+    condition |= json.loads(design.settings)
     link = str(run.link.relative_to(RESULTS))
     return {
         "experiment": request.experiment,

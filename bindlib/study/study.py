@@ -1,7 +1,10 @@
 """A study: a validated config with its tasks read and its models identified, and all that it asks for."""
 
+import difflib
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise, product
 from pathlib import Path
@@ -10,70 +13,92 @@ from typing import Any
 from bindlib.errors import BindlibError, within
 from bindlib.store.files import is_safe_name
 from bindlib.store.specs import Design
+from bindlib.store.text import read_text
 from bindlib.study.authors import AuthorsData, origin_of_data
-from bindlib.study.catalogue import AUTHORS, FIGURES
-from bindlib.study.config import Config, choose_from, validate
-from bindlib.study.cost import replicate_cost
-from bindlib.study.experiments import EXPERIMENTS, Settings, designs_of, entries_of
+from bindlib.study.catalogue import AUTHORS, Catalogue
+from bindlib.study.config import Config, ModelConfig, choose_from, validate
+from bindlib.study.entries import entries_of
+from bindlib.study.experiment import Analysis, Experiment, Settings
 from bindlib.study.jobs import DIGESTS, Condition, Planned, Request, Shard, StudyModel, Table, model_spec
 from bindlib.study.origins import origin_of
+from bindlib.study.scans import Scan
 from bindlib.tasks.files import builtin_tasks, load_task
+from bindlib.tasks.pairs import Pair, read_pairs
 from bindlib.tasks.task import Task
 
 Needs = list[tuple[Request, list[Table]]]
 
 
-class Study:
-    """Everything follows from the arguments, so a job that is given them sees the same study."""
+@dataclass(frozen=True)
+class Inputs:
+    """All that a study reads from outside its results, so that a job which is given this sees the same study."""
 
-    def __init__(
-        self,
-        config: Config,
-        tasks: dict[str, Task],
-        origins: dict[str, str],
-        flags: list[str],
-        authors_origin: str | None,
-    ) -> None:
-        self.config, self.tasks, self.origins = config, tasks, origins
-        self.flags = flags  # what selects this study on Snakemake's command line
-        self.authors = AuthorsData(config, authors_origin)
+    config: Config
+    tasks: dict[str, Task]
+    origins: dict[str, str]  # of each model that is used
+    flags: list[str]  # what selects this study on Snakemake's command line
+    authors: str | None = None  # the origin of their data
+    plugins: dict[str, str] = field(default_factory=dict)  # each file's source
+    pairs: dict[str, list[Pair]] = field(default_factory=dict)  # of each scan
+
+
+class Study:
+    def __init__(self, inputs: Inputs, catalogue: Catalogue | None = None) -> None:
+        self.inputs, self.config, self.tasks, self.flags = inputs, inputs.config, inputs.tasks, inputs.flags
+        self.catalogue = catalogue = catalogue or Catalogue(inputs.plugins)
+        config, localized_on = self.config, self.tasks[self.config.localization.task]
+        self.authors = AuthorsData(config, inputs.authors)
         self.models = {
-            name: StudyModel(name, model_spec(config.models[name], origin), config, tasks[config.localization.task])
-            for name, origin in origins.items()
+            name: StudyModel(name, model_spec(config.models[name], origin), config, localized_on)
+            for name, origin in inputs.origins.items()
         }
+        self.scans = {
+            name: Scan(name, self.models[scan.model], scan.spec, inputs.pairs[name])
+            for name, scan in config.scans.items()
+        }
+        for scan in self.scans.values():
+            catalogue.require_free(scan.name, "`scans`")
+            catalogue.add_figure(scan.figure, {})
+        self.figures = catalogue.figures
         self._conditions: dict[tuple[str, str, int, int], Condition] = {}
         self._runs: dict[tuple[Condition, Design], Planned] = {}
         self.requests: dict[str, list[Request]] = {}
         self.faults: dict[str, str] = {}  # an experiment that cannot run stops only the figures that need it
-        for name in EXPERIMENTS:
+        for name, experiment in catalogue.experiments.items():
             try:
-                self.requests[name] = self._expand(name)
+                self.requests[name] = self._expand(experiment)
             except BindlibError as error:
                 self.requests[name], self.faults[name] = [], f"In `experiments.{name}`: {error}"
 
     def needs(self, figure: str) -> Needs:
-        return self._tables(FIGURES[figure].needs)
+        return self._tables(self.catalogue.needs[figure])
 
     def beside(self, figure: str) -> Needs:
-        return self._tables(FIGURES[figure].beside)
+        return self._tables(self.figures[figure].beside)
 
-    def _tables(self, wanted: dict[str, tuple[str, ...]]) -> Needs:
+    def _tables(self, wanted: Mapping[str, Any]) -> Needs:
         return [
             (request, [request.table(analysis) for analysis in analyses])
             for experiment, analyses in wanted.items()
             for request in self.requests[experiment]
         ]
 
+    @property
+    def analyses(self) -> list[Analysis]:
+        return [analysis for needs in self.catalogue.needs.values() for some in needs.values() for analysis in some]
+
     def figures_of(self, target: str) -> list[str]:
         """`everything` works offline, so it takes the authors' data only if the config says where they are."""
         if target == "everything":
-            return [name for name in FIGURES if name != AUTHORS or self.config.authors_data]
-        return [name for name, figure in FIGURES.items() if target == name or (target == "all" and figure.default)]
+            return [name for name in self.figures if name != AUTHORS or self.config.authors_data]
+        return [name for name, figure in self.figures.items() if target == name or (target == "all" and figure.default)]
 
     def require_runnable(self, figure: str) -> None:
+        if figure in self.catalogue.broken:
+            raise BindlibError(self.catalogue.broken[figure])
         if figure == AUTHORS and self.authors.origin is None:
             raise self.authors.absence()
-        for experiment in FIGURES[figure].needs:
+        for experiment in self.catalogue.needs[figure]:
             if experiment in self.faults:
                 raise BindlibError(self.faults[experiment])
 
@@ -86,8 +111,7 @@ class Study:
                 ends[request.run].add(request.replicates)
         shards = {}
         for run, counts in ends.items():
-            tokens = replicate_cost(run.design, run.condition.task).tokens
-            size = max(1, int(self.config.compute.shard_tokens / tokens)) * run.condition.model.copies
+            size = max(1, int(run.condition.model.job_tokens / run.tokens)) * run.condition.model.copies
             breaks = sorted({*range(0, max(counts), size), *counts})
             shards[run] = [Shard(run, range(start, stop)) for start, stop in pairwise(breaks)]
         return shards
@@ -103,8 +127,10 @@ class Study:
             jobs |= {model.fetched: model, model.localized: model}
         for run, shards in self.shards.items():
             jobs |= {run.condition.verdict: run.condition, run.dataset: run}
-            jobs |= {shard.marker: shard for shard in shards}
-        for figure in FIGURES:
+            jobs |= {shard.path: shard for shard in shards}
+        for scan in self.scans.values():
+            jobs |= {scan.dataset: scan, scan.manifest: scan} | {chunk.path: chunk for chunk in scan.chunks}
+        for figure in self.figures:
             jobs |= {table.manifest: table for _, tables in self.needs(figure) for table in tables}
         return jobs
 
@@ -113,15 +139,15 @@ class Study:
             raise BindlibError(f"The code behind {output} has changed since the build began. Run it again.")
         return self.jobs[output]
 
-    def _expand(self, name: str) -> list[Request]:
+    def _expand(self, experiment: Experiment) -> list[Request]:
         most: dict[Planned, int] = {}
-        for entry in entries_of(self.config, name):
+        for entry in entries_of(self.config, experiment):
             for model, task in product(entry["models"], (self.tasks[key] for key in _task_keys(entry["tasks"]))):
-                for design in _designs(name, entry, task):
-                    condition = self._condition(model, task, design)
-                    run = self._runs.setdefault((condition, design), Planned(condition, design))
+                for design in _designs(experiment, entry, task):
+                    condition, kind = self._condition(model, task, design), self.catalogue.kinds[design.kind]
+                    run = self._runs.setdefault((condition, design), Planned(condition, design, kind))
                     most[run] = max(most.get(run, 0), entry["replicates"])
-        return [Request(name, run, replicates) for run, replicates in most.items()]
+        return [Request(experiment.name, run, replicates) for run, replicates in most.items() if run.tokens]
 
     def _condition(self, model: str, task: Task, design: Design) -> Condition:
         """A model that can do the study's n may fail a larger one, so that gets a verdict of its own.
@@ -135,11 +161,17 @@ class Study:
 
 def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Study:
     """From a merged config. Whatever is wrong with it is found here, before any job."""
-    config: Config = validate(given)
-    if unknown := [name for name in config.experiments if name not in EXPERIMENTS]:
-        raise BindlibError(f"There is no setting `experiments.{unknown[0]}`. {choose_from(unknown[0], EXPERIMENTS)}")
+    config = _with_scanned_models(validate(given))
+    with within("In `plugins`"):
+        plugins = {path: read_text(Path(path).expanduser()) for path in config.plugins}
+    catalogue = Catalogue(plugins)
+    known = [*catalogue.experiments, *catalogue.broken]
+    if unknown := [name for name in config.experiments if name not in known]:
+        raise BindlibError(f"There is no setting `experiments.{unknown[0]}`. {choose_from(unknown[0], known)}")
     sections = [("study", config.study.model_dump())]
-    sections += [(f"experiments.{name}", entry) for name in EXPERIMENTS for entry in entries_of(config, name)]
+    for name, experiment in catalogue.experiments.items():
+        sections += [(f"experiments.{name}", entry) for entry in entries_of(config, experiment)]
+    sections += [(f"scans.{name}", {"models": [scan.model], "tasks": []}) for name, scan in config.scans.items()]
     tasks, origins = _load_tasks(config, sections), {}
     for where, section in sections:
         for name in (name for name in section["models"] if name not in origins):
@@ -152,7 +184,20 @@ def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Stud
         for t_entity in _targets(targets, tasks[key]):
             with within(f"In `{where}`"):
                 tasks[key].require_fit(Design("crossed", config.study.n_groups, t_entity))
-    return Study(config, tasks, origins, flags or [], origin_of_data(config))
+    pairs = {name: read_pairs(scan.pairs) for name, scan in config.scans.items()}
+    return Study(Inputs(config, tasks, origins, flags or [], origin_of_data(config), plugins, pairs), catalogue)
+
+
+def _with_scanned_models(config: Config) -> Config:
+    """A scan's model may be a hub name or a folder, unless that is so like a name under `models` as to be a typo."""
+    models, scans = dict(config.models), dict(config.scans)
+    for name, scan in config.scans.items():
+        if "/" in scan.model or not difflib.get_close_matches(scan.model, config.models, cutoff=0.8):
+            safe = re.sub(r"[^\w.+-]+", "-", scan.model)[-80:].lstrip("-.+")
+            if models.setdefault(safe, ModelConfig(source=scan.model)).source != scan.model:
+                raise BindlibError(f"`scans.{name}.model` is {scan.model!r}. Give it a name of its own under `models`.")
+            scans[name] = scan.model_copy(update={"model": safe})
+    return config.model_copy(update={"models": models, "scans": scans})
 
 
 def _load_tasks(config: Config, sections: list[tuple[str, Settings]]) -> dict[str, Task]:
@@ -189,11 +234,9 @@ def _targets(given: list[Any], task: Task) -> list[int]:
     return sorted({t_entity for item in given for t_entity in named.get(item, [item])})
 
 
-def _designs(name: str, entry: Settings, task: Task) -> Iterator[Design]:
+def _designs(experiment: Experiment, entry: Settings, task: Task) -> Iterator[Design]:
     for t_entity, n_groups in product(_targets(entry["t_entity"], task), sorted(entry["n_groups"])):
-        if name == "entity_swaps" and 1 < t_entity < len(task.roles):
-            continue  # Table 2's swaps ask for the first entity or the last
-        designs = designs_of(name, entry, n_groups, t_entity)
+        designs = experiment.designs(entry, task, n_groups, t_entity)
         if all(map(task.supports, designs)):
             for design in designs:
                 task.require_fit(design)

@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,15 @@ from bindlib.errors import BindlibError, plain_errors
 from bindlib.store.files import read_record, write_atomically
 from bindlib.store.specs import digest
 from bindlib.store.stamps import is_stamped
-from bindlib.study.catalogue import ANALYSES, CATEGORY_OF, FIGURES
+from bindlib.study.authors import AuthorsData
+from bindlib.study.batches import Batch, read_batch
 from bindlib.study.code import PACKAGE
-from bindlib.study.jobs import RESULTS, Condition, Planned, Shard, StudyModel, Table
+from bindlib.study.jobs import RESULTS, StudyModel, Table
 from bindlib.study.overlays import DEFAULTS, merge_config
-from bindlib.study.progress import FIGURE_FOLDER, REPORT_FOLDER, Progress, has_tables, image_stamp
+from bindlib.study.pending import Pending
+from bindlib.study.progress import FIGURE_FOLDER, REPORT_FOLDER, Progress, caption_file, has_tables, image_stamp
 from bindlib.study.records import frozen_path, record, thaw
+from bindlib.study.scans import Scan
 from bindlib.study.study import Study, read_study
 
 _FROZEN = "BINDLIB_STUDY"  # tells a cluster's job, which parses the Snakefile anew, which study it is of
@@ -45,6 +48,8 @@ class Build:
             else:
                 self.study = _read(workflow.config_settings)
                 self.frozen = frozen_path(self.study)
+                for fault in dict.fromkeys(self.study.catalogue.broken.values()):
+                    print(f"Warning: a plugin is left out. {fault}", file=sys.stderr)
         self.progress = Progress(self.study, self._targets)
         self._is_recorded = False
 
@@ -60,6 +65,8 @@ class Build:
 
     def start(self) -> None:
         self._record()
+        for batch in self.pending.batches.values():
+            batch.write()
         os.environ[_FROZEN] = str(self.frozen)
         if self.uses_conda:
             _IMPORTS.mkdir(exist_ok=True)
@@ -79,14 +86,16 @@ class Build:
 
     @property
     def model_resources(self) -> dict[str, Any]:
-        """What a job that loads a model asks of a cluster. A shard holds no more copies than it has replicates."""
+        """What a job that loads a model asks of a cluster. A job holds no more copies than it has replicates."""
 
         def model(wildcards: Any) -> StudyModel:
             return self.study.models[wildcards.model]
 
         def copies(wildcards: Any) -> int:
-            first, last = map(int, wildcards.get("replicates", "0-0").split("-"))
-            return min(model(wildcards).copies, last - first + 1)
+            if not (name := wildcards.get("batch")):
+                return 1
+            size = self._job(RESULTS / "jobs" / wildcards.model / f"{name}.done").size
+            return max(1, min(model(wildcards).copies, size))
 
         def memory(wildcards: Any, attempt: int) -> int:
             return model(wildcards).settings.memory_gb * 1000 * copies(wildcards) * attempt
@@ -103,26 +112,29 @@ class Build:
         """A folder of links to a page and what it loads. `--report` packs it, and fails on any that is absent."""
         folder = RESULTS / "jobs" / "packed" / figure
         with plain_errors():
-            if not (folder.exists() and self.progress.is_current(figure)):
+            if not (folder.exists() and caption_file(figure).exists() and self.progress.is_current(figure)):
                 return directory(str(folder))
         return report(
             directory(str(folder)),
             htmlindex=f"{figure}.html",
-            caption=str(PACKAGE / "figures" / "captions" / f"{figure}.rst"),
-            category=CATEGORY_OF[figure],
-            labels={"figure": FIGURES[figure].title},
+            caption=str(caption_file(figure).absolute()),
+            category=self.study.figures[figure].category,
+            labels={"figure": self.study.figures[figure].title},
         )
 
     def analyses(self, heavy: bool) -> str:
         """A wildcard's constraint."""
-        return "|".join(name for name, analysis in ANALYSES.items() if analysis.heavy == heavy)
+        return "|".join(sorted({analysis.name for analysis in self.study.analyses if analysis.heavy == heavy}))
 
-    def inputs(self, pattern: str) -> Callable[[Any], list[Any]]:
-        """The input function of the rule whose output is `pattern`."""
+    def reads(self, pattern: str, inputs: Callable[[Any], list[Path]] = lambda _: []) -> Callable[[Any], list[Any]]:
+        """The input function of the rule whose output is `pattern`. `inputs` gets the unit of work of that name."""
 
         def of(wildcards: Any) -> list[Any]:
+            if self.is_queued:  # the build that queued it has seen to them
+                return []
             with plain_errors():
-                return self._inputs_of(Path(pattern.format(**wildcards)))
+                job = self._job(output := Path(pattern.format(**wildcards)))
+                return self._wire(inputs(job), [output], self._is_current(job, output))
 
         return of
 
@@ -130,10 +142,12 @@ class Build:
         progress = self.progress
         with plain_errors():
             self.study.require_runnable(name)
+            conditions = [request.run.condition for request, _ in self.study.needs(name)]
+            verdicts = {condition.verdict for condition in conditions}
+            verdicts |= {request.run.condition.verdict for request, _ in progress.beside(name)}
+            tables = [path for path in (*progress.inputs(name), *progress.shown_beside(name)) if path not in verdicts]
             outputs = [progress.stamps[name], *(FIGURE_FOLDER / f"{name}.{kind}" for kind in ("html", "csv", "json"))]
-            return self._wire(
-                [*progress.inputs(name), *progress.shown_beside(name)], outputs, progress.is_current(name)
-            )
+            return self._wire([*self.pending.gates(conditions), *tables], outputs, progress.is_current(name))
 
     def image_inputs(self, wildcards: Any) -> list[Any]:
         progress, name = self.progress, wildcards.figure
@@ -151,30 +165,38 @@ class Build:
             outputs = [stamp, REPORT_FOLDER / "index.html"]
             return self._wire([progress.stamps[name] for name in figures], outputs, current)
 
-    def _inputs_of(self, output: Path) -> list[Any]:
-        authors, progress, wire = self.study.authors, self.progress, partial(self._wire, outputs=[output])
-        if output == authors.cells or output in authors.fits:
-            return wire([] if output == authors.cells else [authors.cells], current=has_tables(output))
-        match self.study.jobs.get(output):
-            case StudyModel() as model if output == model.fetched:
-                return wire([], current="fetch" not in self._targets() or _is_downloaded(model))
-            case StudyModel() as model:
-                return wire([model.fetched])
-            case Planned() as run:
-                return wire([run.condition.model.fetched])
-            case Condition(model=model) as condition:
-                return wire([model.fetched, model.localized], current=progress.is_judged(condition))
-            case Shard(run=run):  # asked for only if it has work, so a marker left by a killed build is void
-                return wire([run.condition.model.fetched, run.condition.verdict, run.dataset], current=False)
-            case Table() as table:
-                shards = self.study.shards_of(table) if self._forces_verdicts() else progress.pending_shards(table)
-                return wire([shard.marker for shard in shards], current=progress.is_whole(table))
-        raise BindlibError(f"{output} is not part of this study. Name a figure, `all` or `everything`.")
-
-    def _forces_verdicts(self) -> bool:
-        """A new verdict may name another layer, so each run must then be resolved anew."""
+    @cached_property
+    def pending(self) -> Pending:
         forcing, upstream = self.workflow.dag_settings, ("fetch_model", "localize", "gate", "models", "runs")
-        return forcing.forceall or any(part in upstream for name in forcing.forcerun for part in Path(name).parts)
+        is_forced = forcing.forceall or any(part in upstream for name in forcing.forcerun for part in Path(name).parts)
+        # A target may be a figure's name, or the path of one of its files or of the report.
+        names = ["all" if REPORT_FOLDER in Path(name).parents else Path(name).stem for name in self._targets()]
+        figures = [figure for name in names for figure in self.study.figures_of(name)]
+        return Pending(self.progress, figures, is_forced)
+
+    def _job(self, output: Path) -> Any:
+        authors = self.study.authors
+        if output.suffix == ".done":
+            return (not self.is_queued and self.pending.batches.get(output)) or read_batch(self.study, output)
+        if output == authors.cells or output in authors.fits:
+            return authors
+        if output not in self.study.jobs:
+            raise BindlibError(f"{output} is not part of this study. Name a figure, `all` or `everything`.")
+        return self.study.jobs[output]
+
+    def _is_current(self, job: Any, output: Path) -> bool:
+        match job:
+            case Batch():  # asked for only if it has work, so a marker left by a killed build is void
+                return False
+            case StudyModel() if output == job.fetched:
+                return "fetch" not in self._targets() or _is_downloaded(job)
+            case Table():
+                return self.progress.is_whole(job)
+            case Scan() if output == job.manifest:
+                return self.progress.has_outside(job.name)
+            case AuthorsData():
+                return has_tables(output)
+        return True
 
     def _wire(self, inputs: list[Path], outputs: list[Path], current: bool = True) -> list[Any]:
         """Paths hold the hash of their specs, so age says nothing, and a finished job's inputs are `ancient`.
@@ -183,13 +205,13 @@ class Build:
         even if its output is missing. An output that is there but stale gets a newer input instead.
         """
         paths, forcing = list(map(str, inputs)), self.workflow.dag_settings
-        if not (existing := [output for output in outputs if output.exists()]):
-            return paths
-        if not current:
-            for output in (output for output in existing if output.stat().st_mtime > time.time() - _CLOCK_SKEW):
-                with suppress(OSError):  # a copy or another clock may have dated it in the future
-                    os.utime(output, (time.time() - _CLOCK_SKEW,) * 2)
-            return [*paths, self._now]
+        is_there = any(output.exists() for output in outputs)
+        if not (is_there and current):
+            for path in (*inputs, *outputs):  # a copy or another clock may have dated it in the future
+                with suppress(OSError):
+                    if path.stat().st_mtime > (earlier := time.time() - _CLOCK_SKEW):
+                        os.utime(path, (earlier, earlier))
+            return [*paths, self._now] if is_there else paths
         if self.workflow.execution_settings and not self.workflow.dryrun and not self.is_queued:
             self._record()  # a build with nothing to do never reaches `start`, yet is the last study built
         return paths if forcing.forcerun or forcing.forceall else list(map(ancient, paths))

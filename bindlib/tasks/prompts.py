@@ -21,6 +21,9 @@ class Context:
     text: str
     spans: list[list[Span]]  # [group][role]
 
+    def followed_by(self, text: str) -> "Context":
+        return Context(self.groups, self.text + text, self.spans)
+
 
 @dataclass(frozen=True)
 class Prompt:

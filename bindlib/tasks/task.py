@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bindlib.errors import BindlibError
-from bindlib.store.specs import MAX_GROUPS, MIN_GROUPS, Design, digest
+from bindlib.store.specs import MAX_GRID_ROWS, MAX_GROUPS, MIN_GROUPS, Design, digest
 
 SLOT = re.compile(r"\{(\w+)\}")  # `{role}` in a template; any other brace is text
 _TEMPLATES = ("clause", "introduction", "instruction", "cue")
@@ -75,6 +75,10 @@ class Task:
         self.target(design.t_entity)
         if not MIN_GROUPS <= design.n_groups <= MAX_GROUPS:
             raise BindlibError(f"n_groups is {design.n_groups}. Choose from {MIN_GROUPS} to {MAX_GROUPS}.")
+        if design.width**2 * design.n_groups**3 > MAX_GRID_ROWS:
+            raise BindlibError(
+                f"width {design.width} gives a replicate over {MAX_GRID_ROWS:,} rows. Lower it, or n_groups."
+            )
         require_enough(self, self.pools, design, {})
 
 

@@ -40,6 +40,9 @@ class Tokenization:
         """Token ids, with the opening exactly once, whether or not the chat template wrote it."""
         return [self._lacking(ids) + ids for ids in self.pieces(prompts)]
 
+    def names(self, ids: Sequence[int]) -> list[str]:
+        return [self.backend.decode([token], False) for token in ids]
+
     def spans(self, prompt: str) -> list[tuple[int, int]]:
         """The characters behind each token of `encode`."""
         encoding = self.backend.encode(prompt, add_special_tokens=False)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import jensenshannon
 
+from bindlib import fit_mixture
 from bindlib.analysis.cell_means import Cells, split_cells
 from bindlib.analysis.divergences import jsd, jsd_slope, kl
 from bindlib.analysis.further_terms import FURTHER
-from bindlib.analysis.mixture import fit_mixture
 from bindlib.analysis.mixture_model import Model
 from bindlib.errors import BindlibError
 from tests.planted import Planted

@@ -7,8 +7,8 @@ import torch
 from scipy.spatial.distance import jensenshannon
 from scipy.special import rel_entr
 
+from bindlib import fit_mixture
 from bindlib.analysis.cell_means import Means, fold_sums, jackknife_means, split_cells
-from bindlib.analysis.mixture import fit_mixture
 from bindlib.analysis.mixture_model import Model
 from bindlib.analysis.mixture_scores import VARIANTS, tabulate
 from bindlib.analysis.mixture_training import train

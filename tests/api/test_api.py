@@ -12,7 +12,6 @@ from transformers import AutoModelForCausalLM
 
 import bindlib
 from bindlib.running.evaluator import Evaluator
-from bindlib.running.runner import Runner
 from bindlib.store.specs import Design, Prompting
 from bindlib.study.config import GateConfig
 from tests.scripted import load_task
@@ -97,12 +96,14 @@ def test_a_prompt_longer_than_the_context_is_refused_with_both_lengths_unless_al
 def test_a_job_holds_no_more_tables_or_tensors_after_ten_times_the_replicates(model, tmp_path, monkeypatch):
     tables, tensors, runner = [], [], replace(model._runner, results=tmp_path)
 
-    def measure(_, __, done, *___):
-        tables.append(pa.total_allocated_bytes() - before)
-        if done in (3, 30):
-            tensors.append(sum(type(item) is torch.Tensor for item in gc.get_objects()))
+    def measure(numbers, *_, **__):
+        for done, number in enumerate(numbers, 1):
+            yield number
+            tables.append(pa.total_allocated_bytes() - before)
+            if done in (3, 30):
+                tensors.append(sum(type(item) is torch.Tensor for item in gc.get_objects()))
 
-    monkeypatch.setattr(Runner, "_show_progress", measure)
+    monkeypatch.setattr("bindlib.running.runner.counted", measure)
     gc.collect()
     before = pa.total_allocated_bytes()
     runner.run(runner.dataset(load_task("boxes"), Design("crossed", 8, 2), Prompting("completion"), 2), range(30))

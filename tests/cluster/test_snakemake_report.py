@@ -1,9 +1,8 @@
 import json
 from zipfile import ZipFile
 
-from bindlib.study.catalogue import CATEGORY_OF
-from bindlib.study.code import PACKAGE
 from tests.report.browser import check_report
+from tests.studies import FIGURES
 from tests.workflow.project import Project
 
 FIGURE = "effects_by_position"
@@ -18,6 +17,6 @@ def test_snakemakes_report_packs_the_figures_that_were_built_and_they_draw(tmp_p
     (item,) = (tmp_path / "report/data/raw").iterdir()
     assert check_report(item) == [FIGURE]
     index = (tmp_path / "report/report.html").read_text(encoding="utf-8")
-    caption = (PACKAGE / "figures/captions" / f"{FIGURE}.rst").read_text(encoding="utf-8")
+    caption = FIGURES[FIGURE].caption.strip()
     assert json.dumps(caption[:30]).strip('"') in index
-    assert json.dumps(CATEGORY_OF[FIGURE]) in index
+    assert json.dumps(FIGURES[FIGURE].category) in index

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from bindlib.commands.plan import plan
-from bindlib.designs import draw_replicate
+from bindlib.designs import KINDS, draw_replicate
+from bindlib.designs.kind import Size
 from bindlib.errors import BindlibError
 from bindlib.rules.fetch import fetch
 from bindlib.store.files import read_record
 from bindlib.store.specs import Design
-from bindlib.study.cost import replicate_cost
 from bindlib.study.jobs import RESULTS
 from tests.rules.built import GATE, SIZES, TINY, build, study_of
 from tests.scripted import N_HEADS, N_LAYERS, dataset, load_task
@@ -53,13 +53,13 @@ def real_rows(design, replicates):
 
 @pytest.mark.parametrize("design", EXACT)
 def test_rows_called_exact_are_the_designs_own(design):
-    cost = replicate_cost(design, load_task("boxes"), N_LAYERS, N_HEADS)
+    cost = KINDS[design.kind].cost(Size(design, load_task("boxes"), N_LAYERS, N_HEADS))
     assert cost.is_exact and cost.rows == real_rows(design, 1)
 
 
 @pytest.mark.parametrize("design", ESTIMATED)
 def test_other_rows_are_called_estimates_and_are_near(design):
-    cost = replicate_cost(design, load_task("boxes"), N_LAYERS, N_HEADS)
+    cost = KINDS[design.kind].cost(Size(design, load_task("boxes"), N_LAYERS, N_HEADS))
     assert not cost.is_exact and cost.rows == pytest.approx(real_rows(design, 12), rel=0.2)
 
 

@@ -1,8 +1,12 @@
+import re
+
 import numpy as np
 import pyarrow as pa
 import pytest
 import torch
 
+from bindlib.engine import forest
+from bindlib.engine.rows import parse
 from bindlib.errors import BindlibError
 from bindlib.store.schemas import PATCHES, PROMPTS, Replicate, build_table, matrix, with_columns
 from bindlib.store.specs import Design
@@ -143,3 +147,13 @@ def test_states_are_block_inputs_at_every_layer():
         ids = torch.tensor([done.prompts["token_ids"][row["original_id"]].as_py()])
         inputs = examined.network(ids, output_hidden_states=True).hidden_states[:N_LAYERS]
         np.testing.assert_allclose(row["values"], inputs[row["read_layer"]][0, row["read_positions"][0]], atol=1e-4)
+
+
+def test_the_drawn_example_of_a_forest_is_what_grows():
+    prompts = build_table(PROMPTS, 2, prompt_id=[0, 1], token_ids=[[1, 2, 3], [1, 2, 4]], candidate_ids=(0,))
+    sites = {"positions": [[2], [1]], "source_positions": [[2], [1]], "layer": [2, 1], "record": "logits"}
+    patches = build_table(PATCHES, 2, original_id=[0, 1], counterfactual_id=[1, 0], **sites)
+    grown = forest.grow(*parse(prompts, patches, np.zeros(2, bool), 4), 4)
+    for name in ("twin", "anchor", "root", "birth", "depth"):
+        drawn = re.search(rf"^ +{name} +([\d ]+)", forest.__doc__, re.MULTILINE)[1]
+        assert getattr(grown, name).tolist() == list(map(int, drawn.split())), name

@@ -1,16 +1,16 @@
 import re
 from dataclasses import replace
 from functools import cache
-from importlib import import_module
 
 import polars as pl
 import pytest
 
 from bindlib.analysis import effects, logits
 from bindlib.store.specs import Design
-from bindlib.study.catalogue import FIGURES
+from bindlib.study.code import imported
 from tests.mechanisms import L, P, R, answering, staged
 from tests.scripted import LAYER, N_LAYERS, result, scripted_run
+from tests.studies import FIGURES
 
 MODELS = {
     "staged": staged(binding=2, retrieval=LAYER + 1),
@@ -51,7 +51,7 @@ def made(model="staged", replicates=3, **changes):
 
 def drawn(name, results=None, **options):
     results = [made(**options | changes) for changes in RUNS[name]] if results is None else results
-    return getattr(import_module(f"bindlib.figures.{FIGURES[name].module}"), name)(results)
+    return imported(FIGURES[name].plot)(results)
 
 
 def notes(chart):

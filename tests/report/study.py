@@ -1,18 +1,18 @@
 """A scripted study, and its figures and report built as the workflow builds them."""
 
 from functools import cache
-from importlib import import_module
 
 from bindlib.analysis import effects, explorer, mixture_scores
 from bindlib.report.figure_page import About, write_figure
 from bindlib.report.site import write_report
 from bindlib.store.specs import FitSettings
-from bindlib.study.catalogue import CATEGORY_OF, FIGURES
+from bindlib.study.code import imported
 from tests.planted import Planted
 from tests.scripted import result
+from tests.studies import FIGURES
 
 ABOUTS = {
-    name: About(name, figure.title, figure.paper, CATEGORY_OF[name], f"snakemake {name}")
+    name: About(name, figure.title, figure.paper, figure.category, f"snakemake {name}", [figure.caption])
     for name, figure in FIGURES.items()
 }
 
@@ -27,7 +27,7 @@ def grid(n, replicates=3):
 
 def build(folder, current):
     for name, results in current.items():
-        draw = getattr(import_module(f"bindlib.figures.{FIGURES[name].module}"), name)
+        draw = imported(FIGURES[name].plot)
         write_figure(folder / "figures", ABOUTS[name], draw(results))
     write_report(folder / "report", folder / "figures", list(ABOUTS.values()), current)
     return folder / "report"

@@ -90,9 +90,10 @@ def test_the_explorer_shows_a_cells_mean_and_one_of_its_real_pairs(report, page)
     assert page.locator("script[src^=explorer]").count() == 1
 
 
-def test_a_figure_that_went_stale_leaves_the_report(tmp_path):
+def test_a_figure_that_is_not_current_has_no_page_and_no_claim(tmp_path):
     results = [grid(5)[1]]
     build(tmp_path, {"effects_by_position": results, "mixture_scores": results})
+    shutil.rmtree(tmp_path / "report")  # the workflow writes a report into a new folder
     report = build(tmp_path, {"effects_by_position": [replace(results[0], tables=_effects_only(results[0]))]})
     left = {path.name for path in report.rglob("*.*")}
     assert left == {

@@ -6,6 +6,8 @@ from bindlib.rules.fetch import fetch
 from bindlib.rules.gate import gate
 from bindlib.rules.localize import localize
 from bindlib.rules.patch import patch
+from bindlib.study.pending import Pending
+from bindlib.study.progress import Progress
 from bindlib.study.records import record
 from bindlib.study.study import read_study
 
@@ -20,17 +22,16 @@ def study_of(flags=(), **changes):
 
 def build(study, figure="effects_by_position"):
     record(study)
-    for request, tables in study.needs(figure):
-        run, model = request.run, request.run.condition.model
-        steps = [(fetch, model, model.fetched), (localize, model, model.localized)]
-        steps += [(gate, run.condition, run.condition.verdict), (try_dataset, run, run.dataset)]
+    needs = study.needs(figure)
+    for run in (request.run for request, _ in needs):
+        model = run.condition.model
+        steps = [(fetch, model, model.fetched), (localize, model, model.localized), (try_dataset, run, run.dataset)]
         for stage, job, output in steps:
             if not output.exists():
                 stage(job)
-        for shard in study.shards[run]:
-            if shard.replicates.start < request.replicates:
-                patch(shard)
-        for table in tables:
-            analyse(table)
+    for batch in sorted(Pending(Progress(study), [figure], False).batches.values(), key=lambda batch: batch.rule):
+        (gate if batch.rule == "gate" else patch)(batch)
+    for table in (table for _, tables in needs for table in tables):
+        analyse(study, table)
     record(study, has_succeeded=True)
     return study

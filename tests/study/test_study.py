@@ -3,11 +3,9 @@ import json
 import pytest
 
 from bindlib.errors import BindlibError
-from bindlib.study.catalogue import FIGURES
 from bindlib.study.config import Config
-from bindlib.study.experiments import EXPERIMENTS
 from bindlib.study.records import frozen_path, record, thaw
-from tests.studies import PRESETS, ROOT, study
+from tests.studies import BUILT_IN, FIGURES, PRESETS, ROOT, study
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +38,7 @@ def model(**settings):
         ({"study": {"n_groups": 2}}, "`study.n_groups` is 2. It should be greater than or equal to 3"),
         ({"study": {"replicates": 10**6}}, "`study.replicates` is 1000000.*10000"),
         ({"experiments": {"groupcount": []}}, "no setting `experiments.groupcount`. Did you mean 'group_count'"),
-        ({"experiments": {"grid": [{"n_group": 3}]}}, "no setting `experiments.grid.0.n_group`. Did you mean"),
+        ({"experiments": {"grid": [{"n_group": 3}]}}, "no setting `experiments.grid.n_group`. Did you mean"),
         ({"experiments": {"grid": {"n_group": 3}}}, "no setting `experiments.grid.n_group`. Did you mean"),
         ({"experiments": {"grid": [{"radius": 3}]}}, "no setting `experiments.grid.radius`"),
         ({"experiments": {"grid": [{"pairs": 3}]}}, "needs `design: paired`"),
@@ -69,8 +67,8 @@ def test_each_preset_gives_every_figure_something_to_draw(preset):
     assert not planned.faults and all(planned.needs(name) or planned.beside(name) for name in FIGURES)
 
 
-def test_every_experiment_serves_a_figure():
-    assert {name for figure in FIGURES.values() for name in figure.needs} == set(EXPERIMENTS)
+def test_a_file_in_the_experiments_folder_is_all_that_makes_an_experiment():
+    assert {path.stem for path in ROOT.glob("bindlib/experiments/[a-z]*.py")} == BUILT_IN.experiments.keys()
 
 
 def test_figures_that_need_the_same_run_share_it_and_shards_never_overlap():

@@ -11,6 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 SMALL = """
 models: {tiny: {source: "random:tiny", prompt: completion, layer: 1}}
+plugins: [moved.py]
 study: {models: [tiny], n_groups: 4, replicates: 3}
 localization: {replicates: 3}
 gate: {min_accuracy: 0, replicates: 3}
@@ -55,10 +56,13 @@ def test_an_installed_bindlib_takes_a_new_study_to_a_report(package, tmp_path):
 
     call(bindlib, "init", study.name, cwd=tmp_path, env=inactive)
     (study / "small.yaml").write_text(SMALL)
+    shutil.copy(ROOT / "docs" / "moved.py", study)
     printed = call(bindlib, "run", "--configfile", "small.yaml", cwd=study, env=inactive)
 
     report = study / "results" / "report" / "index.html"
     assert printed.splitlines()[-1] == str(report) and "tiny" in report.read_text(encoding="utf-8")
     page = (study / "results" / "figures" / "interplay.html").read_text(encoding="utf-8")
     assert "bindlib run interplay --configfile small.yaml" in page
+    call(bindlib, "run", "moved", "--configfile", "small.yaml", cwd=study, env=inactive)
+    assert "new clause" in (study / "results" / "figures" / "moved.html").read_text(encoding="utf-8")
     assert "0 unreached" in call(bindlib, "prune", cwd=study, env=inactive)

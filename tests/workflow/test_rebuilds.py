@@ -23,7 +23,7 @@ pytestmark = pytest.mark.xdist_group("rebuilds")
 
 EFFECTS, MIXTURE = "effects_by_position", "mixture_weights"
 SETTINGS = SMALL | {"models": {"tiny": {"source": "weights"}}, "fit": {"max_epochs": 5, "learning_rate": 0.001}}
-ALL_MODEL_JOBS = {"localize", "gate", "patch"}
+ALL_MODEL_JOBS = {"gate", "patch"}  # the style and the layer are given, so nothing is localized
 
 
 @pytest.fixture(scope="module")
@@ -103,9 +103,11 @@ def test_an_image_never_outlasts_the_figure_that_it_shows(project):
     image = project.results / "figures" / f"{EFFECTS}.svg"
     target = str(image.relative_to(project.folder))
     assert project.build(target) == {"image": 1} and not project.build(target, "-n")
-    earlier = image.read_bytes()
+    earlier, view = image.read_bytes(), image.with_suffix(".svg-views") / "002.svg"
+    view.parent.mkdir(exist_ok=True)
+    view.touch()
     project.build(EFFECTS, study={"replicates": 2})
-    assert not image.exists()
+    assert not image.exists() and not view.exists()
     image.write_bytes(earlier)
     assert project.build(target, "-n", study={"replicates": 2}) == {"image": 1}
 

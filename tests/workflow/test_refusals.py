@@ -36,8 +36,8 @@ def test_a_model_that_cannot_do_the_task_ends_with_its_accuracy_in_each_style_an
     assert not (project.results / "figures/effects_by_position.csv").read_text().strip("\ufeff\r\n")
 
 
-def test_the_papers_study_is_planned_for_all_nine_models_without_a_network(tmp_path, monkeypatch):
+def test_the_papers_study_is_planned_in_forty_model_jobs_without_a_network(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     output = Project(tmp_path, {}, preset="paper").run("everything", "-n")
-    patched = set(re.findall(r"output: results/jobs/([^/]+)/music/crossed-t3-n20", output))
-    assert len(patched) == 9 and "llama-3.1-70b-it" in patched
+    jobs = re.findall(r"output: results/(?:jobs/([^/]+)/(gate|patch)-|runs/([^/]+)/boxes/localize)", output)
+    assert len({model for model, rule, _ in jobs if rule == "patch"}) == 10 and len(jobs) <= 40

@@ -3,10 +3,10 @@
 import pytest
 
 import bindlib
-from bindlib.study.catalogue import FIGURES
 from tests.docs import examples
 from tests.planted import Planted, as_published
 from tests.report.browser import check_report
+from tests.studies import FIGURES
 from tests.workflow.project import Project
 
 pytestmark = pytest.mark.xdist_group("whole")

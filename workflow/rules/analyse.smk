@@ -1,11 +1,12 @@
 # From a run's replicates to small tables. Fits and probes go to a cluster's queue; counting does not.
 
 TABLE = "results/tables/{model}/{task}/{analysis}-{run}-{key}.json"
+SUMMARY = "results/tables/{model}/scans/{scan}-{key}.json"
 
 
 rule fit:
     input:
-        build.inputs(TABLE),
+        build.reads(TABLE, lambda table: [table.run.dataset, *build.pending.patches(table)]),
     output:
         TABLE,
     log:
@@ -29,5 +30,17 @@ use rule fit as tabulate with:
         analysis=build.analyses(heavy=False),
 
 
+use rule fit as summarize with:
+    input:
+        build.reads(SUMMARY, lambda scan: [scan.dataset, *build.pending.patches(scan)]),
+    output:
+        SUMMARY,
+    log:
+        "results/logs/analyse/{model}/scans/{scan}-{key}.log",
+    benchmark:
+        "results/logs/analyse/{model}/scans/{scan}-{key}.tsv"
+
+
 localrules:
     tabulate,
+    summarize,

@@ -6,7 +6,7 @@ FITS = "results/authors/fits-t{t_entity}-{key}.json"
 
 rule fetch_authors:
     input:
-        build.inputs(CELLS),
+        build.reads(CELLS),
     output:
         CELLS,
     log:
@@ -22,7 +22,7 @@ rule fetch_authors:
 
 rule fit_authors:
     input:
-        build.inputs(FITS),
+        build.reads(FITS, lambda authors: [authors.cells]),
     output:
         FITS,
     log:

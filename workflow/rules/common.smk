@@ -1,5 +1,4 @@
 # The study, and what every rule may say of it. The logic is in bindlib.study.
-from bindlib.study.catalogue import FIGURES
 from bindlib.study.workflow import Build
 
 build = Build(workflow)
@@ -13,9 +12,10 @@ FIT_RESOURCES = {
 
 wildcard_constraints:
     model="[^/]+",
+    scan="[a-z0-9_]+",
     task="[^/]+",
     key="[0-9a-f]{12}",
-    run=r"[a-z]+-t\d+-n\d+",
+    run=r"[a-z0-9_]+-t\d+-n\d+",
 
 
 onstart:

@@ -1,6 +1,6 @@
-# One rule per figure, from the table in bindlib.study.catalogue.
+# One rule per figure, of the built-in experiments, the plugins and the scans.
 
-for figure in FIGURES:
+for figure in build.study.figures:
 
     rule:
         name:
@@ -27,6 +27,16 @@ for figure in FIGURES:
             " && mkdir -p {output.packed:q} && ln -sf {params.links:q} {output.packed:q}"
 
 
+# A plugin that failed keeps its targets, which say why.
+for figure in build.study.catalogue.broken.keys() - build.study.figures.keys():
+
+    rule:
+        name:
+            figure
+        input:
+            lambda wildcards, name=figure: build.figure_inputs(name),
+
+
 rule image:
     """One figure for a paper: results/figures/<figure>.svg, or .pdf."""
     input:
@@ -36,7 +46,7 @@ rule image:
     log:
         "results/logs/export/{figure}.{suffix}.log",
     wildcard_constraints:
-        figure="|".join(FIGURES),
+        figure="|".join(build.study.figures),
         suffix="svg|pdf",
     localrule: True
     conda:

@@ -1,18 +1,19 @@
 # The costly step. Snakemake deletes a job's outputs before it reruns it, so the replicates are not
-# outputs: a shard leaves only a marker, and is asked for only where replicates are missing or damaged.
-
-SHARD = "results/jobs/{model}/{task}/{run}-{key}.{replicates}.shard"
+# outputs: a job leaves only a marker. It takes all of a model's runs and scans that the targets need and
+# that have replicates missing or damaged, up to `compute.shard_tokens`.
 
 
 rule patch:
     input:
-        build.inputs(SHARD),
+        build.reads(BATCH, lambda batch: [batch.model.fetched, *build.pending.gates(batch.conditions)]),
     output:
-        temp(touch(SHARD)),
+        temp(touch(BATCH)),
     log:
-        "results/logs/patch/{model}/{task}/{run}-{key}.{replicates}.log",
+        "results/logs/patch/{model}/{batch}.log",
     benchmark:
-        "results/logs/patch/{model}/{task}/{run}-{key}.{replicates}.tsv"
+        "results/logs/patch/{model}/{batch}.tsv"
+    wildcard_constraints:
+        batch="patch-[0-9a-f]+",
     conda:
         "../../envs/model.yaml"
     threads: build.study.config.compute.threads

@@ -3,7 +3,8 @@
 FETCHED = "results/models/{model}/{key}.json"
 DATASET = "results/datasets/{model}/{task}/{run}-{key}.json"
 LOCALIZED = "results/runs/{model}/{task}/localize-{key}.json"
-VERDICT = "results/runs/{model}/{task}/gate-t{t_entity}-n{n}-{key}.json"
+PAIRS = "results/datasets/{model}/scans/{scan}-{key}.json"
+BATCH = "results/jobs/{model}/{batch}.done"
 
 
 rule fetch:
@@ -15,7 +16,7 @@ rule fetch:
 
 rule fetch_model:
     input:
-        build.inputs(FETCHED),
+        build.reads(FETCHED),
     output:
         FETCHED,
     log:
@@ -33,7 +34,7 @@ rule fetch_model:
 
 rule dataset:
     input:
-        build.inputs(DATASET),
+        build.reads(DATASET, lambda run: [run.condition.model.fetched]),
     output:
         DATASET,
     log:
@@ -48,9 +49,22 @@ rule dataset:
         RUN
 
 
+use rule dataset as pairs with:
+    input:
+        build.reads(PAIRS, lambda scan: [scan.model.fetched]),
+    output:
+        PAIRS,
+    log:
+        "results/logs/dataset/{model}/scans/{scan}-{key}.log",
+
+
+localrules:
+    pairs,
+
+
 rule localize:
     input:
-        build.inputs(LOCALIZED),
+        build.reads(LOCALIZED, lambda model: [model.fetched]),
     output:
         LOCALIZED,
     log:
@@ -68,14 +82,18 @@ rule localize:
         RUN
 
 
+# One job judges all of a model's conditions that the targets need. The verdicts are not outputs, so that
+# one which fails holds up no other.
 use rule localize as gate with:
     input:
-        build.inputs(VERDICT),
+        build.reads(BATCH, lambda batch: [batch.model.fetched, *[batch.model.localized] * batch.model.needs_localizing]),
     output:
-        VERDICT,
+        temp(touch(BATCH)),
     log:
-        "results/logs/gate/{model}/{task}/t{t_entity}-n{n}-{key}.log",
+        "results/logs/gate/{model}/{batch}.log",
     benchmark:
-        "results/logs/gate/{model}/{task}/t{t_entity}-n{n}-{key}.tsv"
+        "results/logs/gate/{model}/{batch}.tsv"
+    wildcard_constraints:
+        batch="gate-[0-9a-f]+",
     params:
         command=build.command("gate"),

@@ -1,0 +1,45 @@
+"""The difference between two runs' shares. Where they drew the same prompts, their errors largely cancel."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from bindlib.analysis.effects import CELL, shares
+from bindlib.analysis.intervals import MAX_FOLDS, difference, estimates_in, jackknife
+from bindlib.store.runs import Run
+
+
+def have_same_prompts(first: Run, second: Run) -> bool:
+    """Whether they come from the same random draws: the same groups, or other words in the same order."""
+    drawn = []
+    for run in (first, second):
+        prompts, patches = next(run.replicates())
+        pairs = patches.select("original_id", "counterfactual_id", *CELL).drop_nulls("counterfactual_id")
+        drawn.append((prompts["groups"][0].to_list(), set(pairs.rows())))
+    (our_groups, our_pairs), (their_groups, their_pairs) = drawn
+    return our_groups == their_groups or (bool(our_pairs) and our_pairs == their_pairs)
+
+
+def share_differences(
+    first: pl.DataFrame, second: pl.DataFrame, effects: Sequence[str], by: Sequence[str], paired: bool
+) -> pl.DataFrame:
+    """From two tables of counts, for the groups that both have. `first` and `second` are the two shares."""
+    keys = [*by, "effect"]
+    both = shares(first, effects, by).join(shares(second, effects, by), on=keys, suffix="_second")
+    both = both.sort(*by, pl.col("effect").cast(pl.Enum(effects))).with_row_index("_place")
+    jointly = None
+    if paired:
+        sums = np.stack([_fold_sums(counts, both, on) for counts in (first, second) for on in (keys, by)], axis=1)
+        jointly = jackknife(sums[sums.any(axis=(1, 2))], lambda total: total[0] / total[1] - total[2] / total[3])
+    gap = difference(estimates_in(both), estimates_in(both, "_second"), jointly)
+    table = both.select(*keys, rows=pl.col("rows") + pl.col("rows_second"), first="value", second="value_second")
+    return table.with_columns(**gap.columns())
+
+
+def _fold_sums(counts: pl.DataFrame, places: pl.DataFrame, on: Sequence[str]) -> np.ndarray:
+    """[fold, place]: the counts that match each place in some columns."""
+    matched = counts.select("replicate", "count", *on, _all=0).join(places.select("_place", *on, _all=0), ["_all", *on])
+    sums = np.zeros((MAX_FOLDS, len(places)))
+    np.add.at(sums, (matched["replicate"].to_numpy() % MAX_FOLDS, matched["_place"].to_numpy()), matched["count"])
+    return sums

@@ -1,0 +1,109 @@
+"""A model for the Python calls: loaded by its name, or borrowed from the caller."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import Any
+
+import torch
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from bindlib.api.arguments import require
+from bindlib.engine.borrowing import borrowed
+from bindlib.engine.failures import explaining
+from bindlib.engine.loading import outline, require_decoder
+from bindlib.engine.model import Model, examine
+from bindlib.errors import BindlibError
+from bindlib.running import models
+from bindlib.running.runner import Fetched, Runner
+from bindlib.store.specs import ModelSpec, Style
+from bindlib.study.config import ComputeConfig, ModelConfig, validate
+from bindlib.study.jobs import model_spec
+from bindlib.study.origins import origin_of
+
+
+@dataclass(frozen=True, repr=False)
+class LoadedModel:
+    """What `load_model` returns. Pass it on to `scan`, `localize`, `patch_grid` and `generate`."""
+
+    _runner: Runner
+    _settings: ModelConfig
+    _is_borrowed: bool = False
+    _style: list[Style] = field(default_factory=list)  # once chosen, it holds for every task and target
+
+    def __repr__(self) -> str:
+        settings, fetched = self._settings, self._runner.fetched
+        sizes = f"{fetched.n_layers} layers, {fetched.n_heads} heads"
+        return f"LoadedModel({settings.source!r}, {sizes}, {settings.dtype} on {self._runner.load().device})"
+
+
+def load_model(
+    source: Any,
+    prompt: str = "auto",
+    *,
+    tokenizer: Any = None,
+    device: str | None = None,
+    batch_tokens: int | None = None,
+    **settings: Any,
+) -> LoadedModel:
+    """A decoder by its hub name or folder, or one that transformers has loaded, with its `tokenizer`.
+
+    `settings` are a model's keys in the config, such as `revision`, `dtype`, `engine` and `options`.
+    `device` is "cuda" if there is one, else "cpu"; "auto" spreads the model over all GPUs.
+    A model that is already loaded is used where it is, and every call leaves it as it was.
+    """
+    require(source, str | PathLike | PreTrainedModel, "source", _SOURCES)
+    validate({"batch_tokens": batch_tokens}, ComputeConfig)
+    if is_borrowed := isinstance(source, PreTrainedModel):
+        config, fetched, model = _borrow(source, tokenizer, device, {"prompt": prompt, **settings})
+    else:
+        if tokenizer is not None:
+            raise BindlibError(
+                "`tokenizer` goes with a model that is already loaded. Leave it out, or pass that model."
+            )
+        config = validate({"source": str(source), "prompt": prompt, **settings}, ModelConfig)
+        spec = model_spec(config, origin_of(config.source))
+        fetched = models.describe(spec, config)
+        model = models.load(spec, fetched.commit, device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if prompt == "auto" and (fault := fetched.tokenization.chat_fault):
+        warnings.warn(f"{config.source} gets no chat style, since {fault}", stacklevel=2)
+    runner = Runner(config.source, model.spec, fetched, lambda: model)
+    return LoadedModel(
+        replace(runner, batch_tokens=batch_tokens, beyond_context=config.beyond_context), config, is_borrowed
+    )
+
+
+_SOURCES = "a hub name, a folder or a model of transformers; of a PEFT model, its merge_and_unload()"
+
+
+def _borrow(network: Any, tokenizer: Any, device: Any, settings: dict[str, Any]) -> tuple[ModelConfig, Fetched, Model]:
+    require(tokenizer, PreTrainedTokenizerBase, "tokenizer", "the model's own, as in load_model(model, tokenizer=…)")
+    if fixed := ["device"] * bool(device) + sorted(settings.keys() & {"dtype", "revision", "options"}):
+        raise BindlibError(f"`{fixed[0]}` cannot be set for a model that is already loaded. Change the model itself.")
+    name, dtype = network.name_or_path or type(network).__name__, str(network.dtype).removeprefix("torch.")
+    config: ModelConfig = validate({**settings, "source": name, "dtype": dtype}, ModelConfig)
+    spec = ModelSpec(name, f"loaded:{name}", None, config.dtype, config.engine, trust_remote_code=True)
+    if not network.can_generate():
+        raise BindlibError(f"A {type(network).__name__} has no language head. Load it with AutoModelForCausalLM.")
+    require_decoder(spec, network.config)
+    fetched = models.described(spec, outline(network.config, tokenizer), config)
+    with borrowed(network), explaining(spec, "cannot be run"):
+        return config, fetched, examine(network, spec)
+
+
+@contextmanager
+def running(model: LoadedModel) -> Iterator[Runner]:
+    """All use of a model's weights takes place within this."""
+    require(model, LoadedModel, "model", "what bindlib.load_model returns")
+    examined = model._runner.load()
+    if model._is_borrowed:
+        network, device = examined.network, examined.network.get_input_embeddings().weight.device
+        if network.dtype != getattr(torch, examined.spec.dtype) or device not in (
+            examined.device,
+            torch.device("meta"),
+        ):
+            raise BindlibError("The model has changed its device or dtype. Give it to bindlib.load_model again.")
+    with borrowed(examined.network) if model._is_borrowed else nullcontext():
+        yield model._runner

@@ -1,0 +1,149 @@
+"""A run as the Python calls give it: its effects, its plot, and its difference from another."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from bindlib.analysis.comparison import have_same_prompts, share_differences
+from bindlib.analysis.effects import CELL, label, possible_effects, shares
+from bindlib.api.arguments import require
+from bindlib.api.scans import ScanResult
+from bindlib.errors import BindlibError
+from bindlib.figures.stacks import stack
+from bindlib.figures.subplots import arranged
+from bindlib.store import runs
+from bindlib.store.files import read_record
+from bindlib.store.results import read_tables
+
+if TYPE_CHECKING:
+    import plotly.graph_objects as go
+
+By = str | Sequence[str] | None
+Where = pl.Expr | Mapping[str, Any] | None
+
+_SITE = ("condition", "layer")
+_ESTIMATE = ("value", "low", "high", "rows")
+
+
+class Run(runs.Run):
+    """The prompts and patches of some replicates of one design."""
+
+    def __repr__(self) -> str:
+        spec, design = self.spec, self.spec.design
+        parts = [
+            spec.model.source,
+            spec.task,
+            design.kind,
+            f"n_groups={design.n_groups}",
+            f"t_entity={design.t_entity}",
+        ]
+        parts += [f"layer={spec.layer}"] * (spec.layer is not None) + [f"width={design.width}"] * (design.width > 1)
+        return f"Run({', '.join(parts)}, replicates={len(self.sources)})"
+
+    def effects(self, by: By = "i_p", where: Where = None, *, distinct: bool = True) -> pl.DataFrame:
+        """Each effect's share within each group of rows, with its 95% interval over replicates.
+
+        `by` and `where` may use the columns of `patches`, and `correct`, which says whether the original is
+        answered rightly. Only the rows that tell the mechanisms apart count, unless `distinct` is False.
+        Rows of different layers or conditions are never pooled.
+        """
+        counts, keys = _counts(self, by, where, distinct)
+        return _shares(counts, keys, _effects_in([counts], self)).select(*keys, "effect", *_ESTIMATE)
+
+    def plot(self, by: str = "i_p", where: Where = None) -> "go.Figure":
+        """`effects` as stacked bars, with a panel for each layer or condition that is not on the axis."""
+        require(by, str, "by", "one column's name")
+        table, n = self.effects(by, where), self.spec.design.n_groups
+        table = table.with_columns(n=n, chance=pl.lit(1 / n if n <= 4 else None, pl.Float64))
+        table = table if table.schema[by].is_integer() else table.cast({by: pl.String})
+        sites = [name for name in _SITE if name in table.columns and name != by]
+        titled = {f"t_entity {self.spec.design.t_entity}": table}
+        if sites:
+            groups = table.group_by(sites, maintain_order=True)
+            titled = {", ".join(map("{} {}".format, sites, values)): rows for values, rows in groups}
+        return arranged([stack(title, rows, by) for title, rows in titled.items()]).plot
+
+
+def compare(first: Run, second: Run, by: By = "i_p", where: Where = None, *, distinct: bool = True) -> pl.DataFrame:
+    """The first run's `effects` minus the second's. `paired` says whether they share their prompts."""
+    for name, run in (("first", first), ("second", second)):
+        require(run, Run, name, "a run from bindlib.patch_grid or bindlib.load_run")
+    (ours, keys), (theirs, their_keys) = (_counts(run, by, where, distinct) for run in (first, second))
+    if keys != their_keys:
+        raise BindlibError(
+            f"The runs' rows are grouped by {keys} and by {their_keys}. Choose one of each with `where`."
+        )
+    paired = have_same_prompts(first, second)
+    table = share_differences(ours, theirs, _effects_in([ours, theirs], first), keys, paired)
+    return table.select(*keys, "effect", *_ESTIMATE, "first", "second", paired=paired)
+
+
+def load_run(results: str | Path, experiment: str = "grid", **choice: object) -> Any:
+    """A run or a scan of the last study built in a results folder.
+
+    If the experiment has several runs, choose by `model`, `task`, `t_entity`, `n_groups`, `design` or
+    `filler_tokens`.
+    """
+    require(results, str | Path, "results", "the path of a results folder")
+    if not (path := Path(results, "index.json")).exists():
+        raise BindlibError(f"{results} holds no study. Run the workflow first, or name its results folder.")
+    index = read_record(path)
+    if experiment in (scans := index.get("scans", {})):
+        manifest, dataset = (Path(results, name) for name in scans[experiment])
+        if not (manifest.exists() and dataset.exists()):
+            raise BindlibError(f"The scan {experiment!r} has not run. Build it first.")
+        described = read_record(dataset)
+        return ScanResult(read_tables(manifest)[0], described["tokens"], described["about"])
+    entries = [entry for entry in index["runs"] if entry["experiment"] == experiment]
+    if not entries:
+        known = ", ".join(sorted({*scans, *(entry["experiment"] for entry in index["runs"])}))
+        raise BindlibError(f"The last study has no experiment {experiment!r}. Choose one of: {known}.")
+    chosen = [entry for entry in entries if choice.items() <= entry["condition"].items()]
+    if len(chosen) != 1:
+        options = "".join(f"\n  {entry['condition']}" for entry in entries)
+        raise BindlibError(f"{len(chosen)} runs of {experiment!r} match {choice}. Choose one of:{options}")
+    (entry,) = chosen
+    if not (link := Path(results, entry["link"])).exists():
+        raise BindlibError(f"{experiment!r} has not run for {entry['condition']}. Build its figure first.")
+    if (record := read_record(link))["failure"]:
+        raise BindlibError(f"{experiment!r} did not run for {entry['condition']}: {record['failure']}")
+    stored = runs.open_run(Path(results, record["folder"]), entry["replicates"])
+    return Run(stored.spec, stored.sources)
+
+
+def _counts(run: Run, by: By, where: Where, distinct: bool) -> tuple[pl.DataFrame, list[str]]:
+    """Per replicate; and the columns that group them."""
+    require(by, str | list | tuple | None, "by", "a column's name, or a list of them")
+    require(where, pl.Expr | Mapping | None, "where", 'a polars expression, or a mapping such as {"i_l": 0}')
+    keys = list(dict.fromkeys([by] if isinstance(by, str) else by or []))
+    tests = [pl.col(name) == value for name, value in where.items()] if isinstance(where, Mapping) else [where]
+    grouped, parts = list(dict.fromkeys(["replicate", *_SITE, *keys, "effect"])), []
+    if {"effect", "replicate"} & set(keys):
+        raise BindlibError("`by` cannot hold effect or replicate: shares are of the one, and intervals over the other.")
+    for prompts, patches in run.replicates():
+        patches = patches.filter(pl.any_horizontal(pl.col(CELL).is_not_null()), pl.col("logits").is_not_null())
+        if patches.is_empty():
+            raise BindlibError(f"No mechanism predicts the rows of a {run.spec.design.kind} run. Read its `patches`.")
+        rows = label(patches).join(prompts.select("correct", original_id="prompt_id"), on="original_id")
+        try:
+            rows = rows.filter(pl.col("distinct") | (not distinct), *(test for test in tests if test is not None))
+            parts.append(rows.group_by(grouped).agg(count=pl.len().cast(pl.Int64)).drop_nulls(keys))
+        except pl.exceptions.PolarsError as error:
+            raise BindlibError(f"`by` or `where` does not fit the rows: {str(error).splitlines()[0]}") from None
+    if (counts := pl.concat(parts)).is_empty():
+        raise BindlibError("No row is left. To keep those in which two indices agree, pass distinct=False.")
+    return counts, [*(name for name in _SITE if name not in keys and counts[name].n_unique() > 1), *keys]
+
+
+def _effects_in(counts: list[pl.DataFrame], run: Run) -> list[str]:
+    """Those that are possible, in stacking order, and any further ones that occur."""
+    both = pl.concat(table.select("condition", "effect") for table in counts)
+    n, conditions = run.spec.design.n_groups, both["condition"].unique().sort()
+    possible = (effect for condition in conditions for effect in possible_effects(n, condition))
+    return list(dict.fromkeys([*possible, *both["effect"].unique().sort()]))
+
+
+def _shares(counts: pl.DataFrame, keys: list[str], effects: list[str]) -> pl.DataFrame:
+    return shares(counts, effects, keys).sort(*keys, pl.col("effect").cast(pl.Enum(effects)))

@@ -1,0 +1,48 @@
+"""`scan`: patch the caller's own prompt pairs, in memory."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import polars as pl
+
+from bindlib.analysis import scan as summary
+from bindlib.api.models import LoadedModel, running
+from bindlib.api.scans import ScanResult
+from bindlib.designs.scan import PAIRS_AT_ONCE
+from bindlib.running.scanning import run_pairs, scan_dataset
+from bindlib.study.config import ScanSettings, validate
+from bindlib.tasks.pairs import read_pairs
+
+
+def scan(
+    model: LoadedModel,
+    pairs: Any,
+    site: str = "residual",
+    positions: str | int | Iterable[int] = "each",
+    layers: int | Iterable[int] | None = None,
+) -> ScanResult:
+    """Write each counterfactual's states into its original, one layer and one position or head at a time.
+
+    `pairs` is a list, a data frame, or a CSV or JSON Lines file, with `original`, `counterfactual` and `answers`.
+    `site` is "residual", "heads", "attention" or "module:" and the name of a block's submodule.
+    `positions` is "each", "all" at once, "last", or a list; a negative one counts from the end.
+    """
+    spec = validate({"site": site, "positions": _plain(positions), "layers": _plain(layers)}, ScanSettings).spec
+    with running(model) as runner:
+        dataset = scan_dataset(runner, spec)
+        tokenized = dataset.tokenize(read_pairs(pairs))
+        rows = pl.concat(
+            pl.DataFrame(chunk).with_columns(pl.col("pair") + at * PAIRS_AT_ONCE)
+            for at, chunk in enumerate(run_pairs(runner, dataset, tokenized, "scan"))
+        )
+    tables, tokens = summary.tabulate(rows), dataset.tokenization.names(tokenized[0].original)
+    for doubt in summary.doubts(tables["pairs"]):
+        warnings.warn(doubt, stacklevel=2)
+    return ScanResult(tables, tokens, {"model": runner.name, "site": site}, (model, dataset, tokenized))
+
+
+def _plain(given: Any) -> Any:
+    """Ranges and arrays, as the lists that a config would hold."""
+    given = given.tolist() if hasattr(given, "tolist") else given
+    return list(map(_plain, given)) if isinstance(given, Iterable) and not isinstance(given, str) else given

@@ -1,0 +1,81 @@
+"""`generate`: what a model writes under a patch."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from bindlib.api.arguments import require, whole
+from bindlib.api.models import LoadedModel, running
+from bindlib.api.scans import ScanResult
+from bindlib.engine.guard import TOLERANCES
+from bindlib.engine.reference import continuations
+from bindlib.errors import BindlibError
+from bindlib.store.runs import Run
+from bindlib.store.schemas import PATCHES, PROMPTS, Replicate
+
+MAX_ROWS = 1000
+MAX_TOKENS = 200
+
+_KEYS = {
+    Run: ["original_id", "counterfactual_id", "condition", "layer", "i_p", "i_l", "i_r", "i_query"],
+    ScanResult: ["pair", "layer", "position", "head"],
+}
+
+
+def generate(model: LoadedModel, result: Run | ScanResult, rows: Any, *, tokens: int = 5, top: int = 5) -> pl.DataFrame:
+    """For some rows of a run's `patches` or a scan's `rows`: the likeliest next tokens, and a greedy continuation.
+
+    `rows` is a part of that frame, or a list of row numbers. The patch stays where it is while the model writes on.
+    """
+    require(result, Run | ScanResult, "result", "a run, or what bindlib.scan returns")
+    is_run, steps, count = isinstance(result, Run), whole(tokens, "tokens", 1), whole(top, "top", 1)
+    chosen = _chosen(result.patches if isinstance(result, Run) else result.rows, rows)
+    if not 1 <= len(chosen) <= MAX_ROWS or steps > MAX_TOKENS:
+        raise BindlibError(
+            f"Asked for {steps} tokens in {len(chosen):,} rows. Take up to {MAX_TOKENS} in 1 to {MAX_ROWS}."
+        )
+    written = []
+    with running(model) as runner:
+        tokenization, examined = runner.fetched.tokenization, runner.load()
+        for row in chosen.iter_slices(1):
+            one = _of_run(result, row) if isinstance(result, Run) else _of_scan(model, result, row)
+            logits, greedy = continuations(examined, one, steps)
+            if is_run:
+                _require_same(logits[one.prompts["candidate_ids"][0].as_py()].numpy(), row, examined.spec.dtype)
+            shares, ids = logits.softmax(0).topk(min(count, len(logits)))
+            text = tokenization.backend.decode(greedy, False)
+            written.append((tokenization.names(ids.tolist()), shares.tolist(), text))
+    columns = pl.DataFrame(written, ["top_tokens", "top_probabilities", "continuation"], orient="row")
+    return chosen.select(_KEYS[Run if is_run else ScanResult]).hstack(columns)
+
+
+def _chosen(table: pl.DataFrame, rows: Any) -> pl.DataFrame:
+    try:
+        return rows.select(table.columns) if isinstance(rows, pl.DataFrame) else table[np.atleast_1d(rows)]
+    except (pl.exceptions.PolarsError, IndexError, TypeError, ValueError):
+        raise BindlibError(
+            f"rows must be a part of the result's {len(table):,} rows with all their columns, or a list of row numbers."
+        ) from None
+
+
+def _of_run(run: Run, row: pl.DataFrame) -> Replicate:
+    if row["record"][0] != "logits":
+        raise BindlibError(f"This row records {row['record'][0]}, and has no answer. Choose one that records logits.")
+    ids = dict.fromkeys(row.select("original_id", "counterfactual_id").row(0))
+    prompts = [prompt for one in ids if one is not None for prompt in run.prompts.filter(prompt_id=one).to_dicts()]
+    return Replicate(pa.Table.from_pylist(prompts, PROMPTS), pa.Table.from_pylist(row.to_dicts(), PATCHES))
+
+
+def _of_scan(model: LoadedModel, result: ScanResult, row: pl.DataFrame) -> Replicate:
+    if not result._origin or result._origin[0] is not model:
+        raise BindlibError("This scan was not made with this model in Python. Run bindlib.scan on its pairs first.")
+    _, dataset, pairs = result._origin
+    return dataset.one_row(pairs[row["pair"][0]], *row.select("layer", "position", "head").row(0))
+
+
+def _require_same(logits: np.ndarray, row: pl.DataFrame, dtype: str) -> None:
+    stored = row["logits"][0].to_numpy()
+    if (error := np.abs(logits - stored).max()) > max(1e-2, TOLERANCES[dtype]) * max(1, np.abs(stored).max()):
+        raise BindlibError(f"This model's logits are {error:.2g} off the run's. Give the model and dtype that made it.")

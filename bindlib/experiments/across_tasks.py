@@ -1,0 +1,27 @@
+"""TargetRebind on each task."""
+
+from bindlib.experiments.grid import EFFECTS
+from bindlib.study.experiment import Experiment, Figure
+
+EXPERIMENT = Experiment(
+    "across_tasks",
+    figures=[
+        Figure(
+            "across_tasks",
+            "Across tasks",
+            """
+            Effects of the patch at ℓ by the positional index i_P, with one panel for each task. A model keeps one
+            prompt style and one ℓ for all its tasks.
+
+            The selector t_entity counts the target's place in the clause from 1, so 2 is the last entity of a task with
+            two roles and the middle one of a task with three. A task that failed the accuracy gate is named in a note
+            and has no panel.
+            """,
+            plot="bindlib.figures.generality:across_tasks",
+            tables=[EFFECTS],
+            paper="Figures 8, 9",
+            category="Generality",
+            rank=190,
+        ),
+    ],
+)

@@ -1,0 +1,86 @@
+"""Gather a model's pending work into few jobs, since each job waits in a queue and then loads the weights."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from bindlib.errors import BindlibError
+from bindlib.store.files import read_record, write_record
+from bindlib.store.specs import digest
+from bindlib.study.jobs import RESULTS, Condition, Shard, StudyModel
+from bindlib.study.study import Study
+
+Rule = Literal["gate", "patch"]
+
+_LISTINGS = Path(".snakemake", "bindlib-batches")
+_FAILURES = RESULTS / "jobs" / "failures"
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """One job's work: conditions to judge, or shards of runs and chunks of scans to compute."""
+
+    rule: Rule
+    model: StudyModel
+    work: list[Any]
+    size: int = 1  # how many replicates and chunks are missing, and so how many copies of the model can be kept busy
+
+    @cached_property
+    def marker(self) -> Path:
+        return RESULTS / "jobs" / self.model.name / f"{self.rule}-{digest(self._paths)}.done"
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [item.run.condition for item in self.work if isinstance(item, Shard)]
+
+    @property
+    def _paths(self) -> list[str]:
+        return [str(item.path) for item in self.work]
+
+    def write(self) -> None:
+        """What is pending changes as jobs finish, so a job is told its work."""
+        listing = {"rule": self.rule, "model": self.model.name, "work": self._paths, "size": self.size}
+        write_record(_LISTINGS / f"{self.marker.stem}.json", listing)
+
+
+def read_batch(study: Study, marker: Path) -> Batch:
+    if not (path := _LISTINGS / f"{marker.stem}.json").exists():
+        raise BindlibError(f"{marker} is not part of this build. Name a figure, `all` or `everything`.")
+    listing = read_record(path)
+    work = [study.job(Path(item)) for item in listing["work"]]
+    return Batch(listing["rule"], study.models[listing["model"]], work, listing["size"])
+
+
+def split(model: StudyModel, work: Iterable[tuple[Any, int, float]]) -> Iterator[Batch]:
+    """From each item with its missing replicates and their tokens. A job ends where it would exceed its limit."""
+    items: list[Any] = []
+    size, tokens = 0, 0.0
+    for item, missing, more in work:
+        if items and tokens + more > model.job_tokens * model.copies:
+            yield Batch("patch", model, items, size)
+            items, size, tokens = [], 0, 0.0
+        items, size, tokens = [*items, item], size + missing, tokens + more
+    if items:
+        yield Batch("patch", model, items, size)
+
+
+def note_failure(work: Path, error: BindlibError | None) -> None:
+    """A job goes on after one item fails. Whatever needs that item then gives the reason."""
+    if error:
+        write_record(_failure_of(work), {"error": str(error)})
+    else:
+        _failure_of(work).unlink(missing_ok=True)
+
+
+def failure_among(work: Iterable[Path]) -> BindlibError | None:
+    for path in work:
+        with suppress(FileNotFoundError):
+            return BindlibError(read_record(_failure_of(path))["error"])
+    return None
+
+
+def _failure_of(work: Path) -> Path:
+    return _FAILURES / f"{digest(str(work))}.json"

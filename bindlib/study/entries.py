@@ -1,0 +1,44 @@
+"""An experiment's entries in the config, checked against its settings and with their defaults filled in."""
+
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from bindlib.errors import BindlibError
+from bindlib.study.config import Config, Entry, as_json, choose_from, validate
+from bindlib.study.experiment import COMMON, Experiment, Settings
+
+
+def entries_of(config: Config, experiment: Experiment) -> list[Settings]:
+    name, own = experiment.name, experiment.settings
+    inherited = config.study.model_dump() | {"n_groups": [config.study.n_groups]} | experiment.inherits(config)
+    defaults = validate({key: value for key, value in own.items() if value is not None}, Entry)
+    inherited |= defaults.model_dump(exclude_none=True)
+    allowed, entries = list(dict.fromkeys([*COMMON, *own])), []
+    for entry in config.experiments.get(name, [Entry()]):
+        given = entry.model_dump(exclude_none=True) | (entry.model_extra or {})
+        if foreign := [key for key in given if key not in allowed]:
+            raise BindlibError(
+                f"There is no setting `experiments.{name}.{foreign[0]}`. {choose_from(foreign[0], allowed)}"
+            )
+        given |= {key: _typed(given[key], own[key], f"experiments.{name}.{key}") for key in entry.model_extra or {}}
+        entries.append(dict.fromkeys([*Entry.model_fields, *own]) | inherited | given)
+        for key, design in (("pairs", "paired"), ("width", "crossed")):
+            if key in given and "design" in allowed and entries[-1]["design"] != design:
+                raise BindlibError(
+                    f"`experiments.{name}.{key}` is {given[key]}, but needs `design: {design}`. Add that."
+                )
+    return entries
+
+
+def _typed(value: Any, default: Any, where: str) -> Any:
+    """A plugin's setting takes the type of its default."""
+    if default is None or isinstance(default, dict):
+        return as_json(value)
+    kind: Any = type(default)
+    if isinstance(default, list | tuple):
+        kind, value = list[type(default[0])] if default else list, value if isinstance(value, list) else [value]  # type: ignore[misc]
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError:
+        raise BindlibError(f"The setting `{where}` is {value!r}. Give a value like its default, {default!r}.") from None

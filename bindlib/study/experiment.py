@@ -1,0 +1,84 @@
+"""What an experiment's file declares: its settings, its design, and its figures with their tables."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from bindlib.designs.builder import Builder
+from bindlib.designs.kind import Cost, Size
+from bindlib.store.specs import Design
+from bindlib.study.config import Config
+from bindlib.tasks.task import Task
+
+Settings = dict[str, Any]  # an entry of the config, with its defaults filled in
+Function = Callable[..., Any] | str  # or "module:name", which is imported only by the job that calls it
+Variants = Callable[[Design, Settings, Task], list[Design]]
+
+COMMON = ("models", "tasks", "t_entity", "n_groups", "replicates")  # the keys of every experiment
+REBIND: Settings = {"design": None, "width": None, "contexts": None, "pairs": None}  # None inherits, or means all
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """`tabulate(run)` gives small tables by their names."""
+
+    tabulate: Function
+    settings: Literal["fit", "probes"] | None = None  # a section of the config, which it is given too
+    heavy: bool = False  # worth a job on a cluster's queue
+
+    @property
+    def name(self) -> str:
+        if isinstance(self.tabulate, str):
+            return self.tabulate.partition(":")[0].rpartition(".")[2]
+        return "heavy_tables" if self.heavy else "tables"
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A target and a page. `plot(results)` gets one result for each run, with the tables of its analyses."""
+
+    name: str
+    title: str
+    caption: str
+    plot: Function
+    tables: Sequence[Analysis | Function] = ()  # of the experiment's own runs; with none, only the gate's verdicts
+    also: Mapping[str, Sequence[Analysis]] = field(default_factory=dict)  # of other experiments' runs
+    beside: Mapping[str, Sequence[Analysis]] = field(default_factory=dict)  # like `also`, but only where built
+    paper: str = ""  # where the paper has it
+    category: str = "Your experiments"
+    rank: int = 1000  # its place in the report
+    default: bool = False  # built by `all`
+
+
+def with_changes(**changes: Any) -> Variants:
+    return lambda plain, *_: [replace(plain, **changes)]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Without a `design` of its own, it runs a built-in one: TargetRebind, unless `variants` names another."""
+
+    name: str
+    figures: Sequence[Figure]
+    settings: Mapping[str, Any] = field(default_factory=lambda: REBIND)  # its own keys, with their defaults
+    design: Callable[[Builder], pa.Table] | None = None
+    cost: Callable[[Size], Cost] | None = None  # of that design
+    variants: Variants = field(default=with_changes())  # the runs of one condition, from its plain design
+    inherits: Callable[[Config], Settings] = field(default=lambda _: {})  # in place of what `study` says
+
+    def designs(self, entry: Settings, task: Task, n_groups: int, t_entity: int) -> list[Design]:
+        plain = Design("crossed", n_groups, t_entity, contexts=entry["contexts"], layer_step=entry["layer_step"])
+        if self.design:
+            layers = {key: tuple(sorted(set(entry[key]))) for key in ("shifts", "layers") if entry[key] is not None}
+            own = {key: entry[key] for key in self.settings if key not in (*COMMON, *layers, "contexts", "layer_step")}
+            plain = replace(plain, kind=self.name, settings=json.dumps(own, sort_keys=True), **layers)  # type: ignore[arg-type]
+        elif "design" in self.settings and entry["design"] == "paired":
+            # As many rows as `contexts` would give, unless `pairs` says otherwise.
+            pairs = entry["pairs"] or (entry["contexts"] and entry["contexts"] ** 2 * n_groups)
+            plain = replace(plain, kind="paired", contexts=None, pairs=pairs)
+        elif "width" in self.settings:
+            plain = replace(plain, width=entry["width"])
+        return self.variants(plain, entry, task)
