@@ -6,7 +6,7 @@ TABLES := task_table layer_sweep effects_by_position agreement group_count mixtu
 	noise_ceiling within_prompt better_mixture natural_errors attention_heads
 PICTURES := effects_by_position natural_errors attention_heads
 
-.PHONY: report install lint test test-slow bench published schema
+.PHONY: report install lint test test-slow bench gpu-check published schema
 
 report: install
 	$(BIN)/snakemake
@@ -35,10 +35,24 @@ test-slow: install
 
 bench: install
 	$(INSTALL) '.[bench]'
-	$(BIN)/python scripts/benchmark.py --n 10
-	$(BIN)/python scripts/benchmark.py --n 20 --replicates 1 --pairs 8
+	$(BIN)/python scripts/benchmark.py --n 10 --width 4 --replicates 2
+	$(BIN)/python scripts/benchmark.py --n 20 --width 4 --replicates 1 --pairs 8 --repeats 1
+	$(BIN)/python scripts/benchmark.py --model random:lfm2-350m --replicates 1 --pairs 8 --repeats 1
+	$(BIN)/python scripts/benchmark.py --model random:qwen3.5-0.8b --replicates 1 --pairs 8 --repeats 1
+	$(BIN)/python scripts/benchmark_scan.py
+	$(BIN)/python scripts/benchmark_build.py
 	$(BIN)/python scripts/benchmark_host.py
 	$(BIN)/python scripts/benchmark_drift.py
+
+# Installs nothing: it uses the Python that is at hand, as on a bare GPU image with pytest.
+gpu-check: export PYTHONPATH := $(CURDIR)
+gpu-check:
+	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no GPU here.')"
+	$(PYTHON) -m pytest --quiet tests/engine; status=$$?; \
+	for shape in gemma-2-2b qwen2.5-7b; do \
+		$(PYTHON) scripts/benchmark.py --model random:$$shape --dtype bfloat16 --task music --n 20 --width 4 \
+			--replicates 10 --pairs 64 || status=1; \
+	done; exit $$status
 
 published: install
 	$(BIN)/snakemake $(TABLES) $(STUDY)

@@ -13,6 +13,10 @@ class LoadError(BindlibError):
     """The model cannot be had, so no other work of the job can be done either."""
 
 
+class NotApplicable(BindlibError):
+    """An experiment asks for something that the model does not have. A figure then says so in its place."""
+
+
 @contextmanager
 def within(place: str) -> Iterator[None]:
     """Say in which file or setting a fault lies."""

@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 import torch
 from benchmark_baselines import Pair, Patcher, hook_loop, nnsight_batches, twin
+from rich import box
 from rich.console import Console
 from rich.table import Table
 
@@ -37,6 +38,8 @@ from bindlib.store.schemas import PROMPTS_PER_REPLICATE, Replicate, matrix
 from bindlib.store.specs import Design, ModelSpec, Prompting
 from bindlib.tasks.files import load_task
 
+TARGETS = {("wide", 10, 4): 280, ("wide", 20, 4): 750, ("stepped", 10, 1): 15}  # times the hook loop, by n and width
+
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -46,6 +49,7 @@ def arguments() -> argparse.Namespace:
     add("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     add("--task", default="boxes")
     add("--n", type=int, default=10)
+    add("--width", type=int, default=1, help="time this width too, on one replicate a repeat")
     add("--layer", type=int, help="by default three quarters of the depth")
     add("--replicates", type=int, default=3, help="per repeat, as one job with its check")
     add("--pairs", type=int, default=16, help="per repeat, for each baseline")
@@ -99,7 +103,7 @@ def sample_pairs(done: Replicate, size: int) -> tuple[list[Pair], np.ndarray]:
 def baselines(runner: Runner, layer: int, pairs: list[Pair]) -> dict[str, Patcher]:
     found = {"hook loop": hook_loop(twin(runner.load()), runner.fetched.tokenization, layer)}
     found["hook loop"](pairs[:1])
-    if find_spec("nnsight"):
+    if find_spec("nnsight") and runner.load().findings.is_separable:  # padding would enter a recurrence
         at_size = nnsight_batches(twin(runner.load()), runner.fetched.tokenization, layer)
         at_size(1)(pairs[:1])
         sizes = [size for size in (4, 8, 16, 64, 256) if size <= len(pairs)] or [len(pairs)]
@@ -113,7 +117,7 @@ def time_for_equal_error(grids: list[Replicate], crossed: float, paired: float) 
 
     `paired` rows are independent, and are taken to vary as much as single `crossed` rows do.
     """
-    shares, within_cell, variance = defaultdict(list), [], defaultdict(list)
+    shares, variance = defaultdict(list), defaultdict(list)
     for _, rows in grids:
         logits, indices = matrix(rows["logits"]), np.array([rows[name] for name in ("i_p", "i_l", "i_r")])
         distinct = (np.diff(np.sort(indices, axis=0), axis=0) > 0).all(axis=0)
@@ -121,16 +125,28 @@ def time_for_equal_error(grids: list[Replicate], crossed: float, paired: float) 
             wins = (logits.argmax(axis=1) == index)[distinct]
             shares[name].append(wins.mean())
             variance[name].append(np.mean([wins[indices[0][distinct] == at].var() for at in set(indices[0])]))
-        on_i_p = torch.tensor(logits).softmax(1).numpy()[np.arange(len(logits)), indices[0]]
-        within_cell.append(on_i_p[np.lexsort(indices)])
-    cells = len(within_cell[0])
-    needed = np.var(within_cell, axis=0, ddof=1).mean() / 0.01**2 * cells  # rows, in either design
+    cells = len(grids[0].patches)
+    needed = cell_variance(grids) / 0.01**2 * cells  # rows, in either design
     ours = max(np.var(values, ddof=1) for values in shares.values()) / 0.01**2 * cells
     theirs = max(map(np.mean, variance.values())) / 0.01**2
     return {
         "every cell's mean to ±0.01": f"crossed {needed / crossed:,.0f} s, paired {needed / paired:,.0f} s",
         "the overall shares to ±0.01": f"crossed {ours / crossed:,.0f} s, paired {theirs / paired:,.0f} s",
     }
+
+
+def cell_variance(grids: list[Replicate]) -> float:
+    """Between replicates, of a cell's mean probability at i_P."""
+    means = []
+    for _, rows in grids:
+        logits, indices = matrix(rows["logits"]), np.array([rows[name] for name in ("i_p", "i_l", "i_r")])
+        on_i_p = torch.tensor(logits).softmax(1).numpy()[np.arange(len(logits)), indices[0]]
+        means.append(on_i_p[np.lexsort(indices)].reshape(logits.shape[1] ** 3, -1).mean(axis=1))
+    return np.var(means, axis=0, ddof=1).mean()
+
+
+def aim(*key: Any) -> str:
+    return f" (target {TARGETS[key]}×)" if key in TARGETS else ""
 
 
 def main(options: argparse.Namespace, scratch: Path) -> dict[str, str]:
@@ -142,6 +158,7 @@ def main(options: argparse.Namespace, scratch: Path) -> dict[str, str]:
     design = Design("crossed", options.n, len(task.roles))
     grid = runner.dataset(task, design, Prompting("completion"), layer)
     by_pairs = replace(grid, design=replace(design, kind="paired", pairs=options.pairs))
+    wide, wide_grids = replace(grid, design=replace(design, width=options.width)), []
 
     done, flops = warm_up(runner, grid)
     memory = f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB on the host"
@@ -153,6 +170,10 @@ def main(options: argparse.Namespace, scratch: Path) -> dict[str, str]:
         seconds, files = timed(partial(runner.run, grid, replicates))
         rates["crossed"].append(len(files) * options.n**3 / seconds)
         grids += [read_replicate(open_table(file)) for file in files[:10]]
+        if options.width > 1:
+            seconds, files = timed(partial(runner.run, wide, replicates[:1]))
+            rates["wide"].append(options.width**2 * options.n**3 / seconds)
+            wide_grids.append(read_replicate(open_table(files[0])))
         rates["stock"].append(matrix_rate(model))
         with fast_products(model.device):  # the baselines get the same kernels as the engine
             rates["matrix"].append(matrix_rate(model))
@@ -170,7 +191,17 @@ def main(options: argparse.Namespace, scratch: Path) -> dict[str, str]:
         "bindlib": f"{ours:,.1f} rows/s; {options.n**3 / ours:.3g} s and {flops / 1e12:.3g} TFLOP a replicate",
     }
     for name in others:
-        lines[name] = f"{rate[name]:,.2f} rows/s; bindlib is {ours / rate[name]:.0f}×; logits within {errors[name]:.1e}"
+        speed = f"{ours / rate[name]:.0f}×" + aim("packed" if model.findings.is_separable else "stepped", options.n, 1)
+        lines[name] = f"{rate[name]:,.2f} rows/s; bindlib is {speed}; logits within {errors[name]:.1e}"
+    if wide_grids:
+        speed = f"{rate['wide'] / rate['hook loop']:.0f}× the hook loop{aim('wide', options.n, options.width)}"
+        lines[f"bindlib, width {options.width}"] = f"{rate['wide']:,.1f} rows/s; {speed}"
+    if len(wide_grids) > 1:
+        gain = cell_variance(grids) / ours / (cell_variance(wide_grids) * options.width**2 / rate["wide"])
+        lines["the same error in the cells' means"] = f"{gain:.1f}× as soon as at width 1 (target 2× at width 4)"
+    lines["the paper's 150 rows a cell"] = (
+        f"{150 * options.n**3 / max(ours, rate.get('wide', 0)):,.0f} s at the best rate"
+    )
     lines["arithmetic"] = f"{achieved / 1e9:,.0f} GFLOP/s, {achieved / rate['matrix']:.0%} of the matrix-product rate"
     lines["matrix-product rate"] = f"{rate['matrix'] / 1e9:,.0f} GFLOP/s; torch's own {rate['stock'] / 1e9:,.0f}"
     lines["peak memory"] = memory
@@ -179,7 +210,7 @@ def main(options: argparse.Namespace, scratch: Path) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    table = Table(show_header=False)
+    table = Table("Measure", "Result", box=box.MARKDOWN)
     with tempfile.TemporaryDirectory() as folder:
         for line in main(arguments(), Path(folder)).items():
             table.add_row(*line)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr
+from dataclasses import replace
 from io import StringIO
 from multiprocessing import get_context
 from pathlib import Path
@@ -25,15 +26,24 @@ N = 20
 
 
 def patch(results: Path, replicates: int) -> float:
-    """Seconds a replicate on the tiny model, whose own arithmetic is slight, in a GPU's batches."""
+    """Seconds a replicate with a stub of gemma-2-2b's depth, in a GPU's batches: two numbers a token, no attention."""
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    from bindlib.engine import executor, forest_pass
+    from bindlib.engine.model import examine
     from bindlib.running import models
     from bindlib.running.runner import Runner
     from bindlib.tasks.files import load_task
 
+    vars(forest_pass)["attend"], vars(executor)["compare"] = lambda queries, *_: queries, lambda *_: 0
+    sizes = {"num_hidden_layers": 26, "hidden_size": 2, "intermediate_size": 1, "num_attention_heads": 1}
+    network = AutoModelForCausalLM.from_config(
+        AutoConfig.for_model("llama", vocab_size=4096, **sizes), attn_implementation="eager"
+    )
     spec = ModelSpec("random:tiny", "random:tiny")
-    model = models.load(spec, None, "cpu")
-    runner = Runner("tiny", spec, models.describe(spec), lambda: model, results=results, batch_tokens=16384)
-    dataset = runner.dataset(load_task("music"), Design("crossed", N, 3), Prompting("completion"), 3)
+    model, fetched = examine(network, spec), replace(models.describe(spec), n_layers=26)
+    runner = Runner("stub", spec, fetched, lambda: model, results=results, batch_tokens=16384)
+    dataset = runner.dataset(load_task("music"), Design("crossed", N, 3), Prompting("paper"), 18)
     started = time.perf_counter()
     with redirect_stderr(StringIO()):
         runner.run(dataset, range(replicates))
@@ -79,8 +89,14 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         scratch, planted = Path(name), Path(name, "planted")
         for count in (15, 150):
-            show(f"a patch job of {count} replicates, per replicate", patch, scratch / str(count), count)
+            show(f"a patch job of {count} replicates, per replicate (target 0.1 s)", patch, scratch / str(count), count)
         plant(next(scratch.rglob("0000.parquet")), planted, 1500)
         for count in (150, 1500):
-            show(f"effects and mean logits of {count * N**3:,} rows", analyse, planted, count, False)
+            show(
+                f"effects and mean logits of {count * N**3:,} rows (target {count / 25:g} s)",
+                analyse,
+                planted,
+                count,
+                False,
+            )
         show("Figure 5's fits and their intervals, 150 replicates", analyse, planted, 150, True)

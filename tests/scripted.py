@@ -1,37 +1,17 @@
 """Runs of the real designs, answered by a script instead of a model, so that the right result is known."""
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import polars as pl
 
-from bindlib.designs import KINDS, draw_replicate
-from bindlib.designs.builder import Dataset
-from bindlib.running.random_model import train_tokenizer
+from bindlib.designs import draw_replicate
 from bindlib.store.results import Result
 from bindlib.store.runs import Run
 from bindlib.store.schemas import Replicate, with_columns
-from bindlib.store.specs import ModelSpec, Prompting, RunSpec
+from bindlib.store.specs import ModelSpec, RunSpec
 from bindlib.store.verdicts import Localized, Verdict
-from bindlib.tasks import files
-from bindlib.tasks.tokens import Tokenization
-
-N_LAYERS, N_HEADS, LAYER = 8, 4, 5
-load_task = cache(files.load_task)
-
-
-@cache
-def tokenization():
-    chat = ["<s><|user|>\n", "<|end|>\n<|assistant|>\n"]
-    return Tokenization(train_tokenizer().to_str(), [0], [0, 1, 2, 3], chat, None)
-
-
-def dataset(design, task="boxes", style="completion", seed=0, n_layers=N_LAYERS, layer=LAYER):
-    prompting = Prompting(style)
-    return Dataset(
-        load_task(task), KINDS[design.kind], design, prompting, tokenization(), n_layers, N_HEADS, layer, seed
-    )
+from tests.datasets import LAYER, N_LAYERS, dataset, load_task
 
 
 def one_hot(index, n):

@@ -41,5 +41,7 @@ def _fold_sums(counts: pl.DataFrame, places: pl.DataFrame, on: Sequence[str]) ->
     """[fold, place]: the counts that match each place in some columns."""
     matched = counts.select("replicate", "count", *on, _all=0).join(places.select("_place", *on, _all=0), ["_all", *on])
     sums = np.zeros((MAX_FOLDS, len(places)))
-    np.add.at(sums, (matched["replicate"].to_numpy() % MAX_FOLDS, matched["_place"].to_numpy()), matched["count"])
+    np.add.at(
+        sums, (matched["replicate"].to_numpy() % MAX_FOLDS, matched["_place"].to_numpy()), matched["count"].to_numpy()
+    )
     return sums

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ class Dataset:
         return digest(chat, spacing, lead) if chat or spacing or lead else None
 
     def encode(self, prompts: Sequence[str]) -> list[list[int]]:
-        encoded = self.tokenization.encode(prompts)
+        encoded = self.tokenization.encode_alike(prompts)
         return list(map(self.lexicon.ended, encoded)) if self.gives_lead else encoded
 
     @cached_property
@@ -154,13 +155,14 @@ class Builder:
     def prompt_table(self) -> pa.Table:
         texts, target = [prompt.text for prompt in self.prompts], self.design.t_entity - 1
         groups, token = [prompt.context.groups for prompt in self.prompts], self.dataset.lexicon.token
+        by_context = ([one.text for one in some] for _, some in groupby(self.prompts, lambda one: id(one.context)))
         return build_table(
             PROMPTS,
             len(texts),
             replicate=self.replicate,
             prompt_id=self.replicate * PROMPTS_PER_REPLICATE + np.arange(len(texts)),
             text=texts,
-            token_ids=self.dataset.encode(texts),
+            token_ids=[ids for some in by_context for ids in self.dataset.encode(some)],
             groups=groups,
             query_group=[prompt.query_group for prompt in self.prompts],
             candidate_ids=[[token[group[target]] for group in some] for some in groups],

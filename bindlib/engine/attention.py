@@ -1,9 +1,6 @@
-"""Attention over a forest. Neighbouring queries form a tile, which gathers just the keys that it can see.
+"""Attention over a forest's tiles: which node sees which, and the arithmetic."""
 
-So many rows share one copy of their prompt's keys, and memory grows in step with a prompt's length.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -13,9 +10,9 @@ from bindlib.engine.forest import Forest
 from bindlib.engine.interface import MaskRule
 from bindlib.engine.model import Model
 from bindlib.engine.rows import NONE, Rows
+from bindlib.engine.tiles import Tiles
 
-_KEY_STEP = 32  # tiles are padded to a multiple of this many keys, so that those alike run together
-_KEYS_PER_QUERY = 512  # tiles run together up to this many scores per token of the batch size
+_KEPT_KEYS = 1024  # a wider mask is built anew in each block, or memory would grow with the square of a prompt's length
 
 
 @dataclass(frozen=True)
@@ -28,21 +25,23 @@ class Scoring:
 
 
 @dataclass(frozen=True)
-class Tiles:
-    places: Tensor  # [tile, query]: where in the batch each query is
-    queries: Tensor  # [tile, query]: its node
-    keys: Tensor  # [tile, key]: nodes, padded with one that nothing sees
+class SentTiles:
+    """`Tiles` on the device."""
+
+    places: Tensor
+    queries: Tensor  # [tile, query]: the nodes at those places
+    keys: Tensor
+    masks: dict[MaskRule, Tensor] = field(default_factory=dict)  # blocks of one kind share a rule
 
 
 class Visibility:
     """Which node sees which."""
 
-    def __init__(self, model: Model, forest: Forest, rows: Rows, batch_tokens: int) -> None:
-        self.model, self.forest, self.batch_tokens = model, forest, batch_tokens
+    def __init__(self, model: Model, forest: Forest, rows: Rows) -> None:
+        self.model = model
         self.position, self.end, self.anchor, self.root = (
             model.send(np.r_[column, 0]) for column in (forest.position, forest.end, forest.anchor, forest.root)
         )
-        self.tile_size = int(np.clip(forest.paths.shape[1] // 8, 64, 512))
 
         # Each node has one of these cuts. The last is empty.
         cutting = np.flatnonzero(rows.cuts)
@@ -56,39 +55,23 @@ class Visibility:
         windows = np.r_[np.c_[cuts.cut_from, cuts.cut_to], [[0, 0]]]
         self.cuts = tuple(map(model.send, (cut_of, hides, windows))) if len(cuts) else None
 
-    def tiles(self, nodes: np.ndarray, alive: np.ndarray, size: int | None = None) -> list[Tiles]:
-        """Cover a batch of nodes. `alive` is all nodes that have keys in this block."""
-        forest, size = self.forest, size or self.tile_size
-        border = int(np.searchsorted(nodes, forest.n_clean))
-        starts = [*range(0, border, size), *range(border, len(nodes), size)]
-        alike: dict[tuple[int, int], list[tuple[np.ndarray, np.ndarray]]] = {}
-        for start, stop in zip(starts, [*starts[1:], len(nodes)], strict=True):
-            queries = nodes[start:stop]
-            anchors = forest.anchor[queries]
-            keys = np.flatnonzero(forest.end[: anchors.max() + 1] > anchors.min())
-            if start >= border:
-                low, high = np.searchsorted(alive, [forest.root[queries[0]], queries[-1] + 1])
-                keys = np.concatenate([keys, alive[low:high]])
-            padded = np.concatenate([keys, np.full(-len(keys) % _KEY_STEP, len(forest))])
-            alike.setdefault((stop - start, len(padded)), []).append((np.arange(start, stop), padded))
-        tiles = []
-        for (height, width), group in alike.items():
-            together = max(1, self.batch_tokens * _KEYS_PER_QUERY // (height * width))
-            for start in range(0, len(group), together):
-                places, keys = map(np.array, zip(*group[start : start + together], strict=True))
-                tiles.append(Tiles(*map(self.model.send, (places, nodes[places], keys))))
-        return tiles
+    def sent(self, tiles: Tiles, nodes: np.ndarray) -> SentTiles:
+        send = self.model.send
+        return SentTiles(send(tiles.places), send(nodes[tiles.places]), send(tiles.keys))
 
-    def mask(self, tiles: Tiles, rule: MaskRule, layer: int) -> Tensor:
+    def mask(self, tiles: SentTiles, rule: MaskRule, layer: int) -> Tensor:
         """[tile, query, key]"""
         query, key = tiles.queries[:, :, None], tiles.keys[:, None, :]
-        anchor, key_position = self.anchor[query], self.position[key]
-        seen = ((key <= anchor) & (anchor < self.end[key])) | ((self.root[query] <= key) & (key <= query))
-        seen &= rule.allows(self.position[query], key_position)
+        if (seen := tiles.masks.get(rule)) is None:
+            anchor = self.anchor[query]
+            seen = ((key <= anchor) & (anchor < self.end[key])) | ((self.root[query] <= key) & (key <= query))
+            seen &= rule.allows(self.position[query], self.position[key])
+            if key.shape[2] <= _KEPT_KEYS:
+                tiles.masks[rule] = seen
         if self.cuts:
             cut_of, hides, windows = self.cuts
             start, stop = windows[cut_of[query]].unbind(-1)
-            seen &= ~(hides[cut_of[query], key_position] & (start <= layer) & (layer < stop))
+            seen = seen & ~(hides[cut_of[query], self.position[key]] & (start <= layer) & (layer < stop))
         return seen
 
 

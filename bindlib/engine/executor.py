@@ -1,6 +1,8 @@
 """Tables in, tables out: run a replicate's interventions, and check a few of them against the reference."""
 
 import sys
+import warnings
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,10 +11,11 @@ import pyarrow.compute as pc
 import torch
 from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 
+from bindlib.engine.cache_pass import can_step
 from bindlib.engine.failures import FAILURES, cause_of, explaining
-from bindlib.engine.fast import run_fast
+from bindlib.engine.fast import Plan, run_fast
 from bindlib.engine.guard import compare
-from bindlib.engine.limits import Inexact, largest_exact_batch, require_fixed_frequencies, require_separable
+from bindlib.engine.limits import Inexact, is_separable, largest_exact_batch, require_fixed_frequencies
 from bindlib.engine.model import Model
 from bindlib.engine.products import fast_products
 from bindlib.engine.reference import run_reference
@@ -26,6 +29,14 @@ _DIAGNOSED_ROWS = 16  # per replicate, beside the clean runs
 _SMALLEST_BATCH = 16
 
 
+@dataclass(frozen=True)
+class Prepared:
+    replicate: Replicate
+    tokens: np.ndarray
+    rows: Rows  # its interventions, then its originals' clean runs
+    plan: Plan | None  # if the job has found its path and its batch size
+
+
 class Executor:
     """One job's use of a model. It remembers the batch size that fits and the longest prompt checked."""
 
@@ -35,18 +46,27 @@ class Executor:
         self.checked_length = 0
         self.largest_error = 0.0
 
-    @torch.inference_mode()
-    def run(self, replicate: Replicate) -> Replicate:
-        """The same tables, with the interventions' results and each original's clean run."""
+    def prepare(self, replicate: Replicate) -> Prepared:
+        """The host's share of the work, which another thread may do while the replicate before is running."""
         prompts, patches = replicate
         originals = pc.unique(patches["original_id"])
         clean = build_table(patches.schema, len(originals), original_id=originals, record="logits")
         diagnose = np.arange(len(patches) + len(clean)) >= len(patches)
         diagnose[np.random.default_rng(0).permutation(len(patches))[:_DIAGNOSED_ROWS]] = True
         tokens, rows = parse(prompts, pa.concat_tables([patches, clean]), diagnose, len(self.model.blocks))
-        if name := rows.module[0]:
+        is_known = self.checked_length and self._is_fast(rows)
+        return Prepared(
+            replicate, tokens, rows, Plan(self.model, tokens, rows, self.batch_tokens) if is_known else None
+        )
+
+    @torch.inference_mode()
+    def run(self, given: Replicate | Prepared) -> Replicate:
+        """The same tables, with the interventions' results and each original's clean run."""
+        prepared = given if isinstance(given, Prepared) else self.prepare(given)
+        (prompts, patches), rows = prepared.replicate, prepared.rows
+        if name := str(rows.module[0]):
             find_submodules(self.model, name, rows.hooked_layers or [0])
-        readings = self._read(tokens, rows, len(patches))
+        readings, originals = self._read(prepared), pc.unique(patches["original_id"])
         self._require_finite(rows, readings)
 
         results = _columns(rows, readings)
@@ -62,25 +82,32 @@ class Executor:
             with_columns(patches, **{name: results[name][: len(patches)] for name in results.column_names}),
         )
 
-    def _read(self, tokens: np.ndarray, rows: Rows, interventions: int) -> Readings:
+    def _is_fast(self, rows: Rows) -> bool:
+        return self.model.spec.engine == "fast" and (is_separable(self.model) or bool(can_step(rows).all()))
+
+    def _read(self, prepared: Prepared) -> Readings:
         """Where a model's own code fails, say which model, and whether the other engine would do."""
-        model = self.model
+        model, tokens, rows = self.model, prepared.tokens, prepared.rows
+        is_fast = self._is_fast(rows)
+        if model.spec.engine == "fast" and not is_fast:
+            warnings.warn(
+                f"{model.spec.source} needs whole passes to patch or read inside a block, which is far slower.",
+                stacklevel=1,
+            )
         try:
-            if model.spec.engine == "fast":
-                return self._run_checked(tokens, rows, interventions)
-            return run_reference(model, tokens, rows)
+            return self._run_checked(prepared) if is_fast else run_reference(model, tokens, rows)
         except FAILURES as error:
             with explaining(model.spec, f"cannot run a prompt of {tokens.shape[1]} tokens"):
                 model.forward(model.send(tokens[(tokens != NONE).all(axis=1)][0]).long())
-                if model.spec.engine == "reference":
+                if not is_fast:
                     raise
-            raise Inexact(model, f"its blocks fail on packed prompts ({cause_of(error)})") from error
+            where = "on packed prompts" if is_separable(model) else "on transformers' cache"
+            raise Inexact(model, f"its blocks fail {where} ({cause_of(error)})") from error
 
-    def _run_checked(self, tokens: np.ndarray, rows: Rows, interventions: int) -> Readings:
-        if not self.checked_length:
-            require_separable(self.model)
+    def _run_checked(self, prepared: Prepared) -> Readings:
+        tokens, rows, interventions = prepared.tokens, prepared.rows, len(prepared.replicate.patches)
         require_fixed_frequencies(self.model, tokens.shape[1])
-        readings = self._run_fitting(tokens, rows)
+        readings = self._run_fitting(tokens, rows, prepared.plan)
         if tokens.shape[1] > self.checked_length:
             self._require_finite(rows, readings)
             self.largest_error = max(self.largest_error, compare(self.model, tokens, rows, readings, interventions))
@@ -89,11 +116,14 @@ class Executor:
             self.checked_length = tokens.shape[1]
         return readings
 
-    def _run_fitting(self, tokens: np.ndarray, rows: Rows) -> Readings:
+    def _run_fitting(self, tokens: np.ndarray, rows: Rows, plan: Plan | None = None) -> Readings:
         while True:
             try:
                 with fast_products(self.model.device):
-                    self.batch_tokens = largest_exact_batch(self.model, self.batch_tokens, tokens.shape[1])
+                    if is_separable(self.model):
+                        self.batch_tokens = largest_exact_batch(self.model, self.batch_tokens, tokens.shape[1])
+                    if plan and plan.batch_tokens == self.batch_tokens:
+                        return plan.run()
                     return run_fast(self.model, tokens, rows, self.batch_tokens)
             except RuntimeError as error:
                 if not should_reduce_batch_size(error):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bindlib.engine.cache_pass import CachePass
 from bindlib.engine.forest import packs
 from bindlib.engine.forest_pass import Bank, ForestPass
 from bindlib.engine.model import Model
@@ -16,32 +17,63 @@ _BATCHES_PER_PACK = 32  # a pack's states are all in memory at once
 _TOKENS_PER_FULL_ROW = 16  # a row of the whole vocabulary takes the memory of about this many tokens
 
 
+Passes = list[tuple[np.ndarray, ForestPass | CachePass]]  # each with the rows that it answers
+
+
+class Plan:
+    """All that can be worked out for some rows without the model's device. It runs once."""
+
+    def __init__(self, model: Model, tokens: np.ndarray, rows: Rows, batch_tokens: int) -> None:
+        self.model, self.rows, self.batch_tokens = model, rows, batch_tokens
+        kind = ForestPass if model.findings.is_separable else CachePass
+
+        def passes(some: Rows) -> Passes:
+            parts = packs(tokens, some, batch_tokens * _BATCHES_PER_PACK) if len(some) else []
+            return [(pack, kind(model, tokens, some[pack], batch_tokens)) for pack in parts]
+
+        self.sources, self.source_of = _sources(tokens, rows, len(model.blocks))
+        self.counterfactuals, self.originals = passes(self.sources), passes(rows)
+
+    def run(self) -> Readings:
+        rows, bank, readings = self.rows, self._bank(), blank_readings(self.rows)
+        while self.originals:  # so that a finished pass is freed
+            pack, current = self.originals.pop(0)
+            hidden = current.run(replace(bank, slots=bank.slots[pack]))
+            _score(self.model, hidden, rows, pack[rows.record[pack] == Record.LOGITS], readings, self.batch_tokens)
+            for (record, _), reads in current.reads.items():
+                row, item = (np.concatenate([getattr(read, name) for read in reads]) for name in ("row", "item"))
+                order, vectors = np.lexsort((item, row)), torch.cat([read.vectors for read in reads]).float().cpu()
+                owners, starts = np.unique(row[order], return_index=True)
+                for owner, values in zip(pack[owners], np.split(vectors.numpy()[order], starts[1:]), strict=True):
+                    readings.values[owner] = values.T if record == Record.ATTENTION else values
+        return readings
+
+    def _bank(self) -> Bank:
+        parts: dict[tuple[Record, int], list[Tensor]] = defaultdict(list)
+        slot_of = np.full(len(self.sources) + 1, NONE)  # the last is that of no source
+        while self.counterfactuals:
+            pack, current = self.counterfactuals.pop(0)
+            current.run(Bank({}, slot_of[:0]))
+            for kind, reads in current.reads.items():
+                for read in reads:
+                    slot_of[pack[read.row]] = sum(map(len, parts[kind])) + np.arange(len(read.row))
+                    parts[kind].append(read.vectors)
+        return Bank({kind: torch.cat(vectors) for kind, vectors in parts.items()}, slot_of[self.source_of])
+
+
 def run_fast(model: Model, tokens: np.ndarray, rows: Rows, batch_tokens: int) -> Readings:
-    bank, readings = _read_counterfactuals(model, tokens, rows, batch_tokens), blank_readings(rows)
-    for pack in packs(tokens, rows, batch_tokens * _BATCHES_PER_PACK):
-        forest_pass = ForestPass(model, tokens, rows[pack], replace(bank, slots=bank.slots[pack]), batch_tokens)
-        _score(model, forest_pass.run(), rows, pack[rows.record[pack] == Record.LOGITS], readings, batch_tokens)
-        for (record, _), reads in forest_pass.reads.items():
-            row, item = (np.concatenate([getattr(read, name) for read in reads]) for name in ("row", "item"))
-            order, vectors = np.lexsort((item, row)), torch.cat([read.vectors for read in reads]).float().cpu().numpy()
-            owners, starts = np.unique(row[order], return_index=True)
-            for owner, values in zip(pack[owners], np.split(vectors[order], starts[1:]), strict=True):
-                readings.values[owner] = values.T if record == Record.ATTENTION else values
-    return readings
+    return Plan(model, tokens, rows, batch_tokens).run()
 
 
-def _read_counterfactuals(model: Model, tokens: np.ndarray, rows: Rows, batch_tokens: int) -> Bank:
-    """Each distinct (counterfactual, position, layer, site) is computed once, however many rows write it."""
-    slots = np.full(rows.source_positions.shape, NONE)
+def _sources(tokens: np.ndarray, rows: Rows, n_layers: int) -> tuple[Rows, np.ndarray]:
+    """A row that reads each distinct (counterfactual, position, layer, site); and which of them each item writes."""
     row, item = np.nonzero(rows.source_positions != NONE)
-    if not len(row):
-        return Bank({}, slots)
-    record = rows.site[row]
-    shape = (*tokens.shape, len(model.blocks), len(Record))
-    wanted = np.ravel_multi_index((rows.source[row], rows.source_positions[row, item], rows.layer[row], record), shape)
-    distinct, sample, which = np.unique(wanted, return_index=True, return_inverse=True)
+    shape = (*tokens.shape, n_layers, len(Record))
+    wanted = rows.source[row], rows.source_positions[row, item], rows.layer[row], rows.site[row]
+    distinct, sample, which = np.unique(np.ravel_multi_index(wanted, shape), return_index=True, return_inverse=True)
     prompt, position, layer, record = np.unravel_index(distinct, shape)
-    nothing = np.empty((len(distinct), 0), np.int64)
+    nothing, source_of = np.empty((len(distinct), 0), np.int64), np.full(rows.source_positions.shape, NONE)
+    source_of[row, item] = which
     sources = replace(
         rows[row[sample]],
         prompt=prompt,
@@ -53,18 +85,7 @@ def _read_counterfactuals(model: Model, tokens: np.ndarray, rows: Rows, batch_to
         read_layer=layer,
         read_positions=position[:, None],
     )
-
-    parts: dict[tuple[Record, int], list[Tensor]] = defaultdict(list)
-    slot_of = np.empty(len(sources), np.int64)
-    for pack in packs(tokens, sources, batch_tokens * _BATCHES_PER_PACK):
-        forest_pass = ForestPass(model, tokens, sources[pack], Bank({}, nothing), batch_tokens)
-        forest_pass.run()
-        for kind, reads in forest_pass.reads.items():
-            for read in reads:
-                slot_of[pack[read.row]] = sum(map(len, parts[kind])) + np.arange(len(read.row))
-                parts[kind].append(read.vectors)
-    slots[row, item] = slot_of[which]
-    return Bank({kind: torch.cat(vectors) for kind, vectors in parts.items()}, slots)
+    return sources, source_of
 
 
 def _score(model: Model, hidden: Tensor, rows: Rows, which: np.ndarray, into: Readings, batch_tokens: int) -> None:
@@ -83,7 +104,7 @@ def _score(model: Model, hidden: Tensor, rows: Rows, which: np.ndarray, into: Re
     )
     for start in range(0, len(in_full), size):
         row, whole = which[part := in_full[start : start + size]], model.read_out(hidden[model.send(part)])
-        into.logits[row] -= whole.logsumexp(1, keepdim=True).cpu().numpy() * rows.normalized[row, None]
+        into.logits[row] -= np.where(rows.normalized[row], whole.logsumexp(1).cpu().numpy(), 0)[:, None]
         shares = whole.softmax(1).gather(1, model.send(rows.candidates[row].clip(0)).long()).cpu().numpy()
         into.mass[row] = shares.sum(axis=1, where=rows.candidates[row] != NONE)
         into.top_token[row] = np.where(rows.diagnose[row], whole.argmax(1).cpu().numpy(), NONE)

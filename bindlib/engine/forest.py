@@ -54,6 +54,14 @@ class Forest:
         beyond = position - self.first[row]
         return np.where(beyond >= 0, self.branch[row] + beyond, self.paths[self.path_of[row], position])
 
+    def parents(self) -> np.ndarray:
+        """The node of the token before each node's; NONE at a prompt's start."""
+        nodes = np.arange(len(self))
+        parent = np.where(nodes == self.root, self.anchor, nodes - 1)
+        is_new = np.diff(self.paths, axis=0, prepend=NONE) != 0  # a path's padding repeats the one before
+        parent[self.paths[is_new]] = np.c_[np.full(len(self.paths), NONE), self.paths[:, :-1]][is_new]
+        return parent
+
 
 def new_tokens(tokens: np.ndarray) -> np.ndarray:
     """[prompt, position]: whether a token lies past what its prompt shares with the one before."""

@@ -12,13 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bindlib.engine.attention import Scoring, Tiles, Visibility, attend, weights
+from bindlib.engine.attention import Scoring, SentTiles, Visibility, attend, weights
 from bindlib.engine.forest import grow
 from bindlib.engine.interface import MaskRule, attending
 from bindlib.engine.limits import scoring_of
 from bindlib.engine.model import Call, Model, StopForward
 from bindlib.engine.rows import NONE, Record, Rows
 from bindlib.engine.submodules import find_submodules
+from bindlib.engine.tiles import Batch, cover, split, stages
 
 
 @dataclass(frozen=True)
@@ -39,68 +40,63 @@ class Read:
 
 
 @dataclass(frozen=True)
-class Batch:
+class SentBatch:
+    """A `Batch` on the device."""
+
     nodes: np.ndarray
-    index: Tensor  # the nodes, on the device
+    index: Tensor  # the nodes
     calls: list[Call]
-    tiles: list[Tiles] | None  # None: only the keys and values are needed
+    tiles: list[SentTiles] | None
 
 
 class ForestPass:
-    layer: int  # the block that is running
-    alive: np.ndarray  # the nodes that have keys in it
-    keys_and_values: list[Tensor]  # its own, for every node
-    batch: Batch  # the nodes that are in it now
+    """Making one only plans, and touches no device, so another thread may do that."""
 
-    def __init__(self, model: Model, tokens: np.ndarray, rows: Rows, bank: Bank, batch_tokens: int) -> None:
-        self.model, self.rows, self.bank, self.batch_tokens = model, rows, bank, batch_tokens
+    bank: Bank
+    visibility: Visibility
+    layer: int  # the block that is running
+    keys_and_values: list[Tensor]  # its own, for every node
+    batch: SentBatch  # the nodes that are in it now
+
+    def __init__(self, model: Model, tokens: np.ndarray, rows: Rows, batch_tokens: int) -> None:
+        self.model, self.rows, self.batch_tokens = model, rows, batch_tokens
         self.forest = grow(tokens, rows, len(model.blocks))
-        self.visibility = Visibility(model, self.forest, rows, batch_tokens)
+        self.stages = stages(self.forest, len(model.blocks), batch_tokens)
         self.reads: dict[tuple[Record, int], list[Read]] = defaultdict(list)  # by what is read, and its layer
         self.site = rows.site
         self.enters_heads = np.isin(np.r_[self.site, rows.record], (Record.ATTENTION, Record.HEADS)).any()
-        self.submodules = find_submodules(model, rows.module[0], rows.hooked_layers)
+        self.eventful = {*np.unique(np.r_[self.forest.birth, rows.layer, rows.read_layer]).tolist()}  # layers
 
-    def run(self) -> Tensor:
+    def run(self, bank: Bank) -> Tensor:
         """Fill `reads`, and return the last block's output for each row that records logits."""
         model, forest, rows = self.model, self.forest, self.rows
-        embedded = [self._calls(part)[0] for part in self._split(np.arange(forest.n_clean))]
+        self.bank, self.visibility = bank, Visibility(model, forest, rows)
+        submodules = find_submodules(model, rows.module[0], rows.hooked_layers)
+        embedded = [self._calls(part)[0] for part in split(np.arange(forest.n_clean), self.batch_tokens)]
         hidden = torch.cat(embedded)[model.send(forest.twin)]  # [node, width]
-        batches: list[Batch] = []
-        planned = None
-        for layer in range(len(model.blocks)):
+        batches: list[SentBatch] = []
+        for layer, stage in enumerate(self.stages):
             self.layer, self.keys_and_values = layer, []
-            self._enter_block(hidden)
-            born = forest.birth <= layer
-            active = born & (layer < forest.needed), born & (layer < forest.depth)
-            if planned is None or not np.array_equal(active, planned):
-                batches, planned = self._plan(*active), active
+            if layer in self.eventful:
+                self._enter_block(hidden)
+            if not layer or stage is not self.stages[layer - 1]:
+                batches = list(map(self._sent, stage.batches))
             for batch in batches:
-                self.batch, submodule = batch, self.submodules.get(layer)
+                self.batch, submodule = batch, submodules.get(layer)
                 hooked = submodule.editing(self._touch_submodule) if submodule else nullcontext()
                 with hooked, attending(self._attend), suppress(StopForward):
-                    output = model.run_block(layer, batch.calls[layer], hidden[batch.index])
-                    hidden[batch.index] = output.to(hidden.device)
+                    output = model.run_block(layer, batch.calls[layer], hidden.index_select(0, batch.index))
+                    hidden.index_copy_(0, batch.index, output.to(hidden.device))
         answering = np.flatnonzero(rows.record == Record.LOGITS)
         return hidden[model.send(forest.nodes(answering, rows.last[answering]))]
-
-    def _split(self, nodes: np.ndarray) -> list[np.ndarray]:
-        return np.array_split(nodes, -(-len(nodes) // self.batch_tokens)) if len(nodes) else []
 
     def _calls(self, nodes: np.ndarray) -> tuple[Tensor, list[Call]]:
         send, forest = self.model.send, self.forest
         return self.model.calls(send(forest.token[nodes]), send(forest.position[nodes]))
 
-    def _plan(self, attended: np.ndarray, running: np.ndarray) -> list[Batch]:
-        """Nodes that give only keys and values go first. Among the rest, ancestors come first."""
-        self.alive = np.flatnonzero(attended | running)
-
-        def batch(nodes: np.ndarray, whole: bool) -> Batch:
-            tiles = self.visibility.tiles(nodes, self.alive) if whole else None
-            return Batch(nodes, self.model.send(nodes), self._calls(nodes)[1], tiles)
-
-        first = [batch(nodes, whole=False) for nodes in self._split(np.flatnonzero(attended & ~running))]
-        return first + [batch(nodes, whole=True) for nodes in self._split(np.flatnonzero(running))]
+    def _sent(self, batch: Batch) -> SentBatch:
+        tiles = None if batch.tiles is None else [self.visibility.sent(tiles, batch.nodes) for tiles in batch.tiles]
+        return SentBatch(batch.nodes, self.model.send(batch.nodes), self._calls(batch.nodes)[1], tiles)
 
     def _enter_block(self, hidden: Tensor) -> None:
         """Start this layer's branches, write its patches, and read its states."""
@@ -150,7 +146,7 @@ class ForestPass:
             mask = self.visibility.mask(tiles, attention_mask, self.layer).to(device)
             places, seen = tiles.places.to(device), tiles.keys.to(device)
             output[places] = attend(_take(query, places), _take(keys, seen), _take(values, seen), mask, scoring)
-        if self.enters_heads:
+        if self.enters_heads and self.layer in self.eventful:
             self._touch_heads(output)
             self._read_attention(query, keys, attention_mask, scoring)
         return output[None], None
@@ -182,7 +178,8 @@ class ForestPass:
         for row, _, place in zip(
             *self._sites_in_batch(self._reading(Record.ATTENTION), rows.last[:, None]), strict=True
         ):
-            (tiles,) = self.visibility.tiles(self.batch.nodes[[place]], self.alive)
+            node, alive = self.batch.nodes[[place]], self.stages[self.layer].alive
+            tiles = self.visibility.sent(cover(self.forest, node, alive, self.batch_tokens)[0], node)
             mask = self.visibility.mask(tiles, rule, self.layer).to(keys.device)
             by_key = weights(query[None, [place]], keys[tiles.keys.to(keys.device)], mask, scoring)[0, :, 0]
             item = np.flatnonzero(rows.read_positions[row] != NONE)

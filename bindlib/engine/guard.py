@@ -25,7 +25,7 @@ def compare(model: Model, tokens: np.ndarray, rows: Rows, readings: Readings, in
     lengths = (tokens != NONE).sum(axis=1)
     length = np.maximum(lengths[rows.prompt], np.where(rows.writes, lengths[rows.source], 0))
 
-    kinds = np.c_[rows.record, rows.normalized, rows.site, rows.cuts][:interventions]
+    kinds = np.c_[rows.record, rows.normalized, rows.site, rows.cuts]
     errors = [0.0]
     for kind in np.unique(kinds, axis=0):
         alike = np.flatnonzero((kinds == kind).all(axis=1))

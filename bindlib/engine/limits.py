@@ -39,7 +39,16 @@ def scoring_of(model: Model, query: Tensor, mask: Any, arguments: dict[str, Any]
     return scoring
 
 
-def require_separable(model: Model) -> None:
+def is_separable(model: Model) -> bool:
+    if model.findings.is_separable is None:
+        model.findings.is_separable = False
+        with suppress(Inexact):
+            _require_separable(model)
+            model.findings.is_separable = True
+    return model.findings.is_separable
+
+
+def _require_separable(model: Model) -> None:
     """Tokens must meet only in attention, once per block.
 
     With attention silenced, a NaN in one token reaches no other, unless a block is recurrent or
@@ -74,9 +83,9 @@ def largest_exact_batch(model: Model, batch_tokens: int, longest: int) -> int:
     A model that does so takes the place for the position, so no prompt may reach it either.
     """
     size = max(batch_tokens, longest)
-    if not any(tried >= size for tried in model.alike):
-        model.alike[size] = _places_alike(model, size)
-    if (alike := model.alike[max(model.alike)]) < longest:
+    if not any(tried >= size for tried in model.findings.alike):
+        model.findings.alike[size] = _places_alike(model, size)
+    if (alike := model.findings.alike[max(model.findings.alike)]) < longest:
         raise Inexact(model, f"past {alike} tokens its attention depends on a token's place in the batch")
     return min(batch_tokens, alike)
 

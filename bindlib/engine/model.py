@@ -1,7 +1,7 @@
 """A decoder as the engine sees it, whatever its family: blocks, and whatever comes before and after them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +36,16 @@ class Call:
         return Call((), self.kwargs | {"hidden_states": hidden})
 
 
+@dataclass
+class Findings:
+    """What the engine has found by trying a model, so that it tries each thing once."""
+
+    is_separable: bool | None = None  # whether its blocks can run on packed tokens
+    alike: dict[int, int] = field(default_factory=dict)  # a batch's size → how many of its places are alike
+    submodules: dict[tuple[str, int], Any] = field(default_factory=dict)  # by name and block
+    skippable: dict[int, bool] = field(default_factory=dict)  # a layer → whether a patch there spares the blocks below
+
+
 @dataclass(frozen=True, repr=False)
 class Model:
     network: Any
@@ -43,12 +53,15 @@ class Model:
     blocks: Sequence[nn.Module]
     device: torch.device  # where its inputs go
     extra_outputs: int | None  # how many values a block returns after the states; None for a bare tensor
-    alike: dict[int, int] = field(default_factory=dict, init=False)  # a batch's size → how many of its places are alike
-    submodules: dict[tuple[str, int], Any] = field(default_factory=dict, init=False)  # by name and block, once found
+    findings: Findings = field(default_factory=Findings, init=False)
 
     @property
     def hardware(self) -> str:
         return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else self.device.type
+
+    def lean_masks(self) -> AbstractContextManager[None]:
+        """As rules, unless the model may need its masks as tensors."""
+        return masks_as_rules() if self.findings.is_separable else nullcontext()
 
     def send(self, array: Any) -> Tensor:
         """An array on the model's device, without waiting for the work that is queued there."""
@@ -68,7 +81,7 @@ class Model:
             calls.append(Call(args, kwargs))
             if len(calls) == len(self.blocks):
                 raise StopForward
-            return self._as_output(calls[-1].hidden)
+            return self.as_output(calls[-1].hidden)
 
         with masks_as_rules(), replacing_forward(self.blocks, record), suppress(StopForward):
             self.forward(ids, position_ids=positions[None])
@@ -84,8 +97,8 @@ class Model:
 
         The model's own forward does it, since some families scale or cap the logits after the head.
         """
-        skipped = replacing_forward(self.blocks, lambda *_, **__: self._as_output(hidden[None]))
-        with masks_as_rules(), skipped, ExitStack() as stack:
+        skipped = replacing_forward(self.blocks, lambda *_, **__: self.as_output(hidden[None]))
+        with self.lean_masks(), skipped, ExitStack() as stack:
             head = self.network.get_output_embeddings()
             if sliced := tokens is not None and type(head) is nn.Linear:
                 stack.enter_context(replacing_forward([head], _rows_of(head, tokens)))
@@ -108,7 +121,7 @@ class Model:
         with head.register_forward_hook(replace):
             yield
 
-    def _as_output(self, hidden: Tensor) -> Any:
+    def as_output(self, hidden: Tensor) -> Any:
         return hidden if self.extra_outputs is None else (hidden, *[None] * self.extra_outputs)
 
 

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bindlib.engine.interface import MaskRule, attending, masks_as_rules
+from bindlib.engine.interface import MaskRule, attending
 from bindlib.engine.model import Call, Model
 from bindlib.engine.rows import NONE, Readings, Record, Rows, blank_readings, parse
 from bindlib.engine.submodules import Edit, find_submodules
-from bindlib.errors import BindlibError
+from bindlib.errors import NotApplicable
 from bindlib.store.schemas import Replicate
 
 _QUERIES_AT_ONCE = 512  # so that a long prompt's scores are never all in memory
@@ -33,7 +33,9 @@ class Hook:
 
 def run_reference(model: Model, tokens: np.ndarray, rows: Rows) -> Readings:
     readings = blank_readings(rows)
-    for row in range(len(rows)):
+    # One row of each kind goes first, so that a kind which the model cannot do fails at once.
+    kinds = np.c_[rows.site, rows.layer, rows.record, rows.read_layer, rows.cut_from, rows.cut_to]
+    for row in dict.fromkeys([*np.unique(kinds, axis=0, return_index=True)[1].tolist(), *range(len(rows))]):
         _run_row(model, tokens, rows[np.array([row])], readings, row)
     return readings
 
@@ -126,11 +128,9 @@ def _forward(model: Model, ids: np.ndarray, hooks: list[Hook], cut: Rows | None)
         for hook in hooks
         if hook.site == Record.SUBMODULE
     ]
-    with attending(attend), ExitStack() as stack:
+    with attending(attend), model.lean_masks(), ExitStack() as stack:
         for submodule, edit in submodules:
             stack.enter_context(submodule.editing(edit))
-        if model.spec.engine == "fast":  # other models may need their mask as a tensor
-            stack.enter_context(masks_as_rules())
         for layer, block in enumerate(model.blocks):
             stack.enter_context(block.register_forward_pre_hook(partial(enter, layer), with_kwargs=True))
         # Not `logits_to_keep`: given that, a model may drop the other tokens before its last blocks.
@@ -141,8 +141,8 @@ def _forward(model: Model, ids: np.ndarray, hooks: list[Hook], cut: Rows | None)
     inside = {hook.layer for hook in hooks if hook.site in (Record.HEADS, Record.ATTENTION)}
     inside.update(range(cut.cut_from[0], min(cut.cut_to[0], len(model.blocks))) if cut else ())
     if missed := [layer for layer in sorted(inside) if attended.count(layer) != 1]:
-        raise BindlibError(
-            f"Block {missed[0]} of {model.spec.source} does not use transformers' attention interface exactly "
-            "once, so its attention cannot be cut, patched or read. Leave this model out of that experiment."
+        raise NotApplicable(
+            f"Block {missed[0]} of {model.spec.source} has no attention that can be cut, patched or read: it does not "
+            "use transformers' attention interface exactly once. Choose other layers, or leave this model out."
         )
     return logits[-1].float().cpu()

@@ -38,7 +38,9 @@ class Submodule:
 
 def find_submodules(model: Model, name: str, layers: Iterable[int]) -> dict[int, Submodule]:
     """The submodule of this name in each of some blocks."""
-    if missing := {layer: _named(model, layer, name) for layer in layers if (name, layer) not in model.submodules}:
+    if missing := {
+        layer: _named(model, layer, name) for layer in layers if (name, layer) not in model.findings.submodules
+    }:
         shapes = [_output_shapes(model, missing, length) for length in _LENGTHS]
         for layer, module in missing.items():
             if not (axes := _token_axes(*(found[layer] for found in shapes))):
@@ -46,8 +48,8 @@ def find_submodules(model: Model, name: str, layers: Iterable[int]) -> dict[int,
                     f"In block {layer} of {model.spec.source}, {name!r} does not run once and give a vector for each "
                     "token, so it cannot be patched. Choose the module that holds it."
                 )
-            model.submodules[name, layer] = Submodule(module, axes)
-    return {layer: model.submodules[name, layer] for layer in layers}
+            model.findings.submodules[name, layer] = Submodule(module, axes)
+    return {layer: model.findings.submodules[name, layer] for layer in layers}
 
 
 def _named(model: Model, layer: int, name: str) -> nn.Module:

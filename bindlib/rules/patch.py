@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from bindlib.designs.builder import Dataset
-from bindlib.errors import BindlibError
+from bindlib.errors import BindlibError, NotApplicable
 from bindlib.rules.fetch import open_runner, require_same_commit
 from bindlib.rules.job import alone, require_some_success
 from bindlib.running import devices
@@ -92,4 +92,11 @@ def _compute(batch: Batch, units: list[Unit], runner: Runner) -> None:
                 (rows,) = run_pairs(runner, dataset, dataset.tokenize(item.scan.pairs[item.pairs]), item.scan.name)
                 write_table(item.path, rows, about=runner.provenance(item.scan.spec))
             else:
-                runner.run(resolve(item.run, runner)[0], [replicate for _, replicate in own])
+                _compute_run(item.run, [replicate for _, replicate in own], runner)
+
+
+def _compute_run(run: Planned, replicates: list[int], runner: Runner) -> None:
+    try:
+        runner.run(resolve(run, runner)[0], replicates)
+    except NotApplicable as reason:
+        write_record(run.link, read_record(run.link) | {"folder": None, "failure": str(reason)})

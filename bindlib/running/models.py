@@ -8,15 +8,15 @@ from bindlib.errors import BindlibError
 from bindlib.running.random_model import random_config, random_network, random_tokenizer
 from bindlib.running.runner import Fetched
 from bindlib.store.specs import MIN_GROUPS, RANDOM, ModelSpec
-from bindlib.study.config import ModelConfig
 from bindlib.tasks.tokens import Tokenization, describe_tokenizer
 
 if TYPE_CHECKING:
     from bindlib.engine.loading import Outline
     from bindlib.engine.model import Model
+    from bindlib.study.config import ModelConfig
 
 
-def describe(spec: ModelSpec, settings: ModelConfig | None = None, commit: str | None = None) -> Fetched:
+def describe(spec: ModelSpec, settings: "ModelConfig | None" = None, commit: str | None = None) -> Fetched:
     """Downloads the model if need be, at `commit` if one is pinned. A wrong source fails before torch is imported."""
     shape = spec.source.removeprefix(RANDOM)
     files = None if spec.source.startswith(RANDOM) else locate(spec.source, spec.revision, commit)
@@ -26,7 +26,7 @@ def describe(spec: ModelSpec, settings: ModelConfig | None = None, commit: str |
     return described(spec, found, settings, files.commit if files else None)
 
 
-def described(spec: ModelSpec, found: "Outline", settings: ModelConfig | None, commit: str | None = None) -> Fetched:
+def described(spec: ModelSpec, found: "Outline", settings: "ModelConfig | None", commit: str | None = None) -> Fetched:
     with explaining(spec, "has a tokenizer that cannot be used"):
         chat = (settings.system, settings.template_arguments) if settings else ()
         tokenization = describe_tokenizer(found.tokenizer, found.context_length, *chat)

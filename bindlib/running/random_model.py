@@ -28,6 +28,9 @@ SHAPES = {
     "gemma-2-2b": _shape("gemma2", 26, 2304, 9216, 8, 4, vocab_size=256000, head_dim=256),
     "qwen2.5-7b": _shape("qwen2", 28, 3584, 18944, 28, 4, vocab_size=152064),
     "llama-3.1-8b": _shape("llama", 32, 4096, 14336, 32, 8, vocab_size=128256),
+    # Hybrids, of about these models' sizes: short convolutions, and a gated delta rule.
+    "lfm2-350m": _shape("lfm2", 16, 1024, 6656, 16, 8, vocab_size=65536, full_attn_idxs=[2, 5, 8, 10, 12, 14]),
+    "qwen3.5-0.8b": _shape("qwen3_5_text", 24, 1024, 3584, 8, 2, linear_num_value_heads=16, tie_word_embeddings=True),
 }
 
 CHAT_TEMPLATE = (

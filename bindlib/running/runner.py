@@ -31,12 +31,12 @@ from bindlib.store.specs import (
     canonical,
     from_the_end,
 )
-from bindlib.study.config import ModelConfig
 from bindlib.tasks.task import Task
 from bindlib.tasks.tokens import Tokenization
 
 if TYPE_CHECKING:
     from bindlib.engine.model import Model
+    from bindlib.study.config import ModelConfig
 
 _LIBRARIES = ("torch", "transformers", "tokenizers", "accelerate", "numpy", "pyarrow")
 
@@ -142,18 +142,19 @@ class Runner:
     def compute(
         self, draw: Callable[[int], Replicate], numbers: Sequence[int], what: str, unit: str
     ) -> Iterator[tuple[int, Replicate]]:
-        """While one is computed, the next is drawn."""
-        with ThreadPoolExecutor(1) as drawer:
-            upcoming = drawer.submit(draw, numbers[0])
-            model = self.load()  # first, since it chooses the GPUs that torch may see
-            from bindlib.engine.executor import Executor
+        """While one is computed, the next is drawn and planned."""
+        first = draw(numbers[0])
+        model = self.load()  # before the engine is imported, since it chooses the GPUs that torch may see
+        from bindlib.engine.executor import Executor
 
-            executor = Executor(model, self.batch_tokens)
+        executor = Executor(model, self.batch_tokens)
+        with ThreadPoolExecutor(1) as planner:
+            upcoming = planner.submit(executor.prepare, first)
             for at, number in enumerate(counted(numbers, what, unit, as_bar=self.results is None)):
-                drawn = upcoming.result()
+                prepared = upcoming.result()
                 if at + 1 < len(numbers):
-                    upcoming = drawer.submit(draw, numbers[at + 1])
-                yield number, executor.run(drawn)
+                    upcoming = planner.submit(lambda number: executor.prepare(draw(number)), numbers[at + 1])
+                yield number, executor.run(prepared)
 
     def provenance(self, spec: object) -> dict[str, Any]:
         versions = {"bindlib": __version__} | {name: sys.modules[name].__version__ for name in _LIBRARIES}
@@ -169,7 +170,7 @@ def longest_prompt(replicate: Replicate) -> int:
     return pc.max(pc.list_value_length(replicate.prompts["token_ids"])).as_py()
 
 
-def promptings(settings: ModelConfig, style: Style) -> list[Prompting]:
+def promptings(settings: "ModelConfig", style: Style) -> list[Prompting]:
     """One per scored form that the settings leave open."""
     forms = FORMS if settings.form == "auto" else (settings.form,)
     return [Prompting(style, form, settings.instruction, from_the_end(settings.offsets)) for form in forms]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from os.path import commonprefix
 from typing import Any
 
 from tokenizers import Tokenizer
@@ -10,6 +11,8 @@ from tokenizers import Tokenizer
 from bindlib.errors import BindlibError
 from bindlib.store.specs import Style
 from bindlib.tasks.chat import chat_frame
+
+_OVERLAP = 48  # characters
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,18 @@ class Tokenization:
     def encode(self, prompts: Sequence[str]) -> list[list[int]]:
         """Token ids, with the opening exactly once, whether or not the chat template wrote it."""
         return [self._lacking(ids) + ids for ids in self.pieces(prompts)]
+
+    def encode_alike(self, prompts: Sequence[str]) -> list[list[int]]:
+        """`encode`, for prompts with a long common beginning, of which only the first is tokenized whole.
+
+        The others' endings are joined to it between two tokens that all of them and the whole first one agree on.
+        """
+        if (start := len(commonprefix(prompts)) - _OVERLAP) > _OVERLAP and len(prompts) > 2:
+            (whole,), endings = self.encode(prompts[:1]), self.pieces([prompt[start:] for prompt in prompts])
+            seam = len(commonprefix(endings)) // 2
+            if seam >= 3 and whole[-len(endings[0]) + seam - 1 :] == endings[0][seam - 1 :]:
+                return [whole[: seam - len(endings[0])] + ending[seam:] for ending in endings]
+        return self.encode(prompts)
 
     def names(self, ids: Sequence[int]) -> list[str]:
         return [self.backend.decode([token], False) for token in ids]

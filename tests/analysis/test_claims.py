@@ -11,7 +11,8 @@ from bindlib.analysis.claims import CLAIMS, judge
 from bindlib.analysis.intervals import student
 from bindlib.store.specs import Design, FitSettings, ProbeSettings
 from bindlib.store.verdicts import Rise
-from tests.scripted import LAYER, one_hot, result, scripted_run
+from tests.datasets import LAYER
+from tests.scripted import one_hot, result, scripted_run
 from tests.studies import FIGURES
 
 N = 6

@@ -5,7 +5,8 @@ import pytest
 from bindlib.analysis import heads
 from bindlib.figures.heads import attention_heads
 from bindlib.store.specs import Design
-from tests.scripted import N_HEADS, one_hot, result, scripted_run
+from tests.datasets import N_HEADS
+from tests.scripted import one_hot, result, scripted_run
 
 
 def planted(n=6, replicates=6, where=True):

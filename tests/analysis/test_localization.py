@@ -4,8 +4,9 @@ import pytest
 from bindlib.analysis.localization import find_layer
 from bindlib.designs import draw_replicate
 from bindlib.study.preparation import sweep_designs
+from tests.datasets import dataset
 from tests.mechanisms import P, answering, retrieving, staged
-from tests.scripted import dataset, scripted_run
+from tests.scripted import scripted_run
 from tests.studies import study
 
 N = 6

@@ -5,8 +5,9 @@ import pytest
 
 from bindlib.analysis.logits import PAPER_PLACES, fixed_places, tabulate
 from bindlib.store.specs import MAX_GROUPS, MIN_GROUPS, Design
+from tests.datasets import LAYER
 from tests.mechanisms import answering, staged, weighing
-from tests.scripted import LAYER, scripted_run
+from tests.scripted import scripted_run
 
 N, WEIGHTS = 5, {"i_p": 4, "i_l": 2, "i_r": 1}
 

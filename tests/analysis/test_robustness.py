@@ -13,9 +13,10 @@ from bindlib.figures.robustness import robustness as figure_of
 from bindlib.report.summary import scorecard_table, summarize
 from bindlib.store.schemas import Replicate, with_columns
 from bindlib.store.specs import Design
+from tests.datasets import LAYER
 from tests.mechanisms import QUERY, L, P, R, answering
 from tests.report.study import build
-from tests.scripted import LAYER, result, scripted_run
+from tests.scripted import result, scripted_run
 from tests.studies import study
 
 N = 6

@@ -14,7 +14,7 @@ import bindlib
 from bindlib.running.evaluator import Evaluator
 from bindlib.store.specs import Design, Prompting
 from bindlib.study.config import GateConfig
-from tests.scripted import load_task
+from tests.datasets import load_task
 
 
 @pytest.fixture(scope="module")

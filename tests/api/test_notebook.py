@@ -1,6 +1,7 @@
 """What a notebook does with a model of its own, a run and a fit."""
 
 from copy import deepcopy
+from dataclasses import replace
 
 import nbformat
 import numpy as np
@@ -19,7 +20,7 @@ from bindlib.figures.positions import effects_by_position
 from bindlib.store.specs import Design, FitSettings
 from tests.mechanisms import L, P, answering
 from tests.planted import Planted
-from tests.scripted import one_hot, result, scripted_run
+from tests.scripted import one_hot, result, scripted_run, verdict
 from tests.studies import ROOT
 
 GRID = {"n_groups": 5, "layer": 2, "replicates": 3}
@@ -88,7 +89,8 @@ def test_an_object_of_the_wrong_type_is_named(tiny_folder, model, run):
 
 
 def test_a_runs_effects_and_plot_are_those_of_the_workflows_figure(run):
-    chart, ours = effects_by_position([result("grid", run, effects.tabulate(run))]), run.effects()
+    drawn = replace(result("grid", run, effects.tabulate(run)), verdict=verdict(layer=2))
+    chart, ours = effects_by_position([drawn]), run.effects()
     assert ours.columns == ["i_p", "effect", "value", "low", "high", "rows"]
     assert_frame_equal(ours, chart.data.select(ours.columns), check_row_order=False)
     assert [trace.y for trace in run.plot().data] == [trace.y for trace in chart.views[0].plot.data]

@@ -129,7 +129,7 @@ def test_an_answer_of_several_tokens_has_the_sum_of_their_log_probabilities():
 def test_prompts_of_different_lengths_are_patched_from_their_ends_and_refused_from_their_starts():
     uneven = [PAIRS[1], PAIRS[0] | {"counterfactual": "The pen is in the Box"}]
     assert_equals_hooks(loaded(), "residual", [-1, -2], every=1, pairs=uneven)
-    with pytest.raises(BindlibError, match=r"Pair 1 .* \d\d tokens and its counterfactual 7. They part at token 5"):
+    with pytest.raises(BindlibError, match=r"Pair 1 .* \d\d tokens and its counterfactual 8. They part at token 6"):
         bindlib.scan(loaded(), uneven)
 
 
@@ -137,9 +137,9 @@ def test_every_row_is_there_though_those_in_the_common_prefix_cost_nothing(monke
     sent, tables = [], design.ScanDataset.tables
     monkeypatch.setattr(design.ScanDataset, "tables", lambda *given: sent.append(tables(*given)) or sent[-1])
     found = bindlib.scan(loaded(), PAIRS[1:])
-    assert found.rows.columns == ["pair", "layer", "position", "head", "logits"] and len(found.rows) == 6 * N_LAYERS
-    assert min(min(at) for at in sent[0].patches["positions"].to_pylist() if at) == 2
-    assert found.summary().filter(pl.col("position") < 2)["value"].to_list() == [0] * 2 * N_LAYERS
+    assert found.rows.columns == ["pair", "layer", "position", "head", "logits"] and len(found.rows) == 7 * N_LAYERS
+    assert min(min(at) for at in sent[0].patches["positions"].to_pylist() if at) == 3
+    assert found.summary().filter(pl.col("position") < 3)["value"].to_list() == [0] * 3 * N_LAYERS
 
 
 def test_the_summary_is_the_ratio_of_the_means_over_any_number_of_chunks():

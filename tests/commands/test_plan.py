@@ -11,8 +11,8 @@ from bindlib.rules.fetch import fetch
 from bindlib.store.files import read_record
 from bindlib.store.specs import Design
 from bindlib.study.jobs import RESULTS
+from tests.datasets import N_HEADS, N_LAYERS, dataset, load_task
 from tests.rules.built import GATE, SIZES, TINY, build, study_of
-from tests.scripted import N_HEADS, N_LAYERS, dataset, load_task
 
 EXACT = [
     Design("crossed", 3, 2),
@@ -64,7 +64,7 @@ def test_other_rows_are_called_estimates_and_are_near(design):
 
 
 def test_a_run_that_experiments_share_is_counted_once():
-    found = lines(study_of(experiments={"across_tasks": [{"replicates": 5}]}), "everything")
+    found = lines(study_of(experiments={"across_tasks": [{"replicates": 5}], "design_control": []}), "everything")
     assert [found[name].left.rows for name in ("grid", "across_tasks", "across_models")] == [2 * 64, 3 * 64, 0]
     assert [found[name].shared for name in ("grid", "across_tasks")] == [0, 1]
 

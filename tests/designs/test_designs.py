@@ -5,12 +5,13 @@ from collections import Counter
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 
 from bindlib.designs import draw_replicate
 from bindlib.store.specs import Design
 from bindlib.tasks.files import builtin_tasks
-from tests.scripted import LAYER, N_HEADS, N_LAYERS, dataset, load_task, tokenization
+from tests.datasets import LAYER, N_HEADS, N_LAYERS, dataset, load_task, tokenization
 
 
 class Reading:
@@ -199,3 +200,18 @@ def test_prompts_depend_on_the_seed_and_the_replicate_but_not_on_the_layer():
 
     assert texts() == texts(layer=1) == texts(design=Design("crossed", 4, 2, shifts=(1, 2)))
     assert texts() != texts(1) and texts() != texts(seed=1)
+
+
+@pytest.mark.parametrize("width", [2, 3])
+def test_a_wide_cross_meets_each_cell_width_squared_times_and_its_indices_follow_from_its_prompts(width):
+    prompts, patches = map(pl.DataFrame, draw_replicate(dataset(Design("crossed", 5, 2, width=width)), 0))
+    assert patches.group_by("i_p", "i_l", "i_r").len()["len"].to_list() == [width**2] * 125
+    assert (
+        len(prompts) == width * 5 * (4 + 5)
+        and not patches.select("original_id", "counterfactual_id").is_duplicated().any()
+    )
+    for row in patches.to_dicts():
+        original, other = (prompts.row(row[name], named=True) for name in ("original_id", "counterfactual_id"))
+        (keys, targets), (key, target) = zip(*original["groups"], strict=True), other["groups"][other["query_group"]]
+        assert (row["i_p"], row["i_l"], row["i_r"]) == (other["query_group"], keys.index(key), targets.index(target))
+        assert row["i_query"] not in (row["i_p"], row["i_l"], row["i_r"])

@@ -9,8 +9,10 @@ from bindlib.engine.executor import Executor
 from bindlib.engine.model import examine
 from bindlib.store.schemas import matrix
 from bindlib.store.specs import ModelSpec
-from tests.scripted import dataset
+from tests.datasets import dataset
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+HALF = ["bfloat16", "float16"] if DEVICE == "cuda" else ["bfloat16"]  # for every family; a CPU is slow in float16
 N_LAYERS = 4
 WINDOW = 12  # far shorter than any prompt
 COMMON = {
@@ -50,19 +52,31 @@ EXACT = {
     "llama4_text": GROUPED | EXPERTS | {"attention_chunk_size": WINDOW, "intermediate_size_mlp": 48},
     "gpt_oss": GROUPED | EXPERTS | {"sliding_window": WINDOW},  # attention sinks
 }
-INEXACT = {
+MAMBA = {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_state": 4, "mamba_chunk_size": 16}
+DELTA = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+DELTA |= GROUPED | {"layer_types": ["linear_attention", "full_attention"] * 2}
+SMALL_EXPERTS = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+# Tokens also meet outside transformers' attention interface, so these run on its cache.
+STEPPED = {
     "bloom": {},  # attention of its own, and blocks that return tuples
     "mpt": {},
     "lfm2": GROUPED | {"layer_types": ["conv", "full_attention"] * 2},
-    "falcon_h1": GROUPED | {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_state": 4, "mamba_chunk_size": 16},
-    "doge": {},  # it edits the mask
+    "falcon_h1": GROUPED | MAMBA,
+    "granitemoehybrid": EXPERTS | MAMBA | {"layer_types": ["mamba", "attention"] * 2, "shared_intermediate_size": 48},
+    "qwen3_next": DELTA | SMALL_EXPERTS | {"shared_expert_intermediate_size": 16},
+    "qwen3_5_text": DELTA,
+    "mamba": {"state_size": 4},
+    "mamba2": {"state_size": 4, "num_heads": 8, "head_dim": 8, "n_groups": 1, "chunk_size": 16},
+    "gemma4_text": GROUPED
+    | {"num_kv_shared_layers": 2, "layer_types": ["sliding_attention", "full_attention"] * 2, "sliding_window": WINDOW}
+    | {"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": 2700, "global_head_dim": 16},
 }
 
 
 def network(family, dtype="float32", **changes):
     torch.manual_seed(0)
-    config = AutoConfig.for_model(family, **COMMON | (EXACT | INEXACT).get(family, {}) | changes)
-    return AutoModelForCausalLM.from_config(config, attn_implementation="eager", dtype=dtype).eval()
+    config = AutoConfig.for_model(family, **COMMON | (EXACT | STEPPED).get(family, {}) | changes)
+    return AutoModelForCausalLM.from_config(config, attn_implementation="eager", dtype=dtype).to(DEVICE).eval()
 
 
 def model(family, engine="fast", dtype="float32", **changes):
@@ -93,7 +107,7 @@ def _patch(examined, prompts, row):
 
     def run(prompt, hook):
         with block.register_forward_pre_hook(hook):
-            return examined.network(torch.tensor([prompts[prompt]["token_ids"]])).logits[0, -1]
+            return examined.network(torch.tensor([prompts[prompt]["token_ids"]], device=examined.device)).logits[0, -1]
 
     def write(_, args):
         hidden = args[0].clone()
@@ -101,4 +115,4 @@ def _patch(examined, prompts, row):
         return hidden, *args[1:]
 
     run(row["counterfactual_id"], lambda _, args: taken.append(args[0][0, row["source_positions"]]))
-    return run(row["original_id"], write)[prompts[row["original_id"]]["candidate_ids"]].float().numpy()
+    return run(row["original_id"], write)[prompts[row["original_id"]]["candidate_ids"]].float().cpu().numpy()

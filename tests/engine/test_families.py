@@ -4,7 +4,7 @@ import pytest
 from bindlib.engine.limits import Inexact
 from bindlib.errors import BindlibError
 from bindlib.store.specs import Design
-from tests.engine.families import EXACT, INEXACT, WINDOW, draw, execute, hook_loop, logits, model
+from tests.engine.families import EXACT, WINDOW, draw, execute, hook_loop, logits, model
 
 SWEEP = Design("crossed", 5, 2, contexts=2, layer_step=1)
 
@@ -28,20 +28,6 @@ def test_gemmas_caps_and_window_bite_in_these_tests(change):
     assert np.abs(with_it - without).max() > 0.01
 
 
-@pytest.mark.parametrize("family", INEXACT)
-def test_a_model_that_cannot_run_exactly_is_refused_and_runs_on_the_reference(family):
-    replicate = draw(Design("paired", 4, 2, pairs=2))
-    with pytest.raises(Inexact, match="engine: reference"):
-        execute(model(family), replicate)
-    plain = model(family, engine="reference")
-    assert np.abs(logits(execute(plain, replicate)) - hook_loop(plain, replicate, [0, 1])).max() < 1e-4
-
-
-def test_a_recurrence_beside_attention_is_refused_in_half_precision_too():
-    with pytest.raises(Inexact):
-        execute(model("falcon_h1", dtype="bfloat16"), draw(SWEEP))
-
-
 @pytest.mark.parametrize(("limit", "exact"), [(16, False), (512, True)])
 def test_rotary_frequencies_that_follow_the_length_are_refused_past_their_limit(limit, exact):
     rope = {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 100.0}
@@ -51,11 +37,6 @@ def test_rotary_frequencies_that_follow_the_length_are_refused_past_their_limit(
     else:
         with pytest.raises(Inexact, match="past 16 tokens"):
             execute(examined, replicate)
-
-
-def test_a_cut_that_cannot_fire_is_an_error():
-    with pytest.raises(BindlibError, match="attention interface"):
-        execute(model("bloom", engine="reference"), draw(Design("knockout", 4, 2, contexts=1, layer_step=4)))
 
 
 def test_a_model_with_several_residual_streams_is_refused_on_both_paths():

@@ -9,7 +9,7 @@ from bindlib.engine import executor
 from bindlib.engine.limits import Inexact
 from bindlib.engine.rows import NONE
 from bindlib.store.specs import Design
-from tests.engine.families import EXACT, N_LAYERS, draw, execute, hook_loop, logits, model
+from tests.engine.families import EXACT, HALF, N_LAYERS, draw, execute, hook_loop, logits, model
 
 GRID, SWEEP = Design("crossed", 5, 2), Design("crossed", 5, 2, contexts=2, layer_step=1)
 HEADS = Design("heads", 5, 2, contexts=2, shifts=(0, 1))
@@ -74,8 +74,9 @@ def test_the_effects_show_a_fault_that_only_a_full_batch_has(monkeypatch):
 
 
 @pytest.mark.parametrize("family", EXACT)
-def test_an_honest_run_in_bfloat16_passes(family):
-    assert np.isfinite(logits(execute(model(family, dtype="bfloat16"), draw(SWEEP)))).all()
+@pytest.mark.parametrize("dtype", HALF)
+def test_an_honest_run_in_half_precision_passes(family, dtype):
+    assert np.isfinite(logits(execute(model(family, dtype=dtype), draw(SWEEP)))).all()
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

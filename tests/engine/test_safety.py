@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from bindlib.engine import executor, forest_pass
+from bindlib.engine.interface import MaskRule
 from bindlib.engine.limits import Inexact
 from bindlib.engine.loading import load_weights
 from bindlib.engine.sources import locate
@@ -133,5 +134,26 @@ def test_memory_grows_in_step_with_a_prompts_length_check_included():
 def test_a_gpu_gives_the_logits_of_the_cpu(family):
     examined, replicate = model(family), draw(Design("crossed", 5, 2, cut_target=True))
     expected = logits(execute(examined, replicate))
-    on_gpu = replace(examined, network=examined.network.cuda(), device=torch.device("cuda", 0))
-    np.testing.assert_allclose(logits(execute(on_gpu, replicate)), expected, atol=1e-4)
+    on_cpu = replace(examined, network=examined.network.cpu(), device=torch.device("cpu"))
+    np.testing.assert_allclose(logits(execute(on_cpu, replicate)), expected, atol=1e-4)
+
+
+def test_a_replicate_that_was_planned_ahead_gives_the_same_logits_even_if_the_batch_has_shrunk_since():
+    runner, other = executor.Executor(model("gemma2"), 256), draw(GRID, "music")
+    expected = logits(runner.run(other))
+    ahead, outdated = runner.prepare(other), runner.prepare(other)
+    assert ahead.plan and np.array_equal(logits(runner.run(ahead)), expected)
+    runner.batch_tokens = 64
+    np.testing.assert_allclose(logits(runner.run(outdated)), expected, atol=1e-4)
+    assert outdated.plan.originals  # it was not used
+
+
+def test_masks_are_built_as_often_however_many_blocks_there_are_and_tiles_have_few_shapes(monkeypatch):
+    allows, attend, built, shapes = MaskRule.allows, forest_pass.attend, [], set()
+    monkeypatch.setattr(MaskRule, "allows", lambda *given: built.append(1) or allows(*given))
+    monkeypatch.setattr(forest_pass, "attend", lambda *given: shapes.add(given[3].shape[1:]) or attend(*given))
+    counts = []
+    for depth in (8, 16):
+        execute(model("gemma2", num_hidden_layers=depth), draw(Design("crossed", 8, 2), layer=depth // 2))
+        counts.append(len(built) - sum(counts))
+    assert counts[0] == counts[1] and {height for height, _ in shapes} == {64} and len(shapes) <= 6

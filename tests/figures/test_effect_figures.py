@@ -8,8 +8,9 @@ import pytest
 from bindlib.analysis import effects, logits
 from bindlib.store.specs import Design
 from bindlib.study.code import imported
+from tests.datasets import LAYER, N_LAYERS
 from tests.mechanisms import L, P, R, answering, staged
-from tests.scripted import LAYER, N_LAYERS, result, scripted_run
+from tests.scripted import result, scripted_run
 from tests.studies import FIGURES
 
 MODELS = {

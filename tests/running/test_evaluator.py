@@ -5,7 +5,8 @@ import polars as pl
 from bindlib.running.evaluator import Evaluator
 from bindlib.store.specs import Design
 from bindlib.study.config import GateConfig, ModelConfig
-from tests.scripted import dataset, load_task, one_hot, scripted_run
+from tests.datasets import dataset, load_task
+from tests.scripted import one_hot, scripted_run
 
 
 def test_an_accuracy_exactly_at_a_threshold_is_not_under_it(monkeypatch):

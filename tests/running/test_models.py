@@ -8,12 +8,12 @@ import transformers
 
 import bindlib
 from bindlib.errors import BindlibError
-from bindlib.rules.patch import patch
+from bindlib.rules.pages import results_for
 from bindlib.running import models
 from bindlib.running.random_model import random_network
 from bindlib.store.specs import Design, digest
 from bindlib.study.origins import origin_of
-from tests.engine.families import COMMON, EXACT, draw, execute, hook_loop, logits
+from tests.engine.families import COMMON, EXACT, STEPPED, draw, execute, hook_loop, logits
 from tests.rules.built import SIZES, TINY, build, study_of
 from tests.running.checkpoints import (
     edit,
@@ -149,23 +149,13 @@ def test_a_tokenizer_that_is_missing_or_not_the_models_is_refused():
     assert "the model has only 300" in refusal("small")
 
 
-def test_blocks_that_share_keys_are_patched_exactly_by_the_reference_engine():
-    kinds = ["sliding_attention", "full_attention"] * 2
-    sharing = {"num_kv_shared_layers": 2, "layer_types": kinds, "sliding_window": 12, "head_dim": 8}
-    inputs = {"hidden_size_per_layer_input": 8, "vocab_size_per_layer_input": COMMON["vocab_size"]}
-    save("sharing", network_of("gemma4_text", global_head_dim=16, **sharing, **inputs))
-    model, replicate = load("sharing", engine="reference"), draw(Design("crossed", 3, 2))
-    ours = logits(execute(model, replicate))[:9]
-    assert np.abs(ours - hook_loop(model, replicate, np.arange(9))).max() < 1e-4 and ours.std(axis=0).min() > 0.01
-
-
 def test_weights_that_are_overwritten_while_a_job_is_queued_are_not_stored_under_the_old_digest():
     save("weights")
     build(study_of(models={"tiny": TINY | {"source": "weights"}}))
     queued = study_of(models={"tiny": TINY | {"source": "weights"}}, study=SIZES | {"replicates": 3})
     save("weights", random_network("tiny", seed=1))
     with pytest.raises(BindlibError, match="have changed since the build began"):
-        patch(queued.shards[queued.requests["grid"][0].run][0])
+        build(queued)
     assert not list(Path("results").rglob("crossed-*/0002.parquet"))
 
 
@@ -204,3 +194,12 @@ def test_a_config_that_asks_for_other_outputs_gives_the_same_logits(change, engi
     replicate = draw(Design("paired", 3, 2, pairs=2))
     ours, plain = (logits(execute(load(source, engine=engine), replicate)) for source in ("asking", "random:tiny"))
     assert np.abs(ours - plain).max() < 1e-5
+
+
+def test_a_hybrid_model_is_patched_and_an_experiment_that_cannot_apply_to_it_leaves_a_note():
+    save("hybrid", network_of("lfm2", **STEPPED["lfm2"]))
+    study = study_of(models={"tiny": TINY | {"source": "hybrid"}})
+    (grid,), (cut,) = (
+        results_for(build(study, name), name)[-1:] for name in ("effects_by_position", "attention_paths")
+    )
+    assert grid.failure is None and "has no attention that can be cut" in cut.failure

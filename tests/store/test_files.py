@@ -14,7 +14,7 @@ from bindlib.store.layout import missing_replicates, replicate_file
 from bindlib.store.parquet import header_of, open_table, read_replicate, write_replicate
 from bindlib.store.runs import open_run
 from bindlib.store.specs import Design, ModelSpec, Prompting, RunSpec, canonical, digest, parse_run_spec
-from tests.scripted import dataset
+from tests.datasets import dataset
 
 DESIGN = Design("crossed", 3, 2, shifts=(0, 1))
 SPEC = RunSpec(

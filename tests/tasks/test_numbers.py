@@ -8,7 +8,7 @@ from bindlib.designs import draw_replicate
 from bindlib.errors import BindlibError
 from bindlib.store.specs import Design, Prompting
 from bindlib.tasks.task import Target, Task
-from tests.scripted import dataset, tokenization
+from tests.datasets import dataset, tokenization
 
 
 def numeric(values, stem="assert {name} == ", style="completion", form="spaced"):

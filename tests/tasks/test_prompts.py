@@ -1,15 +1,17 @@
 from dataclasses import replace
 from datetime import date
 
+import numpy as np
 import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from bindlib.errors import BindlibError
 from bindlib.running.random_model import CHAT_TEMPLATE, random_tokenizer
 from bindlib.store.specs import Prompting
 from bindlib.tasks.lexicon import build_lexicon
 from bindlib.tasks.prompts import Writer
-from bindlib.tasks.tokens import describe_tokenizer
-from tests.scripted import load_task, tokenization
+from bindlib.tasks.tokens import Tokenization, describe_tokenizer
+from tests.datasets import load_task, tokenization
 
 GROUPS = [("pen", "A"), ("key", "B"), ("hat", "C")]
 CONTEXT = "The pen is in Box A, the key is in Box B, and the hat is in Box C."
@@ -115,3 +117,21 @@ def test_a_template_that_does_not_show_the_turn_offers_no_chat_style(tokenizer, 
     assert tokens.styles == ("completion",)
     with pytest.raises(BindlibError, match=r"its chat template (fails \(needs a system turn|does not show)"):
         prompt(tokens, "paper")
+
+
+@pytest.mark.parametrize("kind", ["bytes", "no pre-tokenizer", "unigram"])
+def test_prompts_that_begin_alike_get_the_tokens_that_each_would_get_alone(kind):
+    rng = np.random.default_rng(0)
+
+    def text(length):
+        return "".join(rng.choice(list("aab  c.é"), length))
+
+    backend = Tokenizer(models.Unigram() if kind == "unigram" else models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel() if kind == "bytes" else pre_tokenizers.Metaspace(split=False)
+    trainer = trainers.UnigramTrainer if kind == "unigram" else trainers.BpeTrainer
+    backend.train_from_iterator([text(60) for _ in range(200)], trainer(vocab_size=200, show_progress=False))
+    tokens = Tokenization(backend.to_str(), [0], [], None, None)
+    for _ in range(200):
+        beginning = text(rng.integers(80, 200))
+        prompts = [beginning + text(rng.integers(12)) for _ in range(4)]
+        assert tokens.encode_alike(prompts) == tokens.encode(prompts)

@@ -147,7 +147,10 @@ def test_one_more_task_or_model_runs_only_its_own_jobs(project):
     own = {"dataset": 1, "gate": 1, "patch": 1, "tabulate": 1, EFFECTS: 1}
     assert project.build(EFFECTS, "-n", study={"tasks": ["boxes", "music"]}) == own
     more = {"models": {"other": {"source": "random:tiny"}}, "study": {"models": ["tiny", "other"]}}
-    assert project.build(EFFECTS, "-n", **more) == own | {"fetch_model": 1, "localize": 1}
+    assert project.build(EFFECTS, "-n", **more) == own | {
+        "fetch_model": 1,
+        "localize": 1,
+    }  # its style and layer are `auto`
 
 
 @pytest.mark.parametrize(

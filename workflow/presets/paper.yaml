@@ -44,7 +44,7 @@ gate: {replicates: 10, contexts: 4}
 experiments:
   grid:
     - {}
-    - {models: &two [gemma-2-2b-it, qwen2.5-7b-it], tasks: [music, sports], replicates: 150} # §4, §E
+    - {models: &two [gemma-2-2b-it, qwen2.5-7b-it], tasks: [music, sports], width: 4} # 160 rows a cell (§4, §E)
     - {models: [gemma-2-2b-it-authors], tasks: [boxes], t_entity: 2, design: paired, replicates: 3}
   layer_sweep:
     - {}
@@ -57,7 +57,7 @@ experiments:
   length_control: [{models: *gemma, tasks: [boxes], t_entity: last, n_groups: *three_to_twenty}]
   filler_padding: [{models: *gemma, tasks: [boxes], t_entity: last, filler_tokens: [10, 50, 100, 250, 500], contexts: 10}]
   paraphrases: [{models: *two}]
-  agreement: [{models: *gemma, tasks: [music], replicates: 150}]
+  agreement: [{models: *gemma, tasks: [music], width: 4}]
   absent_entities: [{models: *gemma, tasks: [boxes], contexts: 20}]
   target_knockout: [{models: *gemma, tasks: [boxes], contexts: 10}]
   entity_swaps: [{models: *gemma, tasks: [boxes], contexts: 3}]
