@@ -15,8 +15,15 @@ def test_the_python_example_runs(tiny_folder, monkeypatch):
     localize, names = bindlib.localize, {}
     # A random model has no binding layer, so it is given one.
     monkeypatch.setattr(bindlib, "localize", lambda *given, **more: replace(localize(*given, **more), layer=2), False)
-    exec(examples("results.md", "python")[1].replace("HuggingFaceTB/SmolLM2-360M-Instruct", str(tiny_folder)), names)
+    exec(examples("python.md", "python")[0].replace("HuggingFaceTB/SmolLM2-360M-Instruct", str(tiny_folder)), names)
     assert len(names["run"].patches) == 4000 and 0 < names["fit"].jss <= 1
+
+
+@pytest.mark.parametrize("page", ["scans.md", "../README.md"])
+def test_the_example_scan_finds_the_repeated_name_in_gpt2(page):
+    exec(examples(page, "python")[0], names := {})
+    first = names["found"].summary().filter(layer=0)
+    assert first["value"].round(3).sort().to_list() == [0] * (len(first) - 1) + [1]
 
 
 def test_the_walk_through_gives_a_study_of_the_new_task(tmp_path, monkeypatch):

@@ -7,6 +7,7 @@ from tempfile import NamedTemporaryFile
 
 from bindlib.designs.builder import Dataset
 from bindlib.errors import BindlibError, NotApplicable
+from bindlib.rules.datasets import try_pairs
 from bindlib.rules.fetch import open_runner, require_same_commit
 from bindlib.rules.job import alone, require_some_success
 from bindlib.running import devices
@@ -76,6 +77,8 @@ def resolve(run: Planned, runner: Runner) -> tuple[Dataset, str | None]:
 def _missing(item: Shard | Chunk, runner: Runner) -> list[int]:
     """On the way, a run is linked to its folder."""
     if isinstance(item, Chunk):
+        if not item.scan.dataset.exists():  # a bad pair in any chunk stops its scan before the model is loaded
+            try_pairs(item.scan)
         return [] if whole_files(item.path.parent, [item.path.name]) else [0]
     verdict = checksum(item.run.condition.verdict)
     dataset, failure = resolve(item.run, runner)

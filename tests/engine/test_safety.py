@@ -63,13 +63,15 @@ def test_the_check_in_every_job_stops_a_fast_path_that_is_broken(monkeypatch, fo
         execute(model("gemma2"), draw(GRID))
 
 
-def test_an_unknown_argument_of_attention_stops_the_job():
+def test_an_unknown_argument_of_attention_is_left_to_the_models_own_code():
     examined = model("llama")
     examined.blocks[1].self_attn.register_forward_pre_hook(
         lambda _, args, kwargs: (args, kwargs | {"indices": torch.zeros(1)}), with_kwargs=True
     )
-    with pytest.raises(Inexact, match="'indices'"):
-        execute(examined, draw(GRID))
+    ours = logits(execute(examined, replicate := draw(GRID)))
+    assert (
+        not examined.findings.is_separable and np.abs(ours[:3] - hook_loop(examined, replicate, [0, 1, 2])).max() < 1e-4
+    )
 
 
 def test_a_model_is_clean_after_a_failure(monkeypatch):
@@ -154,6 +156,6 @@ def test_masks_are_built_as_often_however_many_blocks_there_are_and_tiles_have_f
     monkeypatch.setattr(forest_pass, "attend", lambda *given: shapes.add(given[3].shape[1:]) or attend(*given))
     counts = []
     for depth in (8, 16):
-        execute(model("gemma2", num_hidden_layers=depth), draw(Design("crossed", 8, 2), layer=depth // 2))
+        execute(model("gemma2", num_hidden_layers=depth), draw(Design("crossed", 8, 2), layer=3))
         counts.append(len(built) - sum(counts))
     assert counts[0] == counts[1] and {height for height, _ in shapes} == {64} and len(shapes) <= 6
