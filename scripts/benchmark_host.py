@@ -13,6 +13,7 @@ from dataclasses import replace
 from io import StringIO
 from multiprocessing import get_context
 from pathlib import Path
+from timeit import timeit
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,16 @@ def patch(results: Path, replicates: int) -> float:
     model, fetched = examine(network, spec), replace(models.describe(spec), n_layers=26)
     runner = Runner("stub", spec, fetched, lambda: model, results=results, batch_tokens=16384)
     dataset = runner.dataset(load_task("music"), Design("crossed", N, 3), Prompting("paper"), 18)
+    first = runner.draw(dataset, 0)
+    planner = executor.Executor(model, 16384)
+    done, prepared = planner.run(first), planner.prepare(first)
+    steps = {
+        "draw": lambda: runner.draw(dataset, 1),
+        "plan": lambda: planner.prepare(first),
+        "launch, with the stub's arithmetic": lambda: planner.run(prepared),
+        "write": lambda: write_replicate(results / "trial", done, {}),
+    }
+    print(", ".join(f"{name} {timeit(step, number=1):.3f} s" for name, step in steps.items()))
     started = time.perf_counter()
     with redirect_stderr(StringIO()):
         runner.run(dataset, range(replicates))

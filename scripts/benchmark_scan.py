@@ -126,9 +126,7 @@ methods["hook loop"] = partial(theirs, hook_loop())
 methods |= {make.__name__: partial(theirs, make()) for make in (transformer_lens, nnsight) if find_spec(make.__name__)}
 started = time.perf_counter()
 methods["bindlib"]("residual")
-print(
-    f"A model's first scan, which also tries the engine's assumptions on it, takes {time.perf_counter() - started:.2f} s"
-)
+print(f"A model's first scan, which also tests the engine's assumptions, takes {time.perf_counter() - started:.2f} s")
 for site, (_, target) in SCANS.items():
     seconds: dict[str, list[float]] = {name: [] for name in methods}
     results = {}

@@ -84,7 +84,7 @@ def is_pointer(results: Sequence[Result]) -> list[Check]:
     checks = [signal, replace(lost, above=0)]
     control = _between_rows("an absent answer's share, ℓ + 1 less ℓ", counts.filter(absent), _is(ABSENT), after, here)
     # Retrieval may be only beginning at ℓ + 1. If an absent answer wins further up, nothing suppresses it.
-    is_given_later = any((rise.copied or 0) > MAJORITY for rise in result.verdict.rises[layer + 2 :])
+    is_given_later = any((rise.copied or 0) > MAJORITY for rise in result.verdict.rises if rise.layer > layer + 1)
     if control.outcome != "fails" or not is_given_later:
         return [*checks, control]
     if any(check.outcome == "fails" for check in checks):

@@ -1,6 +1,6 @@
 """Which mechanism each patch's answer followed (§3.3): labels, counts per replicate, and their shares."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -19,6 +19,8 @@ LEXICAL_OR_REFLEXIVE = "lexical or reflexive"
 OTHER_INDICES = ("i_query", "i_l", "i_r")
 
 _SITE = ("replicate", "condition", "layer")
+_READ = (*_SITE, "i_p", *OTHER_INDICES, "logits", "extra_logits")
+_ROWS_AT_ONCE, _ROWS_KEPT = 100_000, 3_000_000
 
 
 def label(patches: pl.DataFrame) -> pl.DataFrame:
@@ -72,12 +74,33 @@ def possible_effects(n: int, condition: str = "plain", agreeing: str | None = No
 
 def tabulate(run: Run) -> Tables:
     """Counts per replicate. A combination that never occurred has no row; `shares` fills in its zero."""
-    replicates = [_tabulate_replicate(*replicate) for replicate in run.replicates()]
-    return {name: pl.concat((tables[name] for tables in replicates), rechunk=True) for name in replicates[0]}
+    parts = [_tabulate_part(*part) for part in labelled_parts(run)]
+    return {name: pl.concat((tables[name] for tables in parts), rechunk=True) for name in parts[0]}
 
 
-def _tabulate_replicate(prompts: pl.DataFrame, patches: pl.DataFrame) -> Tables:
-    rows = label(patches).select(*_SITE, "i_p", *OTHER_INDICES, "prediction", "effect", "distinct", "agreeing")
+def labelled_parts(run: Run) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Some replicates at a time: whether each prompt is answered rightly, and the labelled rows.
+
+    A run that is small enough keeps them, so that it is read and labelled once for all its analyses.
+    """
+    if "labelled" in run._shared:
+        yield from run._shared["labelled"]
+        return
+    kept: list[tuple[pl.DataFrame, pl.DataFrame]] = []
+    waiting, rows = [], 0
+    for done, (prompts, patches) in enumerate(run.replicates(), 1):
+        waiting.append((prompts.select("replicate", "correct"), patches.select(_READ)))
+        rows += len(patches)
+        if sum(len(patches) for _, patches in waiting) >= _ROWS_AT_ONCE or done == len(run.sources):
+            answers, joined = (pl.concat(tables, rechunk=True) for tables in zip(*waiting, strict=True))
+            yield (part := (answers, label(joined)))
+            kept, waiting = [*kept, part] if rows <= _ROWS_KEPT else [], []
+    if kept:
+        run._shared["labelled"] = kept
+
+
+def _tabulate_part(prompts: pl.DataFrame, labelled: pl.DataFrame) -> Tables:
+    rows = labelled.drop("logits", "extra_logits")
     distinct = rows.filter("distinct")
     others = distinct.unpivot(OTHER_INDICES, index=[*_SITE, "effect"], variable_name="index", value_name="position")
     unexplained = distinct.filter(pl.col("effect").is_in(["positional", MIXED]))

@@ -27,7 +27,7 @@ class Localization:
 
 
 def find_layer(run: Run) -> Localization:
-    """From an `absent` run at every layer, with the conditions none and target."""
+    """From an `absent` run over the layers, with the conditions none and target."""
     counts, n = tabulate(run)["effects_by_position"], run.spec.design.n_groups
     table = shares(counts.filter(condition="none"), possible_effects(n), ["layer"])
     rises = _rises(run, shares(counts.filter(condition="target"), [ABSENT], ["layer"]))
@@ -37,7 +37,7 @@ def find_layer(run: Run) -> Localization:
 
     if (start := retrieval_start(rises)) is None:
         return failed(
-            f"even at the last of {len(rises)} layers the patch raises an absent answer's logit by only "
+            f"even at the last of {rises[-1].layer + 1} layers the patch raises an absent answer's logit by only "
             f"{rises[-1].value:.2f}, where retrieval takes {RETRIEVAL_RISE}"
         )
     if (unchanged := without_effect(table, start - 1)) > MAJORITY:
@@ -66,8 +66,10 @@ def _rises(run: Run, wins: pl.DataFrame) -> list[Rise]:
         .agg(total=above_candidates.sum(), rows=pl.len())
         for _, patches in run.replicates()
     )
-    levels = ratio(sums, ["layer"], "total", "rows")["value"]
-    lowest = pl.col("layer").replace_strict({layer: levels[: layer + 1].arg_min() for layer in range(len(levels))})
+    layers, levels = ratio(sums, ["layer"], "total", "rows").select("layer", "value")
+    lowest = pl.col("layer").replace_strict(
+        {one: layers[levels[: at + 1].arg_min() or 0] for at, one in enumerate(layers)}
+    )
     baselines = sums.select("replicate", lowest="layer", baseline="total")
     paired = sums.with_columns(lowest=lowest.cast(pl.Int32)).join(baselines, on=["replicate", "lowest"])
     table = ratio(paired.with_columns(pl.col("total") - pl.col("baseline")), ["layer"], "total", "rows")

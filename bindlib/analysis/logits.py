@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from bindlib.analysis.effects import CELL, label
+from bindlib.analysis.effects import CELL, labelled_parts
 from bindlib.analysis.intervals import ratio
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run, as_matrix
@@ -28,10 +28,10 @@ def tabulate(run: Run) -> Tables:
         "logits_interplay": (pl.any_horizontal(lines), indices),
     }
     sums: dict[str, list[pl.DataFrame]] = {name: [] for name in selections}
-    for _, patches in run.replicates():
+    for _, patches in labelled_parts(run):
         logits = as_matrix(patches["logits"]).astype(np.float64)
         centred = pl.from_numpy(logits - logits.mean(axis=1, keepdims=True), [str(i) for i in range(n)], orient="row")
-        rows = label(patches).hstack(centred).filter(condition="plain", layer=run.spec.layer)
+        rows = patches.drop("logits").hstack(centred).filter(condition="plain", layer=run.spec.layer)
         for name, (chosen, keys) in selections.items():
             sums[name].append(_sum(rows.filter(chosen), ["replicate", *keys], centred.columns))
     return {

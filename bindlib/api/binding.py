@@ -35,7 +35,8 @@ def localize(
     found, design = _design(task, "crossed", n_groups, t_entity, replicates)
     with running(model):
         evaluator, style = _prepare(model, found, design, seed)
-        sweeps = sweep_designs(design.n_groups, design.t_entity, LocalizationConfig().contexts)
+        coarse = sweep_designs(design.n_groups, design.t_entity, LocalizationConfig().contexts)
+        sweeps = [replace(sweep, layer_step=1, fine=False) for sweep in coarse]  # its result lists every layer
         _warn_if_unread(evaluator.run(evaluator.clean_dataset(found, design.t_entity, style), 1), model)
         return evaluator.sweep(found, sweeps, style, replicates)
 

@@ -141,6 +141,11 @@ class _Ledger:
         cost = self.kinds[design.kind].cost(size)
         tokens = replicates * (cost.tokens if self.model.spec.engine == "fast" else reference_tokens(cost))
         disk = replicate_bytes(design, cost)
-        is_sure = is_sure and cost.is_exact and bool(known or not (design.layer_step or design.kind == "heads"))
+        is_sure = (
+            is_sure
+            and cost.is_exact
+            and not design.fine
+            and bool(known or not (design.layer_step or design.kind == "heads"))
+        )
         rows = replicates * cost.rows
         return Work(rows, tokens, self._flops(tokens), replicates * disk, 0 if is_sure else rows)

@@ -13,7 +13,7 @@ import pyarrow as pa
 from bindlib.designs.kind import Kind
 from bindlib.errors import BindlibError
 from bindlib.store.schemas import PATCHES, PROMPTS, PROMPTS_PER_REPLICATE, build_table, with_columns
-from bindlib.store.specs import Design, Prompting, digest
+from bindlib.store.specs import COARSE_STEP, Design, Prompting, digest
 from bindlib.tasks.fillers import Fillers, measure_fillers
 from bindlib.tasks.lexicon import Lexicon, build_lexicon
 from bindlib.tasks.prompts import Context, Group, Prompt, Span, Writer
@@ -69,8 +69,23 @@ class Dataset:
         return min(map(len, self.lexicon.pools)) >= words_needed(self.design)
 
     @property
+    def at_every_layer(self) -> "Dataset":
+        """The same prompts, in a sweep that leaves no layer out."""
+        return replace(self, design=replace(self.design, layer_step=1, fine=False), layer=None)
+
+    @property
+    def fine_from(self) -> int:
+        """Until ℓ is known it is taken to lie at 65% of the depth."""
+        expected = round(0.65 * self.n_layers) if self.layer is None else self.layer
+        return max(0, expected - max(self.n_layers // 4, COARSE_STEP))
+
+    @property
     def layers(self) -> list[int]:
         """The layers that the design asks for and the model has."""
+        if self.design.fine:
+            return sorted(
+                {*range(0, self.n_layers, self.design.layer_step or 1), *range(self.fine_from, self.n_layers)}
+            )
         if self.layer is None or self.design.layer_step:
             return list(range(0, self.n_layers, self.design.layer_step or 1))
         asked = {*(self.layer + shift for shift in self.design.shifts), *self.design.layers}
@@ -88,7 +103,7 @@ class Builder:
         self.contexts = design.contexts or self.n
         require_enough(dataset.task, dataset.lexicon.pools, design, dataset.lexicon.dropped)
         # What is done with the prompts is left out, so the same ones serve at any layer, dtype, shard and world size.
-        bare = replace(design, shifts=(0,), layer_step=None, layers=(), offsets=())
+        bare = replace(design, shifts=(0,), layer_step=None, fine=False, layers=(), offsets=())
         drawn = digest(dataset.task.words(design), replace(bare, keep_ties=False, score_counterfactuals=False))
         self.rng = np.random.default_rng([dataset.seed, int(drawn, 16), replicate])
         self.prompts: list[Prompt] = []

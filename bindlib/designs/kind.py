@@ -51,6 +51,8 @@ class Size:
     def layers(self) -> int:
         """How many are patched."""
         design = self.design
+        if design.fine:
+            return round(0.65 * self.n_layers)
         return -(-self.n_layers // design.layer_step) if design.layer_step else len(design.shifts) + len(design.layers)
 
     @property
@@ -75,7 +77,7 @@ class Size:
     @property
     def above(self) -> float:
         """The share that a patched token runs through."""
-        return 0.5 if self.design.layer_step else 1 - _LAYER
+        return 0.4 if self.design.fine else 0.5 if self.design.layer_step else 1 - _LAYER
 
     def cost(self, prompts: int, rows: int) -> Cost:
         """Of prompts that share nothing, and rows that each patch one token."""

@@ -1,8 +1,12 @@
-"""TargetRebind at every layer, by default in the condition in which ℓ is found (§D.2)."""
+"""TargetRebind layer by layer, by default in the condition in which ℓ is found (§D.2)."""
+
+from dataclasses import replace
 
 from bindlib.experiments.grid import EFFECTS
+from bindlib.store.specs import COARSE_STEP, Design
 from bindlib.study.config import Config
 from bindlib.study.experiment import Experiment, Figure, Settings
+from bindlib.tasks.task import Task
 
 
 def localization(config: Config) -> Settings:
@@ -10,9 +14,14 @@ def localization(config: Config) -> Settings:
     return {"tasks": [found.task], "t_entity": ["last"], **found.model_dump(exclude={"task"})}
 
 
+def coarse_then_fine(plain: Design, entry: Settings, task: Task) -> list[Design]:
+    return [plain if plain.layer_step else replace(plain, layer_step=COARSE_STEP, fine=True)]
+
+
 EXPERIMENT = Experiment(
     "layer_sweep",
-    settings={"contexts": None, "layer_step": 1},
+    settings={"contexts": None, "layer_step": None},
+    variants=coarse_then_fine,
     inherits=localization,
     figures=[
         Figure(
@@ -22,7 +31,8 @@ EXPERIMENT = Experiment(
             The last token's state is taken from a counterfactual prompt and patched into the original, at one layer at
             a time. Each bar divides the patches by what the model then answered: the group at the counterfactual's
             position (positional), the group that holds its query (lexical), its answer (reflexive), the original's
-            answer (no effect), or another group (mixed).
+            answer (no effect), or another group (mixed). Far before ℓ only every fourth layer is patched, unless
+            `layer_step` is set.
 
             Three panels fix the positional index i_P at the first, middle and last group, and the fourth pools them
             all. White bars are 95% intervals of the lowest band; hover gives the others.

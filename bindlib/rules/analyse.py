@@ -1,14 +1,19 @@
-"""The analysis rules: one analysis of one run's first so many replicates, or the summary of a scan."""
+"""The analysis rules: the tables of one run's first so many replicates, or the summary of a scan."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 
 import polars as pl
 
 from bindlib.analysis import scan as summary
 from bindlib.errors import BindlibError
+from bindlib.rules.job import alone, require_some_success
 from bindlib.store.files import read_record
 from bindlib.store.parquet import header_of, open_table
 from bindlib.store.results import write_tables
-from bindlib.store.runs import open_run
-from bindlib.study.batches import failure_among
+from bindlib.store.runs import Run, open_run
+from bindlib.study.batches import Batch, failure_among, note_failure
 from bindlib.study.code import imported
 from bindlib.study.jobs import RESULTS, Table
 from bindlib.study.progress import Progress
@@ -16,13 +21,23 @@ from bindlib.study.scans import Scan
 from bindlib.study.study import Study
 
 
-def analyse(study: Study, table: Table) -> None:
+def tabulate(study: Study, batch: Batch) -> None:
+    opened = cache(open_run)
+    for table in batch.work:
+        table.manifest.unlink(missing_ok=True)
+        note_failure(table.path, None)
+        with alone(table.path):
+            analyse(study, table, opened)
+    require_some_success(batch)
+
+
+def analyse(study: Study, table: Table, opened: Callable[[Path, int], Run] = open_run) -> None:
     if pending := Progress(study).pending_shards(table):
         failure = failure_among(shard.path for shard in pending)
         raise failure or BindlibError(f"Some replicates of {table.run.stem} are missing. Run the workflow again.")
     link, tables = read_record(table.run.link), {}
     if not link["failure"]:
-        run = open_run(RESULTS / link["folder"], table.replicates)
+        run = opened(RESULTS / link["folder"], table.replicates)
         tables = imported(table.analysis.tabulate)(run, *table.settings)
     write_tables(table.manifest, tables, link["failure"], link["folder"])
 

@@ -37,7 +37,8 @@ def _judge(condition: Condition, localized: Localized, runner: Runner) -> None:
     failure = _failure(clean, localized, evaluator, model.localization_task.name)
     layer, layer_failure, rises, warnings = localized.layer, localized.failure, [], _warnings(clean, evaluator)
     if not failure:
-        found = evaluator.sweep(task, condition.sweeps, localized.style, config.localization.replicates)
+        near = None if condition.is_localization else localized.layer
+        found = evaluator.sweep(task, condition.sweeps, localized.style, config.localization.replicates, near)
         (layer, layer_failure), rises = _layer(localized, found), found.rises
         if layer is not None:
             warnings += _layer_warnings(layer, found, localized, evaluator)
@@ -119,9 +120,10 @@ def _layer_warnings(layer: int, found: Localization, localized: Localized, evalu
 
 def _doubt(layer: int, rises: list[Rise]) -> str | None:
     """Why the layer is not shown to come before retrieval, if it is not."""
-    if not 0 <= layer < len(rises):
+    so_far = [rise for rise in rises if rise.layer <= layer]
+    if not so_far or so_far[-1].layer != layer:
         return "ℓ could not be tested for retrieval"
-    start, rise = retrieval_start(rises), rises[layer]
+    start, rise = retrieval_start(rises), so_far[-1]
     if start is not None and start <= layer:
         return f"retrieval begins at layer {start}, but the config sets ℓ = {layer}"
     if rise.copied is not None and rise.copied > (chance := 1 / (rise.n + 1)):
@@ -130,7 +132,7 @@ def _doubt(layer: int, rises: list[Rise]) -> str | None:
         )
     if start is None:
         return f"an absent answer's logit never stays {RETRIEVAL_RISE} higher, which would show where retrieval begins"
-    if (peak := max(rises[: layer + 1], key=lambda rise: rise.value)).value > RETRIEVAL_RISE:
+    if (peak := max(so_far, key=lambda rise: rise.value)).value > RETRIEVAL_RISE:
         return f"layer {peak.layer} raises an absent answer's logit by {peak.value:.1f}, though that falls back later"
     if rise.high is not None and rise.high > RETRIEVAL_RISE:
         interval = f"{rise.value:.1f} [{rise.low:.1f}, {rise.high:.1f}]"

@@ -68,6 +68,8 @@ def resolve(run: Planned, runner: Runner) -> tuple[Dataset, str | None]:
     require_same_commit(runner, found.commit)
     (prompting,) = (option for option in promptings(model.settings, found.style) if option.form == verdict.form)
     dataset = runner.dataset(run.condition.task, run.design, prompting, verdict.layer, run.kind)
+    if run.design.fine and runner.is_begun(dataset.at_every_layer):  # which holds the same rows, and more
+        dataset = dataset.at_every_layer
     failure = verdict.failure or (verdict.layer_failure if run.design.needs_layer else None)
     if not failure and not dataset.layers:
         failure = f"The model has no layer after ℓ = {verdict.layer}."

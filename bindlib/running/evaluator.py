@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from bindlib.analysis.intervals import estimate_in, proportion
-from bindlib.analysis.localization import Localization, find_layer
+from bindlib.analysis.localization import Localization, find_layer, retrieval_start
 from bindlib.designs.builder import Dataset
 from bindlib.running.runner import Runner, promptings
 from bindlib.store.runs import Run, as_matrix, softmax
@@ -90,12 +90,18 @@ class Evaluator:
             found = {style: found.get(style) or self.clean(task, last, style) for style in styles}
         return best_style(found, self.gate) if asked == "auto" else first, found
 
-    def sweep(self, task: Task, designs: list[Design], style: Style, replicates: int) -> Localization:
-        """With the first of the designs for which the task has enough words."""
+    def sweep(
+        self, task: Task, designs: list[Design], style: Style, replicates: int, near: int | None = None
+    ) -> Localization:
+        """With the first of the designs for which the task has enough words. `near` is where ℓ is expected."""
         prompting = self.prompting(task, designs[0].t_entity, style)
-        for dataset in (self.runner.dataset(task, design, prompting) for design in designs):
+        for dataset in (self.runner.dataset(task, design, prompting, near) for design in designs):
             if dataset.has_enough_words:
-                return find_layer(self.run(dataset, replicates))
+                found = find_layer(self.run(dataset, replicates))
+                start, swept = retrieval_start(found.rises), set(dataset.layers)
+                if start is None or swept >= set(range(max(0, start - 2), dataset.n_layers)):
+                    return found
+                return find_layer(self.run(dataset.at_every_layer, replicates))
         failure = (
             f"No layer was sought: that takes {designs[-1].n_groups + 1} usable words in each pool of {task.name}."
         )

@@ -77,10 +77,13 @@ class Runner:
                 )
         if not kind.uses_offsets:
             prompting = Prompting(prompting.style, prompting.form, prompting.instruction)
-        layer = layer if design.needs_layer else None
+        layer = layer if design.needs_layer or design.fine else None
         return Dataset(
             task, kind, design, prompting, fetched.tokenization, fetched.n_layers, fetched.n_heads, layer, self.seed
         )
+
+    def is_begun(self, dataset: Dataset) -> bool:
+        return self.results is not None and (self.results / run_folder(self.name, self.spec_of(dataset))).exists()
 
     def spec_of(self, dataset: Dataset) -> RunSpec:
         """If the same run is stored under a spec that is spelled otherwise, then that one."""

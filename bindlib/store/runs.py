@@ -1,9 +1,10 @@
 """Read a run's prompts and patches as polars frames."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -21,6 +22,7 @@ class Run:
 
     spec: RunSpec
     sources: Sequence[Path | Replicate]
+    _shared: dict[str, Any] = field(default_factory=dict, init=False, compare=False)  # among its analyses
 
     def replicates(self) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         """Each replicate's prompts and patches in turn, so that memory does not grow with the run."""

@@ -21,6 +21,8 @@ FRAME_VERSION = 1  # of what is read from a chat template; replicates whose prom
 
 RANDOM = "random:"  # a source may be this and the name of a shape, for random weights
 
+COARSE_STEP = 4  # of a sweep, far before ℓ, where a row costs most and shows least
+
 MIN_GROUPS = 3
 MAX_GROUPS = 64
 MAX_REPLICATES = 10_000
@@ -73,6 +75,7 @@ class Design:
     score_counterfactuals: bool = False  # run them unpatched too, to know which are answered correctly
     width: int = 1  # `crossed` only: this many sets of originals meet as many sets of counterfactuals
     settings: str = "{}"  # JSON: a plugin's own
+    fine: bool = False  # with `layer_step`: also every layer from a quarter of the depth before ℓ on
 
     @property
     def needs_layer(self) -> bool:

@@ -1,4 +1,4 @@
-"""Gather a model's pending work into few jobs, since each job waits in a queue and then loads the weights."""
+"""Gather pending work into few jobs, since each job waits in a queue and then loads the weights or reads a run."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,7 +13,7 @@ from bindlib.store.specs import digest
 from bindlib.study.jobs import RESULTS, Condition, Shard, StudyModel
 from bindlib.study.study import Study
 
-Rule = Literal["gate", "patch"]
+Rule = Literal["gate", "patch", "tabulate"]
 
 _LISTINGS = Path(".snakemake", "bindlib-batches")
 _FAILURES = RESULTS / "jobs" / "failures"
@@ -21,7 +21,7 @@ _FAILURES = RESULTS / "jobs" / "failures"
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """One job's work: conditions to judge, or shards of runs and chunks of scans to compute."""
+    """One job's work: conditions to judge; shards of runs and chunks of scans to compute; or one run's light tables."""
 
     rule: Rule
     model: StudyModel

@@ -122,13 +122,14 @@ class Condition:
         return self.task, self.t_entity, self.n_groups
 
     @property
-    def sweeps(self) -> list[Design]:
+    def is_localization(self) -> bool:
         """Where the model's ℓ was found, the gate reads the same sweep again, and so cannot disagree by chance."""
-        model, config = self.model, self.model.config
-        found_here = model.settings.layer == "auto" and self.key == model.localization.key
-        return sweep_designs(
-            self.n_groups, self.t_entity, (config.localization if found_here else config.gate).contexts
-        )
+        return self.model.settings.layer == "auto" and self.key == self.model.localization.key
+
+    @property
+    def sweeps(self) -> list[Design]:
+        section = self.model.config.localization if self.is_localization else self.model.config.gate
+        return sweep_designs(self.n_groups, self.t_entity, section.contexts)
 
     @property
     def path(self) -> Path:
@@ -189,6 +190,14 @@ class Table:
     run: Planned
     replicates: int
     analysis: Analysis
+
+    @property
+    def model(self) -> StudyModel:
+        return self.run.condition.model
+
+    @property
+    def path(self) -> Path:
+        return self.manifest
 
     @property
     def settings(self) -> tuple[object, ...]:

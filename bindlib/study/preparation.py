@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from bindlib.store.specs import MIN_GROUPS, Design
+from bindlib.store.specs import COARSE_STEP, MIN_GROUPS, Design
 from bindlib.study.config import GateConfig
 
 
@@ -15,5 +15,5 @@ def sweep_designs(n_groups: int, t_entity: int, contexts: int) -> list[Design]:
 
     The pointer test has other conditions, and therefore other prompts.
     """
-    sweep = Design("absent", n_groups, t_entity, contexts, layer_step=1, absent=("none", "target"))
+    sweep = Design("absent", n_groups, t_entity, contexts, layer_step=COARSE_STEP, fine=True, absent=("none", "target"))
     return [sweep, replace(sweep, n_groups=n_groups - 1)] if n_groups > MIN_GROUPS else [sweep]

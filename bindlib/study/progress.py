@@ -68,9 +68,9 @@ class Progress:
         return _files(self.beside(figure))
 
     def inputs(self, figure: str) -> list[Path]:
-        return [*_files(self.study.needs(figure)), *self._outside(figure)]
+        return [*_files(self.study.needs(figure)), *self.outside(figure)]
 
-    def _outside(self, figure: str) -> list[Path]:
+    def outside(self, figure: str) -> list[Path]:
         """The tables of a figure that draws on no run."""
         if scan := self.study.scans.get(figure):
             return [scan.manifest, scan.dataset]
@@ -79,7 +79,7 @@ class Progress:
     def has_outside(self, figure: str) -> bool:
         if scan := self.study.scans.get(figure):
             return has_tables(scan.manifest) and scan.dataset.exists() and not scan.missing
-        return all(map(has_tables, self._outside(figure)))
+        return all(map(has_tables, self.outside(figure)))
 
     @cached_property
     def stamps(self) -> dict[str, Path]:

@@ -122,9 +122,10 @@ class Build:
             labels={"figure": self.study.figures[figure].title},
         )
 
-    def analyses(self, heavy: bool) -> str:
+    @property
+    def heavy_analyses(self) -> str:
         """A wildcard's constraint."""
-        return "|".join(sorted({analysis.name for analysis in self.study.analyses if analysis.heavy == heavy}))
+        return "|".join(sorted({analysis.name for analysis in self.study.analyses if analysis.heavy}))
 
     def reads(self, pattern: str, inputs: Callable[[Any], list[Path]] = lambda _: []) -> Callable[[Any], list[Any]]:
         """The input function of the rule whose output is `pattern`. `inputs` gets the unit of work of that name."""
@@ -142,12 +143,11 @@ class Build:
         progress = self.progress
         with plain_errors():
             self.study.require_runnable(name)
-            conditions = [request.run.condition for request, _ in self.study.needs(name)]
-            verdicts = {condition.verdict for condition in conditions}
-            verdicts |= {request.run.condition.verdict for request, _ in progress.beside(name)}
-            tables = [path for path in (*progress.inputs(name), *progress.shown_beside(name)) if path not in verdicts]
+            needs = self.study.needs(name)
+            gates = self.pending.gates(request.run.condition for request, _ in needs)
+            tables = self.pending.tables([table for _, some in (*needs, *progress.beside(name)) for table in some])
             outputs = [progress.stamps[name], *(FIGURE_FOLDER / f"{name}.{kind}" for kind in ("html", "csv", "json"))]
-            return self._wire([*self.pending.gates(conditions), *tables], outputs, progress.is_current(name))
+            return self._wire([*gates, *tables, *progress.outside(name)], outputs, progress.is_current(name))
 
     def image_inputs(self, wildcards: Any) -> list[Any]:
         progress, name = self.progress, wildcards.figure
@@ -167,7 +167,10 @@ class Build:
 
     @cached_property
     def pending(self) -> Pending:
-        forcing, upstream = self.workflow.dag_settings, ("fetch_model", "localize", "gate", "models", "runs")
+        forcing, upstream = (
+            self.workflow.dag_settings,
+            ("fetch_model", "localize", "gate", "patch", "tabulate", "models", "runs"),
+        )
         is_forced = forcing.forceall or any(part in upstream for name in forcing.forcerun for part in Path(name).parts)
         # A target may be a figure's name, or the path of one of its files or of the report.
         names = ["all" if REPORT_FOLDER in Path(name).parents else Path(name).stem for name in self._targets()]

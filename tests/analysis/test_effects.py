@@ -3,8 +3,11 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
+from bindlib.analysis import effects, logits
 from bindlib.analysis.effects import contrast, label, possible_effects, share, shares, tabulate
+from bindlib.store.runs import Run
 from bindlib.store.schemas import with_columns
 from bindlib.store.specs import Design
 from tests.mechanisms import COPY, QUERY, L, P, R, answering
@@ -124,3 +127,17 @@ def test_no_rows_give_no_share():
     counts = tables_of(P, Design("crossed", 5, 2), replicates=1)["effects_by_position"].clear()
     assert np.isnan(share(counts, POSITIONAL).value)
     assert np.isnan(contrast(counts, POSITIONAL, P == 0, P == 2).value)
+
+
+def test_a_run_is_read_once_for_its_effects_and_logits_unless_it_is_too_large_to_keep(monkeypatch):
+    read, replicates = [], Run.replicates
+    monkeypatch.setattr(Run, "replicates", lambda run: read.append(1) or replicates(run))
+    found = []
+    for at_once, kept, reads in ((10**5, 10**6, 1), (200, 10**6, 2), (200, 300, 4)):
+        monkeypatch.setattr(effects, "_ROWS_AT_ONCE", at_once)
+        monkeypatch.setattr(effects, "_ROWS_KEPT", kept)
+        run = scripted_run(Design("crossed", 5, 2), lambda patches, rng: rng.normal(size=(len(patches), 5)), 5)
+        found.append(effects.tabulate(run) | logits.tabulate(run))
+        assert len(read) == reads
+        for name, table in found[0].items():
+            assert_frame_equal(found[-1][name], table)

@@ -1,6 +1,8 @@
 """Small studies of the tiny model, built in this process and in the current folder by the workflow's own stages."""
 
-from bindlib.rules.analyse import analyse
+from functools import partial
+
+from bindlib.rules.analyse import analyse, tabulate
 from bindlib.rules.datasets import try_dataset
 from bindlib.rules.fetch import fetch
 from bindlib.rules.gate import gate
@@ -30,8 +32,8 @@ def build(study, figure="effects_by_position"):
             if not output.exists():
                 stage(job)
     for batch in sorted(Pending(Progress(study), [figure], False).batches.values(), key=lambda batch: batch.rule):
-        (gate if batch.rule == "gate" else patch)(batch)
-    for table in (table for _, tables in needs for table in tables):
+        {"gate": gate, "patch": patch, "tabulate": partial(tabulate, study)}[batch.rule](batch)
+    for table in (table for _, tables in needs for table in tables if table.analysis.heavy):
         analyse(study, table)
     record(study, has_succeeded=True)
     return study

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -11,6 +13,7 @@ from bindlib.figures.setup import task_table
 from bindlib.rules.datasets import try_dataset
 from bindlib.rules.fetch import fetch
 from bindlib.rules.pages import results_for
+from bindlib.running.random_model import SHAPES
 from bindlib.store.files import read_record, write_record
 from bindlib.store.runs import as_matrix
 from bindlib.store.schemas import Replicate, with_columns
@@ -149,3 +152,27 @@ def test_candidates_that_hold_almost_no_probability_fail_the_gate_and_warn_in_py
     assert result.verdict.accuracy > 0 and "the candidates hold only 0.00" in result.failure
     with pytest.warns(UserWarning, match="The candidates hold only 0.00"):
         bindlib.patch_grid(bindlib.load_model("random:tiny", "completion"), layer=1, n_groups=3, replicates=1)
+
+
+@pytest.mark.parametrize("start", [3, 6, 7, 8, 13])
+def test_a_coarse_sweep_finds_the_layer_that_a_full_one_would(rises, monkeypatch, start):
+    monkeypatch.setitem(SHAPES, "tiny", SHAPES["tiny"] | {"num_hidden_layers": 16})
+    rises[4] = [0] * start + [9] * (16 - start)
+    (result,) = results_for(build(study_of(models={"tiny": TINY | {"layer": "auto"}}), "layer_sweep"), "layer_sweep")
+    assert result.verdict.layer == start - 1 and len(result.verdict.rises) == (16 if start < 8 else 12)
+    assert set(range(max(0, start - 5), 16)) <= set(result.tables["effects_by_position"]["layer"])
+
+
+def test_a_coarse_sweep_has_a_full_ones_rows_near_the_layer_and_gives_way_to_one_that_is_stored(monkeypatch):
+    monkeypatch.setitem(SHAPES, "tiny", SHAPES["tiny"] | {"num_hidden_layers": 16})
+
+    def swept(**entry):
+        build(study_of(models={"tiny": TINY | {"layer": 12}}, experiments={"layer_sweep": [entry]}), "layer_sweep")
+        return bindlib.load_run("results", "layer_sweep")
+
+    coarse, full = swept(), swept(layer_step=1)
+    assert coarse.patches["layer"].unique().to_list() == [0, 4, *range(8, 16)]
+    assert coarse.effects(where={"layer": 12}).equals(full.effects(where={"layer": 12}))
+    for link in Path("results").glob("runs/tiny/boxes/crossed-*.json"):
+        link.unlink()
+    assert swept().sources == full.sources

@@ -6,7 +6,7 @@ SUMMARY = "results/tables/{model}/scans/{scan}-{key}.json"
 
 rule fit:
     input:
-        build.reads(TABLE, lambda table: [table.run.dataset, *build.pending.patches(table)]),
+        build.reads(TABLE, lambda table: [table.run.dataset, *build.pending.patches([table])]),
     output:
         TABLE,
     log:
@@ -14,7 +14,7 @@ rule fit:
     benchmark:
         "results/logs/analyse/{model}/{task}/{analysis}-{run}-{key}.tsv"
     wildcard_constraints:
-        analysis=build.analyses(heavy=True),
+        analysis=build.heavy_analyses,
     conda:
         "../../envs/analysis.yaml"
     resources:
@@ -25,14 +25,23 @@ rule fit:
         RUN
 
 
+# One job reads a run for all of its light tables.
 use rule fit as tabulate with:
+    input:
+        build.reads(BATCH, lambda batch: [batch.work[0].run.dataset, *build.pending.patches(batch.work)]),
+    output:
+        temp(touch(BATCH)),
+    log:
+        "results/logs/analyse/{model}/{batch}.log",
+    benchmark:
+        "results/logs/analyse/{model}/{batch}.tsv"
     wildcard_constraints:
-        analysis=build.analyses(heavy=False),
+        batch="tabulate-[0-9a-f]+",
 
 
 use rule fit as summarize with:
     input:
-        build.reads(SUMMARY, lambda scan: [scan.dataset, *build.pending.patches(scan)]),
+        build.reads(SUMMARY, lambda scan: [scan.dataset, *build.pending.patches([scan])]),
     output:
         SUMMARY,
     log:
