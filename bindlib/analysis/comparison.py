@@ -32,6 +32,8 @@ def share_differences(
     if paired:
         sums = np.stack([_fold_sums(counts, both, on) for counts in (first, second) for on in (keys, by)], axis=1)
         jointly = jackknife(sums[sums.any(axis=(1, 2))], lambda total: total[0] / total[1] - total[2] / total[3])
+        # The run with fewer replicates may hold most of the error.
+        jointly = jointly._replace(freedom=np.minimum(*(estimates_in(both, side).freedom for side in ("", "_second"))))
     gap = difference(estimates_in(both), estimates_in(both, "_second"), jointly)
     table = both.select(*keys, rows=pl.col("rows") + pl.col("rows_second"), first="value", second="value_second")
     return table.with_columns(**gap.columns())

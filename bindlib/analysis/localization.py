@@ -53,6 +53,20 @@ def retrieval_start(rises: list[Rise]) -> int | None:
     return high[-1].layer if high else None
 
 
+def is_settled(rises: list[Rise]) -> bool:
+    """Whether the layers that a sweep left out cannot matter.
+
+    They can if one lies just before retrieval, or if a lower level there might lift a close rise over the threshold.
+    """
+    skipped = set(range(rises[-1].layer)) - {rise.layer for rise in rises}
+    start = retrieval_start(rises)
+    before = [rise for rise in rises if start is None or rise.layer < start]
+    if not skipped or (start is not None and max(skipped) >= start - 2):
+        return not skipped
+    lowest = max(rise.layer for rise in before if rise.value <= 0)
+    return lowest > max(skipped) + 1 or before[-1].value < RETRIEVAL_RISE / 2
+
+
 def without_effect(by_layer: pl.DataFrame, layer: int) -> float:
     return float(by_layer.filter(effect=NO_EFFECT, layer=layer)["value"].sum())
 

@@ -1,5 +1,6 @@
 """How much of the difference between a pair's two prompts each patch of a scan restores."""
 
+import numpy as np
 import polars as pl
 
 from bindlib.analysis.intervals import ratio
@@ -13,8 +14,10 @@ def tabulate(rows: pl.DataFrame) -> Tables:
     """The share is 0 where a patch changes nothing, and 1 where it gives the counterfactual's logit difference."""
     original, counterfactual = map(_difference, CLEAN)
     moves = rows.select(*SITE, replicate="pair", moved=_difference("logits") - original, gap=counterfactual - original)
+    shuffled = np.random.default_rng(0).permutation(rows["pair"].n_unique())  # or a cycle of templates meets the folds
+    moves = moves.with_columns(replicate=shuffled[rows["pair"].to_numpy()])
     summary = ratio(moves, SITE, "moved", "gap").drop("moved", "gap")
-    counts = rows.group_by(SITE).agg(pairs=pl.len().cast(pl.Int64)).sort(SITE)
+    counts = moves.group_by(SITE).agg(pairs=(pl.col("gap") != 0).sum().cast(pl.Int64)).sort(SITE)
     return {
         "rows": rows.drop(CLEAN),
         "pairs": rows.unique("pair", maintain_order=True).select("pair", *CLEAN, gap=counterfactual - original),

@@ -126,7 +126,11 @@ def _counts(run: Run, by: By, where: Where, distinct: bool) -> tuple[pl.DataFram
         patches = patches.filter(pl.any_horizontal(pl.col(CELL).is_not_null()), pl.col("logits").is_not_null())
         if patches.is_empty():
             raise BindlibError(f"No mechanism predicts the rows of a {run.spec.design.kind} run. Read its `patches`.")
-        rows = label(patches).join(prompts.select("correct", original_id="prompt_id"), on="original_id")
+        tokens = pl.col("positions").cast(pl.List(pl.String)).list.join(", ")
+        named = pl.when(condition="offsets").then(pl.format("offsets {}", tokens)).otherwise("condition")
+        rows = label(patches.with_columns(condition=named)).join(
+            prompts.select("correct", original_id="prompt_id"), on="original_id"
+        )
         try:
             rows = rows.filter(pl.col("distinct") | (not distinct), *(test for test in tests if test is not None))
             parts.append(rows.group_by(grouped).agg(count=pl.len().cast(pl.Int64)).drop_nulls(keys))

@@ -12,6 +12,7 @@ from bindlib.api.scans import ScanResult
 from bindlib.engine.guard import TOLERANCES
 from bindlib.engine.reference import continuations
 from bindlib.errors import BindlibError
+from bindlib.running.runner import Runner
 from bindlib.store.runs import Run
 from bindlib.store.schemas import PATCHES, PROMPTS, Replicate
 
@@ -31,16 +32,21 @@ def generate(model: LoadedModel, result: Run | ScanResult, rows: Any, *, tokens:
     """
     require(result, Run | ScanResult, "result", "a run, or what bindlib.scan returns")
     is_run, steps, count = isinstance(result, Run), whole(tokens, "tokens", 1), whole(top, "top", 1)
-    chosen = _chosen(result.patches if isinstance(result, Run) else result.rows, rows)
+    table = result.patches if isinstance(result, Run) else result.rows
+    chosen = _chosen(table, rows)
+    keys = _KEYS[Run if is_run else ScanResult]
     if not 1 <= len(chosen) <= MAX_ROWS or steps > MAX_TOKENS:
         raise BindlibError(
             f"Asked for {steps} tokens in {len(chosen):,} rows. Take up to {MAX_TOKENS} in 1 to {MAX_ROWS}."
         )
+    if len(chosen.join(table, on=keys, how="anti", nulls_equal=True)):
+        raise BindlibError("Some of these rows are of another result. Choose among this one's.")
     written = []
     with running(model) as runner:
         tokenization, examined = runner.fetched.tokenization, runner.load()
         for row in chosen.iter_slices(1):
             one = _of_run(result, row) if isinstance(result, Run) else _of_scan(model, result, row)
+            _require_fitting(runner, one, steps)
             logits, greedy = continuations(examined, one, steps)
             if is_run:
                 _require_same(logits[one.prompts["candidate_ids"][0].as_py()].numpy(), row, examined.spec.dtype)
@@ -48,7 +54,7 @@ def generate(model: LoadedModel, result: Run | ScanResult, rows: Any, *, tokens:
             text = tokenization.backend.decode(greedy, False)
             written.append((tokenization.names(ids.tolist()), shares.tolist(), text))
     columns = pl.DataFrame(written, ["top_tokens", "top_probabilities", "continuation"], orient="row")
-    return chosen.select(_KEYS[Run if is_run else ScanResult]).hstack(columns)
+    return chosen.select(keys).hstack(columns)
 
 
 def _chosen(table: pl.DataFrame, rows: Any) -> pl.DataFrame:
@@ -73,6 +79,17 @@ def _of_scan(model: LoadedModel, result: ScanResult, row: pl.DataFrame) -> Repli
         raise BindlibError("This scan was not made with this model in Python. Run bindlib.scan on its pairs first.")
     _, dataset, pairs = result._origin
     return dataset.one_row(pairs[row["pair"][0]], *row.select("layer", "position", "head").row(0))
+
+
+def _require_fitting(runner: Runner, one: Replicate, steps: int) -> None:
+    tokenization, prompts = runner.fetched.tokenization, one.prompts["token_ids"].to_pylist()
+    if max(map(max, prompts)) >= tokenization.backend.get_vocab_size():
+        raise BindlibError("This model lacks some of the run's tokens. Give the model that made it.")
+    limit = None if runner.beyond_context else tokenization.context_length
+    if limit and len(prompts[0]) + steps - 1 > limit:
+        raise BindlibError(
+            f"tokens is {steps}, but the prompt has {len(prompts[0]):,} of the context's {limit:,}. Lower it."
+        )
 
 
 def _require_same(logits: np.ndarray, row: pl.DataFrame, dtype: str) -> None:

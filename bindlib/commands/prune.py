@@ -111,6 +111,7 @@ def _reusable(study: Study, specs: dict[Path, RunSpec | None]) -> Iterator[Path]
     for condition in judged:
         clean = clean_design(config.gate, condition.n_groups, condition.t_entity)
         waiting += [(condition, design) for design in (clean, *condition.sweeps)]
+    waiting += [(of, replace(design, layer_step=1, fine=False)) for of, design in waiting if design.fine]
     models = {name: replace(model.spec, revision=None) for name, model in study.models.items()}
     wanted = {(of.model.name, of.task.words(design), design, config.seed) for of, design in waiting}
     for path, spec in specs.items():

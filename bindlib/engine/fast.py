@@ -103,7 +103,9 @@ def _score(model: Model, hidden: Tensor, rows: Rows, which: np.ndarray, into: Re
         max(1, batch_tokens // _TOKENS_PER_FULL_ROW),
     )
     for start in range(0, len(in_full), size):
-        row, whole = which[part := in_full[start : start + size]], model.read_out(hidden[model.send(part)])
+        row = which[part := in_full[start : start + size]]
+        with model.unrounded(model.send(vocabulary)):  # as the scored logits are, or a share could exceed 1
+            whole = model.read_out(hidden[model.send(part)])
         into.logits[row] -= np.where(rows.normalized[row], whole.logsumexp(1).cpu().numpy(), 0)[:, None]
         shares = whole.softmax(1).gather(1, model.send(rows.candidates[row].clip(0)).long()).cpu().numpy()
         into.mass[row] = shares.sum(axis=1, where=rows.candidates[row] != NONE)

@@ -15,7 +15,7 @@ from torch import Tensor
 from bindlib.engine.attention import Scoring, SentTiles, Visibility, attend, weights
 from bindlib.engine.forest import grow
 from bindlib.engine.interface import MaskRule, attending
-from bindlib.engine.limits import scoring_of
+from bindlib.engine.limits import require_all_heads, scoring_of
 from bindlib.engine.model import Call, Model, StopForward
 from bindlib.engine.rows import NONE, Record, Rows
 from bindlib.engine.submodules import find_submodules
@@ -155,6 +155,7 @@ class ForestPass:
         rows, send = self.rows, self.model.send
         row, item, place = self._sites_in_batch(self._writing(Record.HEADS), rows.positions)
         if len(row):
+            require_all_heads(self.model, self.layer, output.shape[1])
             site, choice = np.nonzero(rows.heads[row] != NONE)
             head, slot = rows.heads[row[site], choice], self.bank.slots[row[site], item[site]]
             patch = self.bank.values[Record.HEADS, self.layer].unflatten(1, output.shape[1:])[send(slot), send(head)]

@@ -10,7 +10,7 @@ from bindlib.engine.attention import Scoring
 from bindlib.engine.failures import FAILURES, cause_of
 from bindlib.engine.interface import MaskRule, attending
 from bindlib.engine.model import Model, StopForward
-from bindlib.errors import BindlibError
+from bindlib.errors import BindlibError, NotApplicable
 
 # Eager attention takes no notice of these. A sliding window, for one, reaches it through the mask.
 _IDLE_ARGUMENTS = {"dropout", "sliding_window", "is_causal", "position_ids", "cache_position", "return_dict"}
@@ -37,6 +37,15 @@ def scoring_of(model: Model, query: Tensor, mask: Any, arguments: dict[str, Any]
     if not isinstance(mask, MaskRule) or mask.arguments.get("use_vmap"):
         raise Inexact(model, "it builds an attention mask of its own")
     return scoring
+
+
+def require_all_heads(model: Model, layer: int, count: int) -> None:
+    """Designs number the heads from the config."""
+    if count != (listed := getattr(model.network.config.get_text_config(), "num_attention_heads", None)):
+        raise NotApplicable(
+            f"Block {layer} of {model.spec.source} has {count} heads, and not its config's {listed}, so they cannot be "
+            "patched by number. Choose other layers, or patch the attention module's output."
+        )
 
 
 def is_separable(model: Model) -> bool:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from bindlib.engine.interface import MaskRule, attending
+from bindlib.engine.limits import require_all_heads
 from bindlib.engine.model import Call, Model
 from bindlib.engine.rows import NONE, Readings, Record, Rows, blank_readings, parse
 from bindlib.engine.submodules import Edit, find_submodules
@@ -45,7 +46,7 @@ def continuations(model: Model, one: Replicate, steps: int) -> tuple[Tensor, lis
     """Of one row: the whole vocabulary's logits, and the tokens that greedy decoding then writes."""
     tokens, row = parse(*one, np.zeros(1, bool), len(model.blocks))
     tokens, logits = np.pad(tokens, ((0, 0), (0, steps)), constant_values=NONE), []
-    ends = np.ravel(getattr(model.network.generation_config, "eos_token_id", None) or [])
+    ends = np.ravel(getattr(model.network.generation_config, "eos_token_id", NONE)).tolist()
     for step in range(steps):
         logits.append(_run_row(model, tokens, row, blank_readings(row), 0))
         tokens[row.prompt, row.last + 1 + step] = token = int(logits[-1].argmax())
@@ -108,6 +109,8 @@ def _forward(model: Model, ids: np.ndarray, hooks: list[Hook], cut: Rows | None)
 
     def attend(module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **more: Any) -> Any:
         attended.append(running[0])
+        if any((hook.site, hook.layer) == (Record.HEADS, running[0]) for hook in hooks):
+            require_all_heads(model, running[0], query.shape[1])
         eager = sys.modules[type(module).__module__].eager_attention_forward
         length, outputs = query.shape[2], []
         size = _QUERIES_AT_ONCE if isinstance(attention_mask, MaskRule) else length

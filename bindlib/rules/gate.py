@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 
 from bindlib.analysis.localization import MAJORITY, RETRIEVAL_RISE, Localization, retrieval_start, without_effect
 from bindlib.rules.fetch import open_runner, require_same_commit
-from bindlib.rules.job import alone, require_some_success
+from bindlib.rules.job import alone
 from bindlib.rules.localize import localize
 from bindlib.running.evaluator import Clean, Evaluator
 from bindlib.running.runner import Runner
@@ -27,7 +27,6 @@ def gate(batch: Batch) -> None:
         note_failure(condition.path, None)
         with alone(condition.path):
             _judge(condition, localized, replace(runner, folders=set()))
-    require_some_success(batch)
 
 
 def _judge(condition: Condition, localized: Localized, runner: Runner) -> None:

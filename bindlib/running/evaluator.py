@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from bindlib.analysis.intervals import estimate_in, proportion
-from bindlib.analysis.localization import Localization, find_layer, retrieval_start
+from bindlib.analysis.localization import Localization, find_layer, is_settled
 from bindlib.designs.builder import Dataset
 from bindlib.running.runner import Runner, promptings
 from bindlib.store.runs import Run, as_matrix, softmax
@@ -98,8 +98,7 @@ class Evaluator:
         for dataset in (self.runner.dataset(task, design, prompting, near) for design in designs):
             if dataset.has_enough_words:
                 found = find_layer(self.run(dataset, replicates))
-                start, swept = retrieval_start(found.rises), set(dataset.layers)
-                if start is None or swept >= set(range(max(0, start - 2), dataset.n_layers)):
+                if is_settled(found.rises):
                     return found
                 return find_layer(self.run(dataset.at_every_layer, replicates))
         failure = (

@@ -1,5 +1,6 @@
 """An experiment's entries in the config, checked against its settings and with their defaults filled in."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -21,7 +22,6 @@ def entries_of(config: Config, experiment: Experiment) -> list[Settings]:
             raise BindlibError(
                 f"There is no setting `experiments.{name}.{foreign[0]}`. {choose_from(foreign[0], allowed)}"
             )
-        given |= {key: _typed(given[key], own[key], f"experiments.{name}.{key}") for key in entry.model_extra or {}}
         entries.append(dict.fromkeys([*Entry.model_fields, *own]) | inherited | given)
         for key, design in (("pairs", "paired"), ("width", "crossed")):
             if key in given and "design" in allowed and entries[-1]["design"] != design:
@@ -31,13 +31,27 @@ def entries_of(config: Config, experiment: Experiment) -> list[Settings]:
     return entries
 
 
+def with_typed_entries(config: Config, experiments: Mapping[str, Experiment]) -> Config:
+    """YAML's bare words have no type until a plugin's default gives one, and a job must read the same."""
+
+    def typed(name: str, entry: Entry) -> Entry:
+        own = experiments[name].settings if name in experiments else {}
+        extra = {key: value for key, value in (entry.model_extra or {}).items() if key in own}
+        return entry.model_copy(
+            update={key: _typed(extra[key], own[key], f"experiments.{name}.{key}") for key in extra}
+        )
+
+    entries = {name: [typed(name, entry) for entry in given] for name, given in config.experiments.items()}
+    return config.model_copy(update={"experiments": entries})
+
+
 def _typed(value: Any, default: Any, where: str) -> Any:
     """A plugin's setting takes the type of its default."""
-    if default is None or isinstance(default, dict):
+    if default in (None, []) or isinstance(default[0] if isinstance(default, list) else default, dict | list):
         return as_json(value)
     kind: Any = type(default)
-    if isinstance(default, list | tuple):
-        kind, value = list[type(default[0])] if default else list, value if isinstance(value, list) else [value]  # type: ignore[misc]
+    if isinstance(default, list):
+        kind, value = list[type(default[0])], value if isinstance(value, list) else [value]  # type: ignore[misc]
     try:
         return TypeAdapter(kind).validate_python(value)
     except ValidationError:

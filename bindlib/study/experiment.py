@@ -71,10 +71,13 @@ class Experiment:
 
     def designs(self, entry: Settings, task: Task, n_groups: int, t_entity: int) -> list[Design]:
         plain = Design("crossed", n_groups, t_entity, contexts=entry["contexts"], layer_step=entry["layer_step"])
+        layers: Settings = {
+            key: tuple(sorted(set(entry[key]))) for key in ("shifts", "layers") if entry[key] is not None
+        }
+        plain = replace(plain, **layers)
         if self.design:
-            layers = {key: tuple(sorted(set(entry[key]))) for key in ("shifts", "layers") if entry[key] is not None}
             own = {key: entry[key] for key in self.settings if key not in (*COMMON, *layers, "contexts", "layer_step")}
-            plain = replace(plain, kind=self.name, settings=json.dumps(own, sort_keys=True), **layers)  # type: ignore[arg-type]
+            plain = replace(plain, kind=self.name, settings=json.dumps(own, sort_keys=True))
         elif "design" in self.settings and entry["design"] == "paired":
             # As many rows as `contexts` would give, unless `pairs` says otherwise.
             pairs = entry["pairs"] or (entry["contexts"] and entry["contexts"] ** 2 * n_groups)

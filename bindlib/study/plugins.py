@@ -1,6 +1,7 @@
 """Load an experiment from a user's file. Each of its functions gets a digest of its own, and errors name a line."""
 
 import ast
+import json
 import re
 import sys
 import traceback
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, replace
+from itertools import count
 from types import ModuleType
 from typing import Any
 
@@ -18,7 +20,9 @@ from bindlib.errors import BindlibError
 from bindlib.store.schemas import PATCHES
 from bindlib.store.specs import digest
 from bindlib.study.code import code_digest
-from bindlib.study.experiment import Analysis, Experiment, Figure
+from bindlib.study.config import Entry, validate
+from bindlib.study.experiment import COMMON, REBIND, Analysis, Experiment, Figure
+from bindlib.tasks.files import load_task
 
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 
@@ -55,10 +59,14 @@ def load_plugin(path: str, source: str) -> Experiment:
     if not (isinstance(figures, list | tuple) and figures and all(isinstance(item, Figure) for item in figures)):
         raise BindlibError(f"{path} must end with `EXPERIMENT = Experiment(name, figures=[Figure(…)], …)`.")
 
+    unnamed = count()
+
     def part(function: Any, is_right: Callable[[Any], bool], expected: str, *libraries: str) -> Any:
         if function is None or isinstance(function, str):
             return function
-        code = digest(_reached(tree, module, function), code_digest(list(libraries), []))
+        name = getattr(function, "__name__", "")
+        name = name if getattr(module, name, None) is function else f"part {next(unnamed)}"  # they share one code
+        code = digest(name, _reached(tree, name), code_digest(list(libraries), []))
         return Part(function, path, code, is_right, expected)
 
     def analysis(given: Any) -> Analysis:
@@ -76,11 +84,24 @@ def load_plugin(path: str, source: str) -> Experiment:
         return replace(
             experiment,
             figures=list(map(figure, figures)),
-            settings=dict(experiment.settings),
+            settings=_checked_settings(experiment),
             design=part(experiment.design, _are_rows, "rows from `builder.patch` or `builder.rows`"),
             cost=part(experiment.cost, lambda cost: isinstance(cost, Cost) and cost.tokens > 0, "`size.cost(…)`"),
             variants=part(experiment.variants, lambda designs: isinstance(designs, list), "a list of designs"),
         )
+
+
+def _checked_settings(experiment: Experiment) -> dict[str, Any]:
+    settings = json.loads(json.dumps(dict(experiment.settings)))
+    entry = validate({key: value for key, value in settings.items() if value is not None}, Entry)
+    for task in set(entry.tasks or ()) - {"all"}:
+        load_task(task)
+    if experiment.design:
+        return settings
+    unread = settings.keys() - {*COMMON, *REBIND, "shifts", "layers", "layer_step"}
+    if unread and experiment.variants is Experiment.variants:
+        raise BindlibError(f"only a `design` could read the setting {min(unread)!r}. Add one, or remove that.")
+    return REBIND | settings
 
 
 def names_in(source: str) -> list[str]:
@@ -113,38 +134,45 @@ def _by_line(path: str) -> Iterator[None]:
         raise BindlibError(f"{path}{f', line {lines[-1]}' if lines else ''}: {cause}") from None
 
 
-def _reached(tree: ast.Module, module: ModuleType, function: Any) -> list[str]:
+def _reached(tree: ast.Module, name: str) -> list[str]:
     """The top-level statements that a function depends on, without their comments, layout and docstrings.
 
     Of a function that the file does not define by name, such as a lambda, that is all of them.
     """
     statements = [_undocumented(statement) for statement in tree.body if not _is_docstring(statement)]
-    name = getattr(function, "__name__", "")
-    if getattr(module, name, None) is not function:
+    if not name.isidentifier():
         return list(map(ast.dump, statements))
+    assigned = (statement for statement in statements if isinstance(statement, ast.Assign | ast.AnnAssign))
+    variables = {name for statement in assigned for name in _names(statement, ast.Store)}
     names = {name}
     reached: dict[int, ast.stmt] = {}
     while True:
-        found = {at: part for at, statement in enumerate(statements) if (part := _part_for(statement, names))}
-        used = {node.id for part in found.values() for node in ast.walk(part) if isinstance(node, ast.Name)}
+        parts = (_part_for(statement, names, variables) for statement in statements)
+        found = {at: part for at, part in enumerate(parts) if part}
+        used = {name for part in found.values() for name in _names(part)}
         if found.keys() == reached.keys() and used <= names:
             return list(map(ast.dump, found.values()))
         names, reached = names | used, found
 
 
-def _part_for(statement: ast.stmt, names: set[str]) -> ast.stmt | None:
-    """What of a statement may define or change one of the names."""
+def _part_for(statement: ast.stmt, names: set[str], variables: set[str]) -> ast.stmt | None:
+    """What of a statement may define or change one of the names. `variables` are those that the file assigns."""
     if isinstance(statement, _DEFINITIONS):
-        return statement if statement.name in names else None
+        may_register = statement.decorator_list or getattr(statement, "bases", [])
+        return statement if statement.name in names or may_register else None
     if isinstance(statement, ast.Import | ast.ImportFrom):
         part = copy(statement)
         part.names = [one for one in statement.names if (one.asname or one.name.partition(".")[0]) in {*names, "*"}]
         return part if part.names else None
     if isinstance(statement, ast.Assign | ast.AnnAssign):
-        targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
-        bound = {node.id for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)}
-        return statement if bound & names else None
+        if "EXPERIMENT" in (bound := _names(statement, ast.Store)):
+            return statement if "EXPERIMENT" in names else None
+        return statement if (bound | (_names(statement) & variables)) & names else None  # an alias may change it
     return statement  # it may do anything
+
+
+def _names(tree: ast.AST, use: type = object) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, use)}
 
 
 def _undocumented(statement: ast.stmt) -> ast.stmt:

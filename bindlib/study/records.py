@@ -45,7 +45,7 @@ def record(study: Study, has_succeeded: bool = False) -> None:
     reached |= {scan.folder for scan in study.scans.values()}
     paths = sorted(str(path.relative_to(RESULTS)) for path in reached if path.suffix in (".json", ""))
     path, held = STUDIES / f"{digest(study.flags)}.json", set()
-    if not has_succeeded and path.exists():
+    if (not has_succeeded or study.catalogue.broken or study.faults) and path.exists():  # these have no runs for now
         with suppress(BindlibError):  # a damaged record is mended by building again
             earlier = read_record(path)
             held = {*earlier["reaches"], *earlier.get("holds", [])} - set(paths)

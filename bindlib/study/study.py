@@ -17,7 +17,7 @@ from bindlib.store.text import read_text
 from bindlib.study.authors import AuthorsData, origin_of_data
 from bindlib.study.catalogue import AUTHORS, Catalogue
 from bindlib.study.config import Config, ModelConfig, choose_from, validate
-from bindlib.study.entries import entries_of
+from bindlib.study.entries import entries_of, with_typed_entries
 from bindlib.study.experiment import Analysis, Experiment, Settings
 from bindlib.study.jobs import DIGESTS, Condition, Planned, Request, Shard, StudyModel, Table, model_spec
 from bindlib.study.origins import origin_of
@@ -168,6 +168,7 @@ def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Stud
     known = [*catalogue.experiments, *catalogue.broken]
     if unknown := [name for name in config.experiments if name not in known]:
         raise BindlibError(f"There is no setting `experiments.{unknown[0]}`. {choose_from(unknown[0], known)}")
+    config = with_typed_entries(config, catalogue.experiments)
     sections = [("study", config.study.model_dump())]
     for name, experiment in catalogue.experiments.items():
         sections += [(f"experiments.{name}", entry) for entry in entries_of(config, experiment)]

@@ -4,6 +4,7 @@ import ast
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -57,14 +58,21 @@ def _pair(number: int, row: Any) -> Pair:
 def _answers(row: Mapping[str, Any]) -> list[Any]:
     """A list, which in a CSV is written as JSON or as Python prints it; or the columns answer_1, answer_2 and so on."""
     if "answers" not in row:
-        given = (value for key, value in row.items() if str(key).startswith("answer"))
-        return [value for value in given if value not in ("", None) and value == value]  # pandas leaves a NaN
+        numbered = {int(at[1]): row[key] for key in row if (at := re.fullmatch(r"answer[_ ]?(\d+)", str(key)))}
+        given = [numbered[at] for at in sorted(numbered)] or [row.get("answer")]
+        while given and (given[-1] in ("", None) or given[-1] != given[-1]):  # pandas leaves a NaN
+            given.pop()
+        return given
     answers = row["answers"]
-    for parse in (json.loads, ast.literal_eval) if isinstance(answers, str) else ():
+    for parse in (json.loads, _as_python) if isinstance(answers, str) else ():
         with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
-            # numpy prints a list without commas, which Python would read as one text.
-            return parsed if isinstance(parsed := parse(answers), list) and "' '" not in answers else []
+            return parsed if isinstance(parsed := parse(answers), list) else []
     return list(answers) if hasattr(answers, "__iter__") and not isinstance(answers, str | Mapping | set) else []
+
+
+def _as_python(text: str) -> Any:
+    """Python would join two texts with no comma between them, as numpy prints them."""
+    return None if re.search(r"""[^\[,\s]\s*['"]\s+['"]""", text) else ast.literal_eval(text)
 
 
 def _json_rows(text: str) -> Iterator[Any]:
@@ -80,14 +88,24 @@ def _csv_rows(text: str) -> Iterator[dict[str, str]]:
     """The header is the first line that names both prompts, with whichever separator does."""
     csv.field_size_limit(MAX_BYTES)
     for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=separator)
-        names = ([cell.strip().lower() for cell in cells] for cells in reader)
+        lines = io.StringIO(text, newline="")
+        names = ([cell.strip().lower() for cell in cells] for cells in csv.reader(lines, delimiter=separator))
         if header := next((found for found in names if set(_PROMPTS) <= set(found)), None):
             if any(name and header.count(name) > 1 for name in header):
                 raise BindlibError("its header has a column twice. Give each its own name, such as answer_1.")
-            for cells in (cells for cells in reader if "".join(cells).strip()):
-                if "".join(cells[len(header) :]).strip():
-                    raise BindlibError(f"line {reader.line_num} has more cells than the header. Quote its texts.")
-                yield dict(zip(header, cells, strict=False))
+            yield from _below(header, csv.reader(lines, delimiter=separator, strict=True))
             return
     raise BindlibError("no line names the columns original and counterfactual. Add a header.")
+
+
+def _below(header: list[str], reader: Any) -> Iterator[dict[str, str]]:
+    try:
+        for cells in (cells for cells in reader if "".join(cells).strip()):
+            if "".join(cells[len(header) :]).strip():
+                raise csv.Error("it has more cells than the header")
+            yield dict(zip(header, cells, strict=False))
+    except csv.Error as error:
+        raise BindlibError(
+            f"line {reader.line_num} below the header cannot be read ({error}). Put its texts in quotes, and double "
+            "each quote within them."
+        ) from None

@@ -1,8 +1,9 @@
 import polars as pl
 import pytest
 
-from bindlib.analysis.localization import find_layer
+from bindlib.analysis.localization import find_layer, is_settled
 from bindlib.designs import draw_replicate
+from bindlib.store.verdicts import Rise
 from bindlib.study.preparation import sweep_designs
 from tests.datasets import dataset
 from tests.mechanisms import P, answering, retrieving, staged
@@ -82,3 +83,17 @@ def test_the_pointer_test_shares_no_prompt_with_the_sweeps_that_choose_the_layer
     (request,) = study().requests["absent_entities"]
     tested = texts(request.run.design)
     assert tested and not any(tested & texts(sweep_designs(10, 2, contexts)[0]) for contexts in (2, 4))
+
+
+@pytest.mark.parametrize(
+    ("values", "settled"),
+    [
+        ([0, 0, 0.1, 0.5, 9], True),
+        ([0, 0.1, 0.2, 1.8, 9], False),
+        ([0, 0.1, 0, 1.8, 9], True),
+        ([0, 0, 9, 9, 9], False),
+    ],
+)
+def test_a_coarse_sweep_is_repeated_where_a_layer_that_it_left_out_could_move_the_answer(values, settled):
+    rises = [Rise(layer, value, None, None, 1, 4, 0) for layer, value in zip((0, 4, 5, 6, 7), values, strict=True)]
+    assert is_settled(rises) == settled

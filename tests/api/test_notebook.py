@@ -106,6 +106,11 @@ def test_effects_are_grouped_and_filtered_but_never_pooled_over_layers():
     assert len(run.plot().layout.annotations) == 2
 
 
+def test_effects_keep_each_set_of_patched_tokens_apart():
+    run = public(scripted_run(Design("crossed", 5, 2, offsets=((-2,), (-1, -2))), answering(P, 5)))
+    assert set(run.effects(None)["condition"]) == {"plain", "offsets -2", "offsets -1, -2"}
+
+
 def test_a_comparison_is_paired_where_the_prompts_are_shared_and_its_intervals_cover():
     def run_of(seed, gain):
         def script(patches, rng):

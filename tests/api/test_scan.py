@@ -14,6 +14,7 @@ from bindlib.designs import scan as design
 from bindlib.engine import forest_pass
 from bindlib.engine.limits import Inexact
 from bindlib.running.random_model import random_tokenizer
+from bindlib.tasks.pairs import read_pairs
 from tests.engine.families import EXACT, N_LAYERS, network
 
 pytestmark = pytest.mark.filterwarnings("ignore:The counterfactual raises")
@@ -64,8 +65,8 @@ def hooked(model, pair, site, layer, positions, head=None, more=()):
 
     before = lambda _, args: (edit(args[0]), *args[1:])  # noqa: E731
     with module.register_forward_pre_hook(before) if is_input else module.register_forward_hook(after):
-        net(torch.tensor([counterfactual]), use_cache=False)
-        return net(torch.tensor([[*original, *more]]), use_cache=False).logits[0]
+        net(torch.tensor([counterfactual], device=net.device), use_cache=False)
+        return net(torch.tensor([[*original, *more]], device=net.device), use_cache=False).logits[0].cpu()
 
 
 def ids(text):
@@ -205,9 +206,48 @@ def test_the_limit_on_rows_is_enforced(monkeypatch):
         bindlib.scan(loaded(), PAIRS, "heads")
 
 
-def test_pairs_may_be_a_frame_or_a_file_as_people_save_it(tmp_path):
-    from bindlib.tasks.pairs import read_pairs
+def test_log_probabilities_in_half_precision_never_exceed_zero():
+    net = network("phi", "bfloat16")
+    net.lm_head.bias.data[ids(" B")] = 40
+    pair = PAIRS[1] | {"answers": [" B B", " A"]}
+    certain = bindlib.scan(bindlib.load_model(net, tokenizer=tokenizer()), [pair]).rows["logits"].list.first()
+    assert certain.abs().max() < 1e-4
 
+
+def test_a_block_with_more_heads_than_the_config_says_is_refused():
+    net = network("llama")
+    net.config.num_attention_heads = 2
+    for engine in ("fast", "reference"):
+        with pytest.raises(BindlibError, match="has 4 heads, and not its config's 2"):
+            bindlib.scan(bindlib.load_model(net, tokenizer=tokenizer(), engine=engine), PAIRS, "attention")
+
+
+def test_rows_of_another_scan_are_not_generated_from():
+    residual, heads = (bindlib.scan(loaded(), PAIRS, site, "last") for site in ("residual", "heads"))
+    with pytest.raises(BindlibError, match="of another result"):
+        bindlib.generate(loaded(), residual, heads.rows.head(1))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("original,counterfactual,answer_type,answer_2,answer_1,answer_3\ra,b,name,x,y,", ("y", "x")),
+        ("original;counterfactual;answers\na;b;[' ', 'x']", (" ", "x")),
+        ("original,counterfactual,answer_1,answer_2\na,b,,y", "list of texts"),
+        ('original;counterfactual;answers\na;b;[" x" " y"]', "list of texts"),
+        ('original\tcounterfactual\tanswer\n"Hi," said Ann\tb\tx', "line 1 below the header"),
+    ],
+)
+def test_a_csv_is_read_as_it_was_meant_or_refused(tmp_path, text, expected):
+    (path := tmp_path / "pairs.csv").write_bytes(text.encode())
+    if isinstance(expected, tuple):
+        assert read_pairs(path)[0].answers == expected
+    else:
+        with pytest.raises(BindlibError, match=expected):
+            read_pairs(path)
+
+
+def test_pairs_may_be_a_frame_or_a_file_as_people_save_it(tmp_path):
     frame = pl.DataFrame(PAIRS)
     as_json = frame.with_columns(answers=pl.Series([json.dumps(pair["answers"]) for pair in PAIRS]))
     spread = frame.with_columns(pl.col("answers").list.to_struct(fields=[f"answer_{k}" for k in (1, 2, 3)]))

@@ -133,9 +133,10 @@ def test_patching_all_heads_equals_patching_the_attention_output():
     row, prompts, taken = replicate.patches.to_pylist()[5], replicate.prompts.to_pylist(), []
     projection, original = examined.blocks[2].self_attn.o_proj, prompts[row["original_id"]]
     with projection.register_forward_hook(lambda _, __, output: taken.append(output[0, -1])):
-        examined.network(torch.tensor([prompts[row["counterfactual_id"]]["token_ids"]]))
+        examined.network(torch.tensor([prompts[row["counterfactual_id"]]["token_ids"]], device=examined.device))
     with projection.register_forward_hook(lambda _, __, output: torch.cat([output[:, :-1], taken[0][None, None]], 1)):
-        expected = examined.network(torch.tensor([original["token_ids"]])).logits[0, -1, original["candidate_ids"]]
+        expected = examined.network(torch.tensor([original["token_ids"]], device=examined.device)).logits.cpu()
+    expected = expected[0, -1, original["candidate_ids"]]
     np.testing.assert_allclose(logits(execute(examined, replicate))[5], expected, atol=1e-4)
 
 
@@ -144,9 +145,11 @@ def test_states_are_block_inputs_at_every_layer():
     examined = model("llama")
     done = execute(examined, draw(DESIGNS["states"]))
     for row in done.patches.to_pylist():
-        ids = torch.tensor([done.prompts["token_ids"][row["original_id"]].as_py()])
+        ids = torch.tensor([done.prompts["token_ids"][row["original_id"]].as_py()], device=examined.device)
         inputs = examined.network(ids, output_hidden_states=True).hidden_states[:N_LAYERS]
-        np.testing.assert_allclose(row["values"], inputs[row["read_layer"]][0, row["read_positions"][0]], atol=1e-4)
+        np.testing.assert_allclose(
+            row["values"], inputs[row["read_layer"]][0, row["read_positions"][0]].cpu(), atol=1e-4
+        )
 
 
 def test_the_drawn_example_of_a_forest_is_what_grows():

@@ -4,9 +4,11 @@ import torch
 
 from bindlib.engine import executor, products
 from bindlib.store.specs import Design
-from tests.engine.families import draw, execute, hook_loop, logits, model
+from tests.engine.families import DEVICE, draw, execute, hook_loop, logits, model
 
-pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+pytestmark = pytest.mark.skipif(
+    DEVICE != "cpu" or not torch.backends.mkldnn.is_available(), reason="needs oneDNN on a CPU"
+)
 
 
 @pytest.fixture
