@@ -71,7 +71,8 @@ def test_a_stored_scan_equals_the_python_call_and_further_pairs_compute_only_the
 
 def test_pairs_that_cannot_be_aligned_stop_before_the_model_is_loaded(project):
     before = project.replicates("*/scans/*")
-    write_pairs(project.folder, [*PAIRS, PAIRS[0] | {"original": "The cup"}])
+    even = PAIRS[0] | {"counterfactual": PAIRS[0]["original"]}
+    write_pairs(project.folder, [*[even] * 20, even | {"original": "The cup"}])
     output = project.run("mine", succeeds=False, scans={"mine": {"positions": "each"}})
     assert "Pair 20 (counted from 0): its original has 4 tokens" in output and project.replicates("*/scans/*") == before
 
