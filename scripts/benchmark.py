@@ -156,9 +156,11 @@ def main(options: argparse.Namespace, scratch: Path) -> dict[str, str]:
     runner = Runner("benchmark", spec, fetched, lambda: model, results=scratch, batch_tokens=options.batch_tokens)
     layer = fetched.n_layers * 3 // 4 if options.layer is None else options.layer
     design = Design("crossed", options.n, len(task.roles))
-    grid = runner.dataset(task, design, Prompting("completion"), layer)
-    by_pairs = replace(grid, design=replace(design, kind="paired", pairs=options.pairs))
-    wide, wide_grids = replace(grid, design=replace(design, width=options.width)), []
+    grid, by_pairs, wide = (
+        runner.dataset(task, replace(design, **changes), Prompting("completion"), layer)
+        for changes in ({}, {"kind": "paired", "pairs": options.pairs}, {"width": options.width})
+    )
+    wide_grids = []
 
     done, flops = warm_up(runner, grid)
     memory = f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB on the host"

@@ -38,6 +38,10 @@ class Dataset:
     seed: int
     gives_lead: bool = True  # False lets the model show how it would begin the answer
 
+    def __post_init__(self) -> None:
+        if self.kind.name != self.design.kind:
+            raise ValueError(f"A {self.design.kind} design would be drawn as a {self.kind.name} one.")
+
     @cached_property
     def writer(self) -> Writer:
         lead = self.lexicon.lead if self.gives_lead else ""

@@ -215,3 +215,8 @@ def test_a_wide_cross_meets_each_cell_width_squared_times_and_its_indices_follow
         (keys, targets), (key, target) = zip(*original["groups"], strict=True), other["groups"][other["query_group"]]
         assert (row["i_p"], row["i_l"], row["i_r"]) == (other["query_group"], keys.index(key), targets.index(target))
         assert row["i_query"] not in (row["i_p"], row["i_l"], row["i_r"])
+
+
+def test_a_design_is_never_drawn_as_one_of_another_kind():
+    with pytest.raises(ValueError, match="paired design would be drawn as a crossed one"):
+        replace(dataset(Design("crossed", 4, 2)), design=Design("paired", 4, 2, pairs=3))
