@@ -9,8 +9,7 @@ PICTURES := effects_by_position natural_errors attention_heads
 .PHONY: report install lint test test-slow bench gpu-check published schema
 
 report: install
-	$(BIN)/snakemake
-	@echo "$(CURDIR)/results/report/index.html"
+	@$(BIN)/bindlib run
 
 install: .venv/installed
 

@@ -1,6 +1,8 @@
 # The study. Edit this file, or lay another over it: snakemake --configfile mine.yaml
 # An overlay merges mappings and replaces lists. Only the work that a change affects is redone.
 
+name: null # with a name, the figures and the report go to results/studies/<name>/; all studies share their runs
+
 # A catalogue. Only the models that `study` or an experiment names are run.
 models:
   smollm2-360m:
@@ -9,6 +11,8 @@ models:
     layer: auto # ℓ, the block whose input is patched, from 0; auto finds it by a sweep
     # Further keys, with their defaults:
     # revision: null           a branch, tag or commit on the hub
+    # revisions: []            several of those: the model then stands for all these checkpoints (`training_curve`)
+    # folders: []              the same for checkpoints on disk, in place of `source`
     # dtype: float32           or bfloat16, float16
     # engine: fast             or reference: whole forward passes, for models that `fast` refuses
     # options: {}              further arguments of transformers' from_pretrained
@@ -75,6 +79,8 @@ fit: # the mixture of Equation 2, with the paper's settings
 authors_data: null # for that figure: a folder or URL with their probs_n*_t*.json; null is their site's repository
 
 probes: {regularization: 1.0, max_iterations: 200} # the inverse of scikit-learn's C
+
+export: {width_inches: 6.5, font_points: 8} # of figures for a paper; one of two columns is about 3.3 inches
 
 compute: # resources; changing these reruns nothing
   gpus: 0 # per patch job, for models that do not say; 0 is the CPU

@@ -11,12 +11,13 @@ from bindlib.errors import BindlibError
 if TYPE_CHECKING:
     from bindlib.api.binding import localize, patch_grid
     from bindlib.api.fits import fit_mixture
+    from bindlib.api.loading import load_run
     from bindlib.api.models import load_model
-    from bindlib.api.runs import compare, load_run
+    from bindlib.api.runs import compare
     from bindlib.api.scanning import scan
     from bindlib.api.writing import generate
 
-__version__ = "1.1.0"
+__version__ = "1.2.0"
 __all__ = [
     "BindlibError", "compare", "fit_mixture", "generate", "load_model", "load_run", "localize", "patch_grid", "scan",
 ]  # fmt: skip
@@ -26,7 +27,7 @@ _HOMES = {
     "fit_mixture": "fits",
     "generate": "writing",
     "load_model": "models",
-    "load_run": "runs",
+    "load_run": "loading",
     "localize": "binding",
     "patch_grid": "binding",
     "scan": "scanning",

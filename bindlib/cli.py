@@ -1,5 +1,6 @@
 """The `bindlib` command. Each subcommand imports its own stage, so that `--help` is quick."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +11,7 @@ from typer.core import TyperCommand
 from bindlib import __version__
 from bindlib.commands import project, terminal
 from bindlib.commands.terminal import say
-from bindlib.errors import plain_errors
+from bindlib.errors import BindlibError, plain_errors
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -24,7 +25,7 @@ class _Verbatim(TyperCommand):
         return args
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return ["[TARGET...]", "[--configfile FILE...]", "[FLAG...]"]
+        return ["FILE.zip" if self.name == "pack" else "[TARGET...]", "[--configfile FILE...]", "[FLAG...]"]
 
 
 def _show_version(asked: bool) -> None:
@@ -54,29 +55,26 @@ def run(context: typer.Context) -> None:
 
     A target is `all` (the default), `everything`, `fetch` or a figure's name.
     Each --configfile is laid over ./config.yaml, and that over the defaults.
+    --verbose shows Snakemake's own output in place of the progress display.
     Any other flag goes to Snakemake: -n makes a dry run, and
     --workflow-profile slurm submits the jobs with the packaged profile.
     """
-    status, pages = project.run(context.args)
-    for page in pages:
-        say(page)
-    raise typer.Exit(status)
+    from bindlib.commands import build
+
+    raise typer.Exit(build.run(context.args))
 
 
 @app.command(cls=_Verbatim)
 @plain_errors()
 def plan(context: typer.Context) -> None:
-    """Show what is done and what remains, as rows, tokens, arithmetic and disk.
+    """Show what is done and what remains, as rows, tokens, arithmetic, disk and minutes.
 
     It takes the targets, --configfile and --config of `bindlib run`.
     """
     from bindlib.commands import plan as stage
-    from bindlib.study.study import read_study
 
     given = project.parse(context.args)
-    terminal.show_plan(
-        stage.plan(read_study(project.merged_config(given.configfile, given.config or ())), given.targets)
-    )
+    terminal.show_plan(stage.plan(project.study_of(given), given.targets))
 
 
 @app.command()
@@ -97,6 +95,34 @@ def prune(
         stage.forget(forget or [])
     if found or forget:
         say("Deleted." if delete else "Nothing was changed. Add --delete for that.")
+
+
+@app.command(cls=_Verbatim)
+@plain_errors()
+def pack(context: typer.Context) -> None:
+    """Write a study's results to one file: bindlib pack FILE.zip
+
+    It takes the --configfile and --config with which the study was built.
+    """
+    from bindlib.commands import pack as stage
+
+    given = project.parse(context.args)
+    if len(given.targets) != 1 or not given.targets[0].endswith(".zip"):
+        raise BindlibError("Name one file that ends in .zip, before any flag: bindlib pack study.zip")
+    count = stage.pack(project.study_of(given), file := Path(given.targets[0]))
+    say(f"Packed {count:,} files into {file}. To merge it with other results: bindlib unpack {shlex.quote(str(file))}")
+
+
+@app.command()
+@plain_errors()
+def unpack(
+    file: Annotated[Path, Argument(help="From `bindlib pack`.")],
+    name: Annotated[str | None, Option(help="The study's name here.", show_default="its own, or the file's")] = None,
+) -> None:
+    """Merge a packed study with the results in this folder. No result that is here is replaced."""
+    from bindlib.commands import pack as stage
+
+    terminal.show_unpacked(stage.unpack(file, name))
 
 
 @app.command()

@@ -4,10 +4,11 @@ dependencies:
   - python=3.11
   - jinja2>=3.1
   - numpy>=2.0
-  - plotly>=6.1
+  - plotly>=6.3
   - polars>=1.35
   - pyarrow>=21
   - pydantic>=2.11
+  - pylatexenc>=2.10
   - python-kaleido>=1.0
   - pyyaml>=6
   - rich>=13

@@ -1,4 +1,4 @@
-"""Write a figure as SVG or PDF."""
+"""Write a figure as an image or a table."""
 
 from bindlib.rules.job import job
 from bindlib.rules.pages import export

@@ -40,6 +40,10 @@ class Check:
             return "holds"
         return "fails" if high <= self.above or low >= self.below else "undecided"
 
+    @property
+    def needed(self) -> str:
+        return f"within ±{self.below:g}" if self.below < 1 else f"above {round(self.above, 3):g}"
+
     def row(self) -> dict[str, object]:
         """For a table."""
         numbers = {name: float(getattr(self.estimate, name)) for name in ("value", "low", "high")}

@@ -7,18 +7,23 @@ import polars as pl
 
 from bindlib.analysis.effects import CELL, shares
 from bindlib.analysis.intervals import MAX_FOLDS, difference, estimates_in, jackknife
+from bindlib.store.results import Tables
 from bindlib.store.runs import Run
+from bindlib.store.specs import digest
 
 
-def have_same_prompts(first: Run, second: Run) -> bool:
-    """Whether they come from the same random draws: the same groups, or other words in the same order."""
-    drawn = []
-    for run in (first, second):
-        prompts, patches = next(run.replicates())
-        pairs = patches.select("original_id", "counterfactual_id", *CELL).drop_nulls("counterfactual_id")
-        drawn.append((prompts["groups"][0].to_list(), set(pairs.rows())))
-    (our_groups, our_pairs), (their_groups, their_pairs) = drawn
-    return our_groups == their_groups or (bool(our_pairs) and our_pairs == their_pairs)
+def tabulate(run: Run) -> Tables:
+    """Digests of the first replicate's draws: its first prompt's groups, and which prompts meet in which cell."""
+    prompts, patches = next(run.replicates())
+    pairs = patches.select("original_id", "counterfactual_id", *CELL).drop_nulls("counterfactual_id").unique()
+    drawn = {"groups": digest(prompts["groups"][0].to_list()), "pairs": digest(pairs.sort(pl.all()).rows())}
+    return {"drawn": pl.DataFrame([drawn | {"has_pairs": len(pairs) > 0}])}
+
+
+def are_paired(first: pl.DataFrame, second: pl.DataFrame) -> bool:
+    """Whether two runs come from the same random draws: the same groups, or other words in the same order."""
+    ours, theirs = first.row(0, named=True), second.row(0, named=True)
+    return ours["groups"] == theirs["groups"] or (ours["has_pairs"] and ours["pairs"] == theirs["pairs"])
 
 
 def share_differences(

@@ -33,7 +33,7 @@ def at_layer(checks_of: OfCounts) -> Callable[[Sequence[Result]], list[Check]]:
 def u_shape(counts: pl.DataFrame, n: int) -> list[Check]:
     return [
         _between_rows(
-            f"positional share, {end} position less the middle",
+            f"positional share, {end} position minus the middle",
             counts,
             _is("positional"),
             pl.col("i_p") == i_p,
@@ -53,7 +53,7 @@ def mixed_is_near(results: Sequence[Result]) -> list[Check]:
     sides = share(mixed, adjacent), mean_score(mixed, chance)
     return [
         _between(
-            "share of mixed answers next to i_P, less chance", *sides, jointly=mean_score(mixed, adjacent - chance)
+            "share of mixed answers next to i_P, minus chance", *sides, jointly=mean_score(mixed, adjacent - chance)
         )
     ]
 
@@ -64,7 +64,7 @@ def leads(leader: str, other: str, counts: pl.DataFrame, n: int) -> list[Check]:
         (share(counts, _is(effect)) for effect in (leader, other)),
         mean_score(counts, _is(leader) - _is(other)),
     )
-    return [_between(f"{leader} less {other} share, in the middle", *sides, jointly=jointly)]
+    return [_between(f"{leader} minus {other} share, in the middle", *sides, jointly=jointly)]
 
 
 def is_pointer(results: Sequence[Result]) -> list[Check]:
@@ -79,10 +79,10 @@ def is_pointer(results: Sequence[Result]) -> list[Check]:
     signal = Check("a present answer's share at ℓ", share(counts.filter(present & here), _is("reflexive")), 1 / n)
     if signal.outcome != "holds" and result.design.t_entity > 1:  # the paper expects one at the first target only
         raise UntestableError("The reflexive share is not clearly above chance: there is no signal to explain.")
-    what = "half a present answer's share, less an absent answer's, at ℓ"
+    what = "half a present answer's share, minus an absent answer's, at ℓ"
     lost = _between_rows(what, counts.filter(here), _is("reflexive") / 2 + _is(ABSENT), present, absent)
     checks = [signal, replace(lost, above=0)]
-    control = _between_rows("an absent answer's share, ℓ + 1 less ℓ", counts.filter(absent), _is(ABSENT), after, here)
+    control = _between_rows("an absent answer's share, ℓ + 1 minus ℓ", counts.filter(absent), _is(ABSENT), after, here)
     # Retrieval may be only beginning at ℓ + 1. If an absent answer wins further up, nothing suppresses it.
     is_given_later = any((rise.copied or 0) > MAJORITY for rise in result.verdict.rises if rise.layer > layer + 1)
     if control.outcome != "fails" or not is_given_later:
@@ -101,7 +101,7 @@ def fits_better(better: str, worse: str, results: Sequence[Result]) -> list[Chec
     stored = tables["mixture_differences"].filter(pair, metric="jss")
     gap = estimate_in(stored).rescaled(1 if stored["variant"].item() == better else -1)
     sides = tuple(float(jss(results[0], variant).value) for variant in (better, worse))
-    return [Check(f"JSS of {VARIANTS[better]}, less that of {VARIANTS[worse]}", gap, JSS_MARGIN, sides=sides)]
+    return [Check(f"JSS of {VARIANTS[better]}, minus that of {VARIANTS[worse]}", gap, JSS_MARGIN, sides=sides)]
 
 
 def agreement_wins(results: Sequence[Result]) -> list[Check]:
@@ -135,7 +135,7 @@ def fillers_weaken_lexical(results: Sequence[Result]) -> list[Check]:
     if not (plain := _control(padded, results, filler_tokens=0)):
         raise UntestableError("It needs a run with fillers and one without.")
     shares = (share(counts_at_layer(result), _is("lexical")) for result in (plain, padded))
-    return [_between(f"lexical share, no fillers less {padded.design.filler_tokens} tokens a gap", *shares)]
+    return [_between(f"lexical share, no fillers minus {padded.design.filler_tokens} tokens a gap", *shares)]
 
 
 def middle_is_harder(results: Sequence[Result]) -> list[Check]:
@@ -147,7 +147,7 @@ def middle_is_harder(results: Sequence[Result]) -> list[Check]:
     layer = min(sorted(set(counts["layer"])), key=lambda probed: abs(probed - found))
     return [
         _between_rows(
-            f"{name}'s probe accuracy at layer {layer}, n = {n}, the ends less the middle",
+            f"{name}'s probe accuracy at layer {layer}, n = {n}, the ends minus the middle",
             counts.filter(site=site, layer=layer),
             pl.col("correct") / pl.col("count"),
             _ends(n),
@@ -164,7 +164,7 @@ def phrasing_is_idle(results: Sequence[Result]) -> list[Check]:
     n = results[0].design.n_groups
     changes = (
         _between(
-            f"{effect} share {place}, paraphrased less plain",
+            f"{effect} share {place}, paraphrased minus plain",
             *(share(counts_at_layer(result).filter(rows), _is(effect)) for result in (varied, plain)),
         )
         for effect in possible_effects(n)
@@ -180,17 +180,22 @@ def _control(treated: Result, results: Sequence[Result], **untreated: Any) -> Re
     return next((result for result in results if result.design == design != treated.design), None)
 
 
-def _middle_weakens(fewer: Result, more: Result) -> Check:
-    def beyond_chance(result: Result) -> Estimate:
-        n = result.design.n_groups
-        return share(counts_at_layer(result).filter(_middle(n)), _is("positional")).rescaled(n / (n - 1), -1 / (n - 1))
+def middle_groups(n: int) -> range:
+    return range(n // 3, n - n // 3)
 
+
+def middle_beyond_chance(result: Result) -> Estimate:
+    n = result.design.n_groups
+    return share(counts_at_layer(result).filter(_middle(n)), _is("positional")).rescaled(n / (n - 1), -1 / (n - 1))
+
+
+def _middle_weakens(fewer: Result, more: Result) -> Check:
     padded = " padded" if fewer.design.pad_to else ""
-    sizes = f"n = {fewer.design.n_groups}{padded} less n = {more.design.n_groups}"
+    sizes = f"n = {fewer.design.n_groups}{padded} minus n = {more.design.n_groups}"
     if fewer.verdict.layer != more.verdict.layer:
         sizes += f", at their own layers, {fewer.verdict.layer} and {more.verdict.layer}"
     what = f"the middle's positional share beyond chance, {sizes}"
-    return _between(what, beyond_chance(fewer), beyond_chance(more))
+    return _between(what, middle_beyond_chance(fewer), middle_beyond_chance(more))
 
 
 def _between_rows(what: str, counts: pl.DataFrame, score: pl.Expr, first: pl.Expr, second: pl.Expr) -> Check:
@@ -212,7 +217,7 @@ def _ends(n: int) -> pl.Expr:
 
 
 def _middle(n: int) -> pl.Expr:
-    return pl.col("i_p").is_between(n // 3, n - 1 - n // 3)
+    return pl.col("i_p").is_in(list(middle_groups(n)))
 
 
 def _size(result: Result) -> int:

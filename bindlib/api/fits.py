@@ -13,6 +13,7 @@ from bindlib.analysis.cell_means import fold_sums, jackknife_means
 from bindlib.analysis.mixture_scores import tabulate_means
 from bindlib.api.arguments import whole
 from bindlib.errors import BindlibError
+from bindlib.figures.finishing import on_its_own
 from bindlib.figures.mixture import scores_plot, weights_plot
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run
@@ -47,7 +48,7 @@ class MixtureFit(mixture.MixtureFit):
         """The figure of `mixture_scores`, or with "weights" that of `mixture_weights`."""
         if what not in ("scores", "weights"):
             raise BindlibError(f"what is {what!r}. Choose 'scores' or 'weights'.")
-        return scores_plot(self.ablations()) if what == "scores" else weights_plot(self.intervals())
+        return on_its_own(scores_plot(self.ablations()) if what == "scores" else weights_plot(self.intervals()))
 
 
 def fit_mixture(probabilities: Run | ArrayLike, *, seed: int | None = None, **settings: Any) -> MixtureFit:

@@ -1,21 +1,18 @@
 """A run as the Python calls give it: its effects, its plot, and its difference from another."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from bindlib.analysis.comparison import have_same_prompts, share_differences
+from bindlib.analysis.comparison import are_paired, share_differences, tabulate
 from bindlib.analysis.effects import CELL, label, possible_effects, shares
 from bindlib.api.arguments import require
-from bindlib.api.scans import ScanResult
 from bindlib.errors import BindlibError
+from bindlib.figures.finishing import on_its_own
 from bindlib.figures.stacks import stack
 from bindlib.figures.subplots import arranged
 from bindlib.store import runs
-from bindlib.store.files import read_record
-from bindlib.store.results import read_tables
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
@@ -63,7 +60,7 @@ class Run(runs.Run):
         if sites:
             groups = table.group_by(sites, maintain_order=True)
             titled = {", ".join(map("{} {}".format, sites, values)): rows for values, rows in groups}
-        return arranged([stack(title, rows, by) for title, rows in titled.items()]).plot
+        return on_its_own(arranged([stack(title, rows, by) for title, rows in titled.items()]).plot)
 
 
 def compare(first: Run, second: Run, by: By = "i_p", where: Where = None, *, distinct: bool = True) -> pl.DataFrame:
@@ -75,42 +72,9 @@ def compare(first: Run, second: Run, by: By = "i_p", where: Where = None, *, dis
         raise BindlibError(
             f"The runs' rows are grouped by {keys} and by {their_keys}. Choose one of each with `where`."
         )
-    paired = have_same_prompts(first, second)
+    paired = are_paired(*(tabulate(run)["drawn"] for run in (first, second)))
     table = share_differences(ours, theirs, _effects_in([ours, theirs], first), keys, paired)
     return table.select(*keys, "effect", *_ESTIMATE, "first", "second", paired=paired)
-
-
-def load_run(results: str | Path, experiment: str = "grid", **choice: object) -> Any:
-    """A run or a scan of the last study built in a results folder.
-
-    If the experiment has several runs, choose by `model`, `task`, `t_entity`, `n_groups`, `design` or
-    `filler_tokens`.
-    """
-    require(results, str | Path, "results", "the path of a results folder")
-    if not (path := Path(results, "index.json")).exists():
-        raise BindlibError(f"{results} holds no study. Run the workflow first, or name its results folder.")
-    index = read_record(path)
-    if experiment in (scans := index.get("scans", {})):
-        manifest, dataset = (Path(results, name) for name in scans[experiment])
-        if not (manifest.exists() and dataset.exists()):
-            raise BindlibError(f"The scan {experiment!r} has not run. Build it first.")
-        described = read_record(dataset)
-        return ScanResult(read_tables(manifest)[0], described["tokens"], described["about"])
-    entries = [entry for entry in index["runs"] if entry["experiment"] == experiment]
-    if not entries:
-        known = ", ".join(sorted({*scans, *(entry["experiment"] for entry in index["runs"])}))
-        raise BindlibError(f"The last study has no experiment {experiment!r}. Choose one of: {known}.")
-    chosen = [entry for entry in entries if choice.items() <= entry["condition"].items()]
-    if len(chosen) != 1:
-        options = "".join(f"\n  {entry['condition']}" for entry in entries)
-        raise BindlibError(f"{len(chosen)} runs of {experiment!r} match {choice}. Choose one of:{options}")
-    (entry,) = chosen
-    if not (link := Path(results, entry["link"])).exists():
-        raise BindlibError(f"{experiment!r} has not run for {entry['condition']}. Build its figure first.")
-    if (record := read_record(link))["failure"]:
-        raise BindlibError(f"{experiment!r} did not run for {entry['condition']}: {record['failure']}")
-    stored = runs.open_run(Path(results, record["folder"]), entry["replicates"])
-    return Run(stored.spec, stored.sources)
 
 
 def _counts(run: Run, by: By, where: Where, distinct: bool) -> tuple[pl.DataFrame, list[str]]:

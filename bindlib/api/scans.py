@@ -8,6 +8,7 @@ import polars as pl
 
 from bindlib.errors import BindlibError
 from bindlib.figures import scan as heat_map
+from bindlib.figures.finishing import on_its_own
 from bindlib.store.results import Tables
 
 if TYPE_CHECKING:
@@ -45,4 +46,4 @@ class ScanResult:
         views = {view.selectors.get("position", "None"): view for view in chart.views}
         if str(position) not in views:
             raise BindlibError(f"position is {position}. Choose one of: {', '.join(views)}.")
-        return views[str(position)].plot
+        return on_its_own(views[str(position)].plot)

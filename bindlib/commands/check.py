@@ -8,6 +8,7 @@ from bindlib.running.runner import Runner, promptings
 from bindlib.store.specs import Design, Style
 from bindlib.study.config import Config, GateConfig, ModelConfig, validate
 from bindlib.study.jobs import model_spec
+from bindlib.study.series import expanded, with_checkpoints
 from bindlib.tasks.files import load_task
 from bindlib.tasks.task import Task
 
@@ -65,6 +66,8 @@ def check(
     **changes: Any,
 ) -> Checked:
     """`model` is a name under `models`, or a source. `changes` replace its settings."""
+    config = with_checkpoints(config)
+    model = expanded(config, [model])[-1]  # of a series, the last checkpoint
     named = config.models[model].model_dump() if model in config.models else {"source": model}
     settings: ModelConfig = validate(named | changes, ModelConfig)
     found = load_task(task or config.localization.task)

@@ -5,15 +5,14 @@ from dataclasses import astuple, dataclass, replace
 from math import nan
 
 from bindlib.designs.kind import Kind, Size
-from bindlib.errors import BindlibError
 from bindlib.rules.fetch import open_runner
 from bindlib.rules.patch import resolve
 from bindlib.store.layout import missing_replicates, run_folder
 from bindlib.store.specs import Design
-from bindlib.study.config import choose_from
 from bindlib.study.cost import reference_tokens, replicate_bytes
 from bindlib.study.jobs import RESULTS, Planned, Request, StudyModel
 from bindlib.study.preparation import clean_design
+from bindlib.study.rates import seconds_per_token
 from bindlib.study.scans import Chunk, Scan
 from bindlib.study.study import Study
 from bindlib.tasks.task import Task
@@ -31,6 +30,7 @@ class Work:
     flops: float = 0  # NaN until the model's size is known
     disk: float = 0  # in bytes
     guessed_rows: int = 0  # those of `rows` that are an estimate
+    seconds: float = 0  # NaN until the model has run here
 
     def __add__(self, other: "Work") -> "Work":
         return Work(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -66,9 +66,9 @@ def plan(study: Study, targets: Sequence[str] = ()) -> list[Line]:
 
 
 def _figures(study: Study, targets: Sequence[str]) -> list[str]:
-    known = ["all", "everything", *study.figures, *study.catalogue.broken]
+    known = ["all", "everything", "fetch", *study.figures, *study.catalogue.broken]
     if unknown := [target for target in targets if target not in known]:
-        raise BindlibError(f"There is no target {unknown[0]!r} to plan. {choose_from(unknown[0], known)}")
+        raise study.no_such_target(unknown[0])
     for target in (target for target in targets if target in study.catalogue.broken):
         study.require_runnable(target)
     return [figure for target in targets or ["all"] for figure in study.figures_of(target)]
@@ -81,6 +81,7 @@ class _Ledger:
         self.model, self.kinds = model, kinds
         self.runner = open_runner(model) if model.fetched.exists() else None
         self.fetched = self.runner.fetched if self.runner else None
+        self.pace = seconds_per_token(model) or nan
         self.entered: dict[Planned, int] = {}
 
     def preparation(self, runs: list[Planned]) -> Line:
@@ -121,7 +122,8 @@ class _Ledger:
     def scan(self, scan: Scan) -> Line:
         def work(chunks: list[Chunk]) -> Work:
             rows, tokens = sum(chunk.rows for chunk in chunks), sum(chunk.tokens for chunk in chunks)
-            return Work(rows, tokens, self._flops(tokens), rows * _SCAN_ROW_BYTES, rows) if chunks else Work()
+            amounts = rows, tokens, self._flops(tokens), rows * _SCAN_ROW_BYTES, rows, tokens * self.pace
+            return Work(*amounts) if chunks else Work()
 
         missing = scan.missing
         return Line(self.model.name, scan.name, work([c for c in scan.chunks if c not in missing]), work(missing))
@@ -147,5 +149,5 @@ class _Ledger:
             and not design.fine
             and bool(known or not (design.layer_step or design.kind == "heads"))
         )
-        rows = replicates * cost.rows
-        return Work(rows, tokens, self._flops(tokens), replicates * disk, 0 if is_sure else rows)
+        rows, seconds = replicates * cost.rows, replicates * cost.tokens * self.pace
+        return Work(rows, tokens, self._flops(tokens), replicates * disk, 0 if is_sure else rows, seconds)

@@ -1,14 +1,16 @@
-"""A study's folder: start one, read its config as Snakemake would, and run the packaged workflow in it."""
+"""A study's folder: start one, and read its config and the command line as Snakemake would."""
 
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bindlib.errors import BindlibError
 from bindlib.store.files import write_atomically
-from bindlib.study.overlays import CONFIG, DEFAULTS, HOME, merge_config, read_overlay
+from bindlib.study.overlays import CONFIG, DEFAULTS, HOME, flags_of, merge_config, read_overlay
+
+if TYPE_CHECKING:
+    from bindlib.study.study import Study
 
 
 def init(folder: Path) -> dict[Path, bool]:
@@ -40,6 +42,19 @@ def parse(arguments: Sequence[str]) -> Namespace:
     return get_argument_parser().parse_args(list(arguments))
 
 
+def study_of(given: Namespace) -> "Study":
+    """As the Snakefile reads it under `bindlib run` with these arguments."""
+    from bindlib.study.study import read_study
+
+    return read_study(merged_config(given.configfile, given.config or ()), flags_of(_files(given), given.config or ()))
+
+
+def _files(given: Namespace) -> list[Path]:
+    """Snakemake refuses an empty file."""
+    files = overlays(given.configfile)
+    return list(filter(read_overlay, files)) or [DEFAULTS] * bool(files)
+
+
 def snakemake_arguments(arguments: Sequence[str]) -> list[str]:
     """Snakemake's command line for that of `bindlib run`."""
     end = arguments.index("--") if "--" in arguments else len(arguments)
@@ -47,41 +62,6 @@ def snakemake_arguments(arguments: Sequence[str]) -> list[str]:
     if not CONFIG.exists() and not given.configfile:
         raise BindlibError("There is no config.yaml here. Go to a study's folder, or start one with `bindlib init`.")
     merged_config(given.configfile, given.config or ())  # Snakemake reads them too, and less plainly
-    if files := overlays(given.configfile):
-        # The last such flag replaces any earlier one. Snakemake refuses an empty file.
-        flags += ["--configfile", *map(str, list(filter(read_overlay, files)) or [DEFAULTS])]
+    if files := _files(given):
+        flags += ["--configfile", *map(str, files)]  # the last such flag replaces any earlier one
     return [*flags, "--snakefile", str(HOME / "workflow" / "Snakefile"), *arguments[end:]]
-
-
-def run(arguments: Sequence[str]) -> tuple[int, list[Path]]:
-    """Snakemake's exit status, and the pages that the targets stand for, if it built them."""
-    from snakemake.cli import main
-
-    from bindlib.study.progress import FIGURE_FOLDER, REPORT_FOLDER
-
-    given = parse(command := snakemake_arguments(arguments))
-    _require_cache()
-    folder = Path(given.directory or ".").absolute()
-    pages = [
-        folder / (REPORT_FOLDER / "index.html" if target in ("all", "everything") else FIGURE_FOLDER / f"{target}.html")
-        for target in given.targets or ["all"]
-    ]
-    try:
-        main(command)
-    except SystemExit as ended:
-        if ended.code:
-            return int(ended.code), []
-    return 0, [page for page in pages if page.exists() and not given.dryrun]
-
-
-def _require_cache() -> None:
-    """Snakemake keeps a cache in the home folder, which some clusters do not let a job write."""
-    from platformdirs import user_cache_path
-
-    cache = user_cache_path("snakemake")
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=cache).close()
-    except OSError as error:
-        remedy = "Set XDG_CACHE_HOME to a folder that you can write, such as one on a scratch disk."
-        raise BindlibError(f"Snakemake cannot write its cache, {cache}: {error.strerror}. {remedy}") from None

@@ -11,9 +11,10 @@ from bindlib.errors import BindlibError
 from bindlib.store.files import read_record
 from bindlib.store.reuse import stored_spec
 from bindlib.store.specs import RunSpec
+from bindlib.study.folders import STUDIES
 from bindlib.study.jobs import RESULTS
 from bindlib.study.preparation import clean_design
-from bindlib.study.records import STUDIES, thaw
+from bindlib.study.records import thaw
 from bindlib.study.study import Study
 
 # Only what the workflow names by a hash is ever a candidate, so a user's own files are not.
@@ -60,7 +61,7 @@ def without(studies: list[Recorded], names: list[str]) -> list[Recorded]:
 def unreached(studies: list[Recorded]) -> list[Unreached]:
     """Results that none of these studies reaches, and what failed writes left behind."""
     stored = {path for pattern in _HASHED for path in RESULTS.glob(pattern) if _is_inside(path)}
-    reached = {path for study in studies for path in _reached(study)}
+    reached = {path for study in studies for path in reached_by(study)}
     specs = {path: stored_spec(path) for path in stored - reached if path.is_dir() and path.parts[1] == "runs"}
     for study in studies if specs else ():
         reached |= set(_reusable(_thawed(study), specs))
@@ -83,8 +84,8 @@ def forget(names: list[str]) -> None:
         (STUDIES / f"{name}.json").unlink(missing_ok=True)
 
 
-def _reached(study: Recorded) -> Iterator[Path]:
-    for path in (*study.reaches, *study.holds):
+def reached_by(study: Recorded, held: bool = True) -> Iterator[Path]:
+    for path in study.reaches + study.holds * held:
         yield from (path, path.with_suffix("") if path.parts[1] == "tables" else path)
         if path.parts[1] == "runs" and path.is_file():  # a verdict names its runs, and a link its folder
             record = read_record(path)

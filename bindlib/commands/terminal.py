@@ -1,4 +1,4 @@
-"""How `plan`, `prune` and `check` show what they found."""
+"""How `plan`, `prune`, `unpack` and `check` show what they found."""
 
 from collections.abc import Sequence
 from itertools import groupby
@@ -13,6 +13,7 @@ from bindlib.study.overlays import command_for
 
 if TYPE_CHECKING:
     from bindlib.commands.check import Checked
+    from bindlib.commands.pack import Unpacked
     from bindlib.commands.plan import Line, Work
     from bindlib.commands.prune import Recorded, Unreached
 
@@ -31,7 +32,7 @@ def say(text: object = "") -> None:
 
 
 def show_plan(lines: Sequence["Line"]) -> None:
-    columns = ("rows done", "rows left", "tokens left", "FLOP left", "disk left")
+    columns = ("rows done", "rows left", "tokens left", "FLOP left", "disk left", "minutes")
     for model, own in ((model, list(own)) for model, own in groupby(lines, lambda line: line.model)):
         table = _table(model, *columns)
         for line in own:
@@ -48,6 +49,8 @@ def show_plan(lines: Sequence["Line"]) -> None:
     say(_PLAN_NOTES)
     if any(isnan(line.left.flops) for line in lines):
         say(_UNFETCHED)
+    if any(isnan(line.left.seconds) for line in lines):
+        say("A model's minutes are unknown (?) until it has computed a replicate here.")
 
 
 def show_unreached(studies: Sequence["Recorded"], found: Sequence["Unreached"]) -> None:
@@ -58,6 +61,17 @@ def show_unreached(studies: Sequence["Recorded"], found: Sequence["Unreached"]) 
     for item in found:
         say(f"{filesize.decimal(item.size):>10}  {item.path}")
     say(f"{len(found)} unreached or left over, {filesize.decimal(sum(item.size for item in found))} in all.")
+
+
+def show_unpacked(unpacked: "Unpacked") -> None:
+    say(f"The study {unpacked.name}: {unpacked.added:,} files added, and {unpacked.kept:,} were here already.")
+    for path in unpacked.differing:
+        say(f"Warning: {path} decides otherwise here than in the pack. Yours is kept.")
+    if unpacked.plugins:
+        folder = unpacked.config.with_name("inputs")
+        say(f"Warning: it has plugins, in {folder}. Building it, and `bindlib prune`, run them: read them first.")
+    say("To draw its figures without running a model:")
+    say(f"  {command_for(['--configfile', str(unpacked.config)], *unpacked.figures)}")
 
 
 def show_check(checked: "Checked") -> None:
@@ -99,9 +113,11 @@ def _amounts(lines: Sequence["Line"]) -> list[str]:
     done = sum((line.done for line in lines[1:]), lines[0].done)
     left = sum((line.left for line in lines[1:]), lines[0].left)
     if not left.rows:
-        return [_rows(done), "0", "0", "0", "0"]
+        return [_rows(done), "0", "0", "0", "0", "0"]
     flops = "?" if isnan(left.flops) else f"~{left.flops:.1e}"
-    return [_rows(done), _rows(left), f"~{_rounded(left.tokens)}", flops, f"~{filesize.decimal(int(left.disk))}"]
+    minutes = "?" if isnan(left.seconds) else f"~{_rounded(left.seconds / 60)}" if left.seconds >= 60 else "<1"
+    disk = f"~{filesize.decimal(int(left.disk))}"
+    return [_rows(done), _rows(left), f"~{_rounded(left.tokens)}", flops, disk, minutes]
 
 
 def _rows(work: "Work") -> str:

@@ -1,6 +1,7 @@
 """The authors' own data: Figure 5 refitted, the mixture's weights against n, and further terms."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from itertools import chain, cycle
 
 import numpy as np
@@ -14,6 +15,7 @@ from bindlib.figures.chart import Chart, Text, View, named, notes_on
 from bindlib.figures.theme import COLOURS, INK, MAGENTA, SLATE, TEAL, at, facets, plain
 from bindlib.figures.traces import legend_entry
 from bindlib.store.results import Result
+from bindlib.store.setups import spelled
 from bindlib.store.specs import FitSettings
 
 _GEMMA = "gemma-2-2b-it (the authors')"
@@ -28,7 +30,7 @@ def authors_data(table: pl.DataFrame, own: Sequence[Result], settings: FitSettin
     if settings.positional != "bump":
         notes.append("The paper's fits use the bump: set fit.positional to bump to compare digits.")
     fitted = [result for result in own if len(result.tables.get("mixture_weights", ()))]
-    views = []
+    views, fit = [], spelled({"fit": asdict(settings)})
     for (t_entity,), rows in table.sort("t_entity", maintain_order=True).group_by("t_entity", maintain_order=True):
         largest, beside = rows.filter(n=pl.max("n")), [result for result in fitted if _target(result) == t_entity]
         shown = {
@@ -36,8 +38,10 @@ def authors_data(table: pl.DataFrame, own: Sequence[Result], settings: FitSettin
             "weights against n": (_weights(rows, beside), None, [*notes, *notes_on(beside)]),
             "further terms": (None, _terms(largest), notes),
         }
-        views += [View({"view": name, "t_entity": str(t_entity)}, *parts) for name, parts in shown.items()]
-    return Chart(views, table)
+        views += [
+            View({"view": name, "t_entity": str(t_entity)}, *parts, settings=[fit]) for name, parts in shown.items()
+        ]
+    return Chart(views, table.with_columns(settings=pl.lit(fit)))
 
 
 def _target(result: Result) -> int:
@@ -48,13 +52,13 @@ def _target(result: Result) -> int:
 
 def _scores(table: pl.DataFrame) -> go.Figure:
     rows = table.filter(pl.col("variant").is_in(list(VARIANTS)), metric="jss")
-    labels, figure = [VARIANTS[variant] for variant in rows["variant"]], facets([""], panel_height=380)
+    labels, figure = [VARIANTS[variant] for variant in rows["variant"]], facets([""], height=380)
     figure.add_bar(x=rows["value"].to_list(), y=labels, orientation="h", name="refitted", marker_color=COLOURS["mixed"])
     marker = {"color": INK, "symbol": "diamond", "size": 9}
     figure.add_scatter(x=rows["paper"].to_list(), y=labels, mode="markers", name="in the paper", marker=marker)
     figure.update_traces(hovertemplate="%{y}: %{x:.3f}")
     figure.update_xaxes(title_text="JSS on the test cells", range=[0, 1], showgrid=True)
-    return figure.update_yaxes(title_text="causal model", title_standoff=10, autorange="reversed", showgrid=False)
+    return figure.update_yaxes(autorange="reversed", showgrid=False)
 
 
 def _score_table(table: pl.DataFrame) -> Text:
@@ -75,21 +79,23 @@ def _weights(table: pl.DataFrame, own: Sequence[Result]) -> go.Figure:
         series.setdefault(name.partition("|")[2], []).extend(
             (result.design.n_groups, *item) for item in summary.items()
         )
-    figure = facets(_TITLES, horizontal_spacing=0.09)
+    figure = facets(_TITLES)
     for panel, weight in enumerate(WEIGHTS):
         for colour, (name, points) in zip(chain([INK], cycle(_OTHERS)), series.items(), strict=False):
             sizes, values = zip(*sorted((n, value) for n, metric, value in points if metric == weight), strict=True)
             style = {"mode": "lines+markers", "line_color": colour, "hovertemplate": "n = %{x}: %{y:.2f}"}
             figure.add_scatter(x=sizes, y=values, **style, **legend_entry(figure, plain(name)), **at(figure, panel))
         figure.update_yaxes(
-            title_text="groups" if "sigma" in weight else "weight", rangemode="tozero", **at(figure, panel)
+            title_text="σ (groups)" if "sigma" in weight else "w_pos" if weight == "w_pos" else "weight",
+            rangemode="tozero",
+            **at(figure, panel),
         )
-    return figure.update_xaxes(title_text="groups n", title_standoff=4)
+    return figure.update_xaxes(title_text="groups n")
 
 
 def _terms(table: pl.DataFrame) -> Text:
     before, after = (table.filter(variant=variant, metric="jss")["value"].item() for variant in ("full", BETTER))
     gains = table.filter(metric="gain").select("variant", "value").rows()
-    steps = [[f"+ {FURTHER[term].label}", f"{gain:+.4f}"] for term, gain in gains]
+    steps = [[f"+ {FURTHER[term].label}", f"{gain:+z.4f}"] for term, gain in gains]
     header = [f"Model, at n = {table['n'][0]}", "JSS on the test cells"]
     return Text(header, [["Equation 2", f"{before:.4f}"], *steps, ["with the terms", f"{after:.4f}"]])

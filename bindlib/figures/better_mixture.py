@@ -30,38 +30,31 @@ def _draw(result: Result) -> Panel:
     scores, terms = result.tables["better_mixture_scores"], result.tables.get("better_mixture_terms")
     title = "Score on unseen cells and replicates"
     if terms is None:
-        figure = facets([title], panel_height=340)
+        figure = facets([title], height=300)
     else:
-        figure = facets([title, "Each term's gain, in the order chosen", "Its weight"], panel_height=340)
+        figure = facets(["Each term's gain, in the order chosen", "Its weight", title], columns=2, unlabelled=[1])
         _add_terms(figure, terms)
-    _add_scores(figure, scores.filter(pl.col("quantity").is_in(list(_MODELS))))
+    _add_scores(figure, 0 if terms is None else 2, scores.filter(pl.col("quantity").is_in(list(_MODELS))))
     data = scores if terms is None else pl.concat([scores, terms], how="diagonal")
     unseen = result.replicates // 2
     halves = f"Fitted and chosen on {result.replicates - unseen} replicates, scored on the other {unseen}."
     return Panel(labelled(result, data), figure, notes=[halves, *_findings(scores, terms), *ceiling_notes(unseen)])
 
 
-def _add_scores(figure: go.Figure, scores: pl.DataFrame) -> None:
+def _add_scores(figure: go.Figure, panel: int, scores: pl.DataFrame) -> None:
     labels, colours = zip(*(_MODELS[name] for name in scores["quantity"]), strict=True)
-    add_points(figure, 0, scores, labels, color=colours, size=11)
-    figure.update_xaxes(title_text="causal model", **at(figure, 0))
-    figure.update_yaxes(title_text="JSS", **at(figure, 0))
+    add_points(figure, panel, scores, labels, color=colours, size=11)
+    figure.update_xaxes(title_text="causal model", **at(figure, panel))
+    figure.update_yaxes(title_text="JSS", **at(figure, panel))
 
 
 def _add_terms(figure: go.Figure, terms: pl.DataFrame) -> None:
     terms = terms.with_columns(label=pl.col("term").replace({name: term.label for name, term in FURTHER.items()}))
     gains = terms.filter(quantity="gain")
     colours = [TEAL if helps else COLOURS["no effect"] for helps in gains["low"].fill_null(0) > 0]
-    add_bars(figure, 1, gains, "label", colours)
-    add_bars(figure, 2, terms.filter(quantity="weight"), "label", colours)
-    # The terms' names need room between the first two panels.
-    domains = (0, 0.28), (0.53, 0.78), (0.82, 1)
-    for panel, (domain, heading) in enumerate(zip(domains, figure.layout.annotations, strict=True)):
-        figure.update_xaxes(domain=domain, **at(figure, panel))
-        heading.x = sum(domain) / 2
-    figure.update_xaxes(title_text="gain in JSS", **at(figure, 1))
-    figure.update_xaxes(title_text="weight", **at(figure, 2))
-    figure.update_yaxes(showticklabels=False, **at(figure, 2))
+    for panel, (quantity, title) in enumerate({"gain": "gain in JSS", "weight": "weight"}.items()):
+        add_bars(figure, panel, terms.filter(quantity=quantity), "label", colours)
+        figure.update_xaxes(title_text=title, **at(figure, panel))
 
 
 def _findings(scores: pl.DataFrame, terms: pl.DataFrame | None) -> list[str]:

@@ -1,14 +1,17 @@
 """What a figure function returns: its views, and the numbers plotted in them."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import plotly.graph_objects as go
 import polars as pl
 
+from bindlib.figures.labels import target_name
 from bindlib.store.results import Result
+from bindlib.store.verdicts import LOW_ACCURACY, Verdict
 
 Selectors = dict[str, str]
+CONDITION = ("model", "task", "t_entity", "n")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,9 @@ class View:
     plot: go.Figure | None
     text: Text | None
     notes: Sequence[str]  # the prompt style, ℓ, warnings, and why a panel is missing
+    settings: Sequence[str] = ()  # all that changes its numbers
+    labels: Selectors = field(default_factory=dict)  # how its selectors' values read, where not as they are
+    models: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,7 @@ def named(results: Sequence[Result], template: str = "") -> list[tuple[str, Resu
 def chart(
     results: Iterable[Result],
     render: Callable[[Sequence[Result]], Panel | Sequence[Panel]],
-    by: Sequence[str] = ("model", "task", "t_entity", "n"),
+    by: Sequence[str] = CONDITION,
 ) -> Chart:
     """Group results by the selectors `by`, and draw those of each group that ran.
 
@@ -118,7 +124,12 @@ def notes_on(group: Sequence[Result]) -> list[str]:
         is_moved = any(other.model == result.model and other.verdict.layer != found.layer for other in group)
         layer += " (set)" * found.layer_is_set + " except as said below" * is_moved
         settings.append(f"{result.model}: prompt style {found.style}, {layer}.")
-        where = f"{result.model}, {result.task}, t_entity {result.design.t_entity}"
-        sentences = [f"not shown. {result.failure}"] if result.failure else result.verdict.warnings
+        where = f"{result.model}, {result.task}, {target_name(result)}"
+        sentences = [f"not shown. {result.failure}"] if result.failure else warnings_of(result.verdict)
         problems += [f"{where}: {sentence}" for sentence in sentences]
     return list(dict.fromkeys(settings + problems))
+
+
+def warnings_of(verdict: Verdict) -> list[str]:
+    """A figure may show the accuracy on its own prompts too, so the gate's is named as such."""
+    return ["on the gate's prompts, " * text.startswith(LOW_ACCURACY) + text for text in verdict.warnings]

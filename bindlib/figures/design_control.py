@@ -9,7 +9,7 @@ from bindlib.analysis.criteria import SHARE_MARGIN
 from bindlib.analysis.effects import MECHANISMS
 from bindlib.analysis.intervals import subtract
 from bindlib.figures.chart import Chart, Panel, chart, labelled, named
-from bindlib.figures.maps import extent, heatmap
+from bindlib.figures.maps import around_zero, heatmap
 from bindlib.figures.stacks import EFFECT_COLOURS, Site, by_position, confusion, overall_difference
 from bindlib.figures.subplots import Subplot, arranged, lines, overlaid
 from bindlib.figures.theme import INK, at
@@ -41,27 +41,27 @@ def _effects(sites: dict[str, Site]) -> list[Subplot]:
 
 def _confusions(sites: dict[str, Site]) -> list[Subplot]:
     subplots = [confusion(f"confusion, {name}", site) for name, site in sites.items()]
-    return [*subplots, _gap_map(f"confusion, {_GAP}", subplots, sites["crossed"], "prediction")]
+    return [*subplots, _gap_map(f"confusion, {_GAP}", subplots, sites["crossed"], "prediction", "share")]
 
 
 def _logits(sites: dict[str, Site]) -> list[Subplot]:
     """Of distinct rows, so that a whole grid and a sample of it average over the same cells."""
     tables = {name: site.labelled(site.result.tables["logits_of_distinct_rows"]) for name, site in sites.items()}
-    site, limit = sites["crossed"], extent(*tables.values())
+    site, scale = sites["crossed"], around_zero("mean centred logit", *tables.values())
     subplots = [
-        heatmap(f"mean logits, {name}", table, "candidate", "i_p", site.n, limit) for name, table in tables.items()
+        heatmap(f"mean logits, {name}", table, "candidate", "i_p", site.n, scale) for name, table in tables.items()
     ]
-    return [*subplots, _gap_map(f"mean logits, {_GAP}", subplots, site, "candidate")]
+    return [*subplots, _gap_map(f"mean logits, {_GAP}", subplots, site, "candidate", "logits")]
 
 
 def _gap(subplots: Sequence[Subplot], site: Site, column: str) -> pl.DataFrame:
     return labelled(site.result, subtract(subplots[0].data, subplots[1].data, ["i_p", column]))
 
 
-def _gap_map(title: str, subplots: Sequence[Subplot], site: Site, x: str) -> Subplot:
+def _gap_map(title: str, subplots: Sequence[Subplot], site: Site, x: str, unit: str) -> Subplot:
     """A dot marks an interval that excludes zero."""
     gap = _gap(subplots, site, x)
-    subplot = heatmap(title, gap, x, "i_p", site.n, extent(gap))
+    subplot = heatmap(title, gap, x, "i_p", site.n, around_zero(f"difference in {unit}", gap))
     apart = gap.filter(_EXCLUDES_ZERO)
 
     def render(figure: go.Figure, panel: int) -> None:
@@ -83,7 +83,7 @@ def _reading(overall: pl.DataFrame) -> list[str]:
         return []
     apart = overall.filter(_EXCLUDES_ZERO).select("effect", "value", "low", "high").rows()
     notes = [
-        "Over all i_P, crossed minus paired is {1:+.3f} [{2:+.3f}, {3:+.3f}] for {0}.".format(*row) for row in apart
+        "Over all i_P, crossed minus paired is {1:+z.3f} [{2:+z.3f}, {3:+z.3f}] for {0}.".format(*row) for row in apart
     ]
     reach = pl.max_horizontal(-pl.col("low"), "high")
     bounds = dict(overall.filter(pl.col("effect").str.contains_any(list(MECHANISMS))).select("effect", reach).rows())

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bindlib.figures.chart import Chart, Panel, chart, named
-from bindlib.figures.stacks import Runs, Site, accuracy, by_position, by_run, overall_difference
+from bindlib.figures.stacks import Runs, Site, accuracy, by_position, by_run, middle_share, overall_difference
 from bindlib.figures.subplots import Subplot, arranged
 from bindlib.store.results import Result
 
@@ -20,7 +20,7 @@ def group_count(results: Sequence[Result]) -> Chart:
     def render(group: Sequence[Result]) -> Panel:
         group = sorted(group, key=lambda result: result.design.n_groups)
         runs = named(group, "{n}")
-        summary = [by_run("all i_P", runs, "groups n"), accuracy(runs, "groups n")]
+        summary = [by_run("all i_P", runs, "groups n"), middle_share(runs, "groups n"), accuracy(runs, "groups n")]
         return arranged([*summary, *_each(named(group, "n = {n}"))])
 
     return chart(results, render, ("model", "task", "t_entity"))

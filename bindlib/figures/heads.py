@@ -8,8 +8,8 @@ import polars as pl
 from bindlib.analysis.effects import MECHANISMS
 from bindlib.analysis.heads import HEAD, MIN_GROUPS
 from bindlib.figures.chart import Chart, Panel, Text, chart_each, labelled
-from bindlib.figures.maps import colour_scale, extent, shared_map
-from bindlib.figures.subplots import Subplot, arranged, laid_out
+from bindlib.figures.maps import around_zero, column_map
+from bindlib.figures.subplots import Subplot, arranged
 from bindlib.figures.traces import hover
 from bindlib.store.results import Result
 
@@ -30,19 +30,16 @@ def _heads(result: Result) -> Panel:
     if (confirmed := tables.get("head_confirmation")) is not None:
         effects = effects.join(result.tables["head_choice"], on=HEAD, how="left", maintain_order="left")
         text = _confirmation(tables["head_choice"], confirmed)
-    subplots = [*_maps("effect", effects, "coloraxis"), *_maps("attention", attention, "coloraxis2")]
-    panel = laid_out(
-        arranged(subplots, notes=[_UNCONFIRMED] if confirmed is None or confirmed["low"].has_nulls() else []),
-        coloraxis=colour_scale("effect (logits)", -extent(effects), extent(effects), len=0.45, y=0.79),
-        coloraxis2=colour_scale("above neutral", -extent(attention), extent(attention), len=0.45, y=0.21),
-    )
+    subplots = [*_maps("effect", effects, "effect (logits)"), *_maps("attention", attention, "attention above neutral")]
+    panel = arranged(subplots, notes=[_UNCONFIRMED] if confirmed is None or confirmed["low"].has_nulls() else [])
     held_out = [] if confirmed is None else [confirmed.with_columns(panel=pl.lit("held out"))]
     return replace(panel, data=pl.concat([panel.data, *held_out], how="diagonal_relaxed"), text=text)
 
 
-def _maps(measure: str, table: pl.DataFrame, scale: str) -> list[Subplot]:
+def _maps(measure: str, table: pl.DataFrame, unit: str) -> list[Subplot]:
+    scale = around_zero(unit, table)
     return [
-        shared_map(f"{name}: {measure}", table.filter(mechanism=name), "head", "layer", scale) for name in MECHANISMS
+        column_map(f"{name}: {measure}", table.filter(mechanism=name), "head", "layer", scale) for name in MECHANISMS
     ]
 
 
@@ -51,5 +48,5 @@ def _confirmation(choice: pl.DataFrame, confirmed: pl.DataFrame) -> Text:
     for name in MECHANISMS:
         top = choice.filter(mechanism=name, heads="top").select("layer", "head").rows()
         effects = [hover(confirmed.filter(mechanism=name, heads=heads), count=None)[0] for heads in _SETS]
-        rows.append([name, ", ".join(f"{layer}.{head}" for layer, head in top), *effects])
-    return Text(["Mechanism", "Top heads (layer.head)", *(f"Held-out effect: {s}" for s in _SETS)], rows)
+        rows.append([name, ", ".join(f"L{layer} H{head}" for layer, head in top), *effects])
+    return Text(["Mechanism", "Top heads (L: layer, H: head)", *(f"Held-out effect: {s}" for s in _SETS)], rows)

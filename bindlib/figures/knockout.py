@@ -8,17 +8,24 @@ import polars as pl
 
 from bindlib.analysis.knockout import WINDOW
 from bindlib.figures.chart import Chart, Panel, Text, chart_each, labelled
-from bindlib.figures.maps import colour_scale, shared_map
+from bindlib.figures.maps import Scale, column_map
 from bindlib.figures.subplots import Subplot, arranged, laid_out, overlaid
 from bindlib.figures.theme import at
 from bindlib.figures.traces import hover, legend_entry
 from bindlib.store.results import Result
+from bindlib.store.verdicts import LOW_ACCURACY
 
 _HEADER = ["Path", "Clean accuracy", "Cut in all layers", "Smallest window", "Held-out drop in accuracy"]
 
 
 def attention_paths(results: Sequence[Result]) -> Chart:
-    return chart_each(results, _paths)
+    return chart_each(map(_without_gates_accuracy, results), _paths)
+
+
+def _without_gates_accuracy(result: Result) -> Result:
+    """The cuts are compared with the accuracy on their own prompts, so that is the one that the page gives."""
+    warnings = [warning for warning in result.verdict.warnings if not warning.startswith(LOW_ACCURACY)]
+    return replace(result, verdict=replace(result.verdict, warnings=warnings))
 
 
 def _paths(result: Result) -> Panel:
@@ -31,12 +38,13 @@ def _paths(result: Result) -> Panel:
         everywhere = windows.filter(first_layer=0, last_layer=pl.max("last_layer"))
         subplots.append(_windows(path, windows))
         rows.append([path, uncut, *hover(everywhere, count=None), _finding(chosen), "".join(hover(chosen))])
-    panel = laid_out(arranged(subplots, columns=4), coloraxis=colour_scale("accuracy"), showlegend=True)
-    return replace(panel, text=Text(_HEADER, rows))
+    panel = laid_out(arranged(subplots, columns=4), showlegend=True)
+    uncut = f"With nothing cut, accuracy on these prompts is {hover(clean.top_k(1, by='rows'), count=None)[0]}."
+    return replace(panel, text=Text(_HEADER, rows), notes=[uncut, *panel.notes])
 
 
 def _windows(path: str, windows: pl.DataFrame) -> Subplot:
-    subplot = shared_map(f"{path} (clean {windows['clean'][0]:.2f})", windows, "first_layer", "last_layer")
+    subplot = column_map(path, windows, "first_layer", "last_layer", Scale("accuracy"))
 
     def render(figure: go.Figure, panel: int) -> None:
         for first, last in windows.filter("works").select("first_layer", "last_layer").rows():

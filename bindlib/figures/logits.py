@@ -7,12 +7,13 @@ import polars as pl
 from bindlib.analysis.logits import PAPER_PLACES, fixed_places
 from bindlib.figures.chart import Chart, Panel, chart, named
 from bindlib.figures.labels import joined, symbol
-from bindlib.figures.maps import extent, heatmap
+from bindlib.figures.maps import around_zero, heatmap
 from bindlib.figures.stacks import Site
 from bindlib.figures.subplots import Subplot, arranged, laid_out, lines
 from bindlib.figures.theme import shades
 from bindlib.store.results import Result
 
+_LOGIT = "mean centred logit"
 _SAMPLED = "This run samples the grid, so it has no cell in which i_L or i_R equals i_P, and may lack others."
 
 
@@ -37,7 +38,7 @@ def interplay(results: Sequence[Result]) -> Chart:
             table = cells.filter(**fixed).with_columns(varied=pl.lit(varied))
             title = joined(*(f"{symbol(index)} = {place}" for index, place in fixed.items()), name)
             profiles.append(_profiles(f"{symbol(varied)} varied; {title}", site, table, varied))
-            maps.append(heatmap(title, site.labelled(table), "candidate", varied, site.n, extent(cells)))
+            maps.append(heatmap(title, site.labelled(table), "candidate", varied, site.n, around_zero(_LOGIT, cells)))
         return profiles + maps
 
     def render(group: Sequence[Result]) -> Panel:
@@ -53,11 +54,11 @@ def interplay(results: Sequence[Result]) -> Chart:
 
 def _profiles(title: str, site: Site, table: pl.DataFrame, index: str) -> Subplot:
     colours = dict(enumerate(shades(site.n)))
-    return lines(title, site.labelled(table), "candidate", index, colours, "mean centred logit")
+    return lines(title, site.labelled(table), "candidate", index, colours, _LOGIT)
 
 
 def _legend(panel: Panel, title: str) -> Panel:
-    return laid_out(panel, legend_title_text=title, margin_t=90)
+    return laid_out(panel, legend_title_text=title)
 
 
 def _notes(group: Sequence[Result]) -> list[str]:

@@ -1,37 +1,61 @@
 """Subplots that are heatmaps, and their colour scales."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import plotly.graph_objects as go
 import polars as pl
 
 from bindlib.figures.labels import AXES
+from bindlib.figures.layout import suffix
 from bindlib.figures.subplots import Subplot
 from bindlib.figures.theme import at, whole_ticks
 from bindlib.figures.traces import hover
 
 
-def heatmap(title: str, table: pl.DataFrame, x: str, y: str, n: int, signed: float | None = None) -> Subplot:
-    """Over two group indices: shares, or values between -`signed` and `signed`."""
-    scale = {"colorscale": "Blues", "zmin": 0, "zmax": 1}
-    if signed is not None:
-        scale = {"colorscale": "RdBu_r", "zmin": -signed, "zmax": signed}
+@dataclass(frozen=True)
+class Scale:
+    """Of colours. It diverges from white if it reaches below zero."""
+
+    title: str
+    low: float = 0
+    high: float = 1
+    colours: str = "Viridis"
+    step: int | None = None  # between its ticks, if it is of indices
+
+    def add(self, figure: go.Figure, panel: int) -> str:
+        """Each panel has a colour axis of its own, so that its bar can follow it. This gives its name."""
+        title, name = {"text": self.title, "side": "right"}, f"coloraxis{suffix(panel)}"
+        bar = {"title": title, "dtick": self.step, "outlinewidth": 0, "xpad": 4, "ypad": 0, "yanchor": "top"}
+        colours = "RdBu_r" if self.low < 0 else self.colours
+        figure.update_layout({name: {"colorscale": colours, "cmin": self.low, "cmax": self.high, "colorbar": bar}})
+        return name
+
+
+SHARES = Scale("share of the row", colours="Blues")
+
+
+def around_zero(title: str, *tables: pl.DataFrame) -> Scale:
+    return Scale(title, -extent(*tables), extent(*tables))
+
+
+def extent(*tables: pl.DataFrame) -> float:
+    return max((abs(value) for table in tables for value in table["value"].drop_nulls()), default=0) or 1.0
+
+
+def heatmap(title: str, table: pl.DataFrame, x: str, y: str, n: int, scale: Scale = SHARES) -> Subplot:
+    """Over two group indices."""
 
     def render(figure: go.Figure, panel: int) -> None:
         place, groups = at(figure, panel), pl.int_range(n, dtype=pl.Int32, eager=True)
         cells = groups.alias(y).to_frame().join(groups.alias(x).to_frame(), how="cross")
         cells = cells.join(table.with_columns(text=pl.Series(hover(table))), on=[y, x], how="left")
         cells = cells.sort(y, x)
-        subplot = figure.get_subplot(**place)
-        (_, right), (bottom, top) = subplot.xaxis.domain, subplot.yaxis.domain
         figure.add_heatmap(
             z=cells["value"].reshape((n, n)).to_list(),
             hovertext=cells["text"].reshape((n, n)).to_list(),
             hovertemplate=f"{AXES[y]} %{{y}}, {AXES[x]} %{{x}}<br>%{{hovertext}}<extra></extra>",
             hoverongaps=False,
-            colorbar={"x": right, "y": (bottom + top) / 2, "len": top - bottom, "thickness": 8}
-            | {"xpad": 4, "ypad": 0, "outlinewidth": 0, "tickfont_size": 10},
-            **scale,
+            coloraxis=scale.add(figure, panel),
             **place,
         )
         figure.update_xaxes(range=[-0.5, n - 0.5], **whole_ticks(groups), **place)
@@ -40,8 +64,8 @@ def heatmap(title: str, table: pl.DataFrame, x: str, y: str, n: int, signed: flo
     return Subplot(title, table, (AXES[x], AXES[y]), render)
 
 
-def shared_map(title: str, table: pl.DataFrame, x: str, y: str, scale: str = "coloraxis") -> Subplot:
-    """A heatmap over two columns, which name its axes. `colour_scale` sets the layout's `scale`."""
+def column_map(title: str, table: pl.DataFrame, x: str, y: str, scale: Scale) -> Subplot:
+    """A heatmap over any two columns, which name its axes."""
     axes = x.replace("_", " "), y.replace("_", " ")
 
     def render(figure: go.Figure, panel: int) -> None:
@@ -53,7 +77,7 @@ def shared_map(title: str, table: pl.DataFrame, x: str, y: str, scale: str = "co
             text=hover(table),
             hovertemplate=f"{axes[0]} %{{x}}, {axes[1]} %{{y}}<br>%{{text}}<extra></extra>",
             hoverongaps=False,
-            coloraxis=scale,
+            coloraxis=scale.add(figure, panel),
             **place,
         )
         figure.update_xaxes(tickvals=_ticks(table[x]), **place)
@@ -62,22 +86,7 @@ def shared_map(title: str, table: pl.DataFrame, x: str, y: str, scale: str = "co
     return Subplot(title, table, axes, render)
 
 
-def colour_scale(title: str, low: float = 0, high: float = 1, **bar: Any) -> dict[str, Any]:
-    """It diverges from white if it reaches below zero."""
-    return {
-        "colorscale": "RdBu_r" if low < 0 else "Viridis",
-        "cmin": low,
-        "cmax": high,
-        "colorbar": {"title": {"text": title, "side": "right"}, "thickness": 12, "outlinewidth": 0} | bar,
-    }
-
-
-def extent(*tables: pl.DataFrame) -> float:
-    """The limit of a colour scale around zero that holds all the tables' values."""
-    return max((abs(value) for table in tables for value in table["value"]), default=0) or 1.0
-
-
 def _ticks(values: pl.Series) -> list[int]:
-    """Ten at most, and only at values that were measured: layers may come in steps."""
+    """Eight at most, and only at values that were measured: layers may come in steps."""
     measured = values.unique().sort().to_list()
-    return measured[:: -(-len(measured) // 10)]
+    return measured[:: -(-len(measured) // 8)]

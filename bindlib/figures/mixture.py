@@ -48,14 +48,14 @@ def _with_labels(table: pl.DataFrame) -> pl.DataFrame:
 
 def scores_plot(scores: pl.DataFrame) -> go.Figure:
     table, titles = _with_labels(scores), [title for title, _ in _METRICS.values()]
-    figure = facets(titles, columns=4, panel_height=380, shared_yaxes=True, horizontal_spacing=0.03)
+    figure = facets(titles, columns=4, height=380, unlabelled=[1, 2, 3])
     for panel, (metric, (_, axis)) in enumerate(_METRICS.items()):
         rows = table.filter(metric=metric)
         add_bars(figure, panel, rows, "label", [_BAR_COLOURS.get(name, COLOURS["mixed"]) for name in rows["variant"]])
         figure.update_xaxes(title_text=axis, **at(figure, panel))
     figure.update_xaxes(range=[0, 1], **at(figure, 0))
     _cut_short(figure, 1, table.filter(metric="removed"))
-    return figure.update_yaxes(title_text="causal model", title_standoff=10, **at(figure, 0))
+    return figure
 
 
 def _cut_short(figure: go.Figure, panel: int, table: pl.DataFrame) -> None:
@@ -74,7 +74,7 @@ def _weights(result: Result) -> Panel:
 def weights_plot(table: pl.DataFrame) -> go.Figure:
     n = len(table.filter(parameter="sigma"))
     titles = ["Lexical and reflexive weights", "Positional width", "Positional weight"]
-    figure = facets(titles, panel_height=320, column_widths=[3, 3, 1])
+    figure = facets(titles, height=280)
     add_line(figure, 0, table.filter(parameter="w_lex"), "index", "w_lex", COLOURS["lexical"])
     add_line(figure, 0, table.filter(parameter="w_ref"), "index", "w_ref", COLOURS["reflexive"])
     add_line(figure, 1, table.filter(parameter="sigma"), "index", "σ", COLOURS["positional"])
@@ -82,7 +82,7 @@ def weights_plot(table: pl.DataFrame) -> go.Figure:
     add_columns(figure, 2, table.filter(parameter="w_pos"), ["every i_P"], **style)
     axes = [("i_L or i_R", "weight (logits)"), ("i_P", "σ (groups)"), ("index", "w_pos")]
     for panel, (x, y) in enumerate(axes):
-        figure.update_xaxes(title_text=x, dtick=1 + n // 12, **at(figure, panel))
+        figure.update_xaxes(title_text=x, dtick=1 + n // 11 if panel < 2 else None, **at(figure, panel))
         figure.update_yaxes(title_text=y, rangemode="tozero", **at(figure, panel))
     return figure
 

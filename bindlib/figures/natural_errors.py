@@ -9,8 +9,8 @@ import polars as pl
 
 from bindlib.analysis.natural_errors import BASELINE, MEASURED, MIXTURE, agreeing_cells, compare
 from bindlib.figures.chart import Chart, Panel, Text, chart_each, condition_of, labelled
-from bindlib.figures.maps import extent, heatmap
-from bindlib.figures.subplots import Subplot, arranged, lines, overlaid, with_levels
+from bindlib.figures.maps import Scale, extent, heatmap
+from bindlib.figures.subplots import Subplot, arranged, lines, with_levels
 from bindlib.figures.theme import INK, MAGENTA
 from bindlib.figures.traces import add_line, hover
 from bindlib.store.results import Result
@@ -60,12 +60,9 @@ def _by_position(title: str, table: pl.DataFrame, y: str, n: int) -> Subplot:
 
 
 def _wrong_answers(table: pl.DataFrame, n: int) -> Subplot:
-    subplot = heatmap("where wrong answers fall", table, "prediction", "i_query", n)
-
-    def render(figure: go.Figure, panel: int) -> None:
-        figure.update_traces(zmax=extent(table), selector="heatmap")
-
-    return replace(overlaid(subplot, render), axes=("the group answered", _QUERIED))
+    scale = Scale("share of answers", high=extent(table), colours="Blues")
+    subplot = heatmap("where wrong answers fall", table, "prediction", "i_query", n, scale)
+    return replace(subplot, axes=("the group answered", _QUERIED))
 
 
 def _by_offset(table: pl.DataFrame) -> Subplot:
@@ -74,5 +71,5 @@ def _by_offset(table: pl.DataFrame) -> Subplot:
             for _, side in table.filter(source=source).group_by(pl.col("offset") > 0, maintain_order=True):
                 add_line(figure, panel, side, "offset", source, colour)
 
-    axes = "the wrong group less the queried one", "share of the wrong probability"
+    axes = "the wrong group minus the queried one", "share of the wrong probability"
     return Subplot("where wrong probability lies", table, axes, render)

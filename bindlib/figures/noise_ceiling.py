@@ -36,7 +36,7 @@ def _draw(result: Result) -> Panel:
     if "noise_ceiling" not in result.tables:
         return Panel(pl.DataFrame(), notes=result.tables["noise_ceiling_notes"]["note"].to_list())
     table = result.tables["noise_ceiling"]
-    figure = facets(["Score on the test cells", "Gap to the ceiling"], panel_height=340, horizontal_spacing=0.1)
+    figure = facets(["Score on the test cells", "Gap to the ceiling"], height=300)
     for curve, (panel, name, colour) in _CURVES.items():
         rows = table.filter(curve=curve)
         add_line(figure, panel, rows.filter(projected=False), "replicates", name, colour)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bindlib.figures.chart import Chart, Panel, chart, named
-from bindlib.figures.stacks import Site, accuracy, by_run, confusion
+from bindlib.figures.stacks import Site, accuracy, by_run, confusion, middle_share
 from bindlib.figures.subplots import arranged
 from bindlib.store.results import Result
 
@@ -33,8 +33,9 @@ def length_control(results: Sequence[Result]) -> Chart:
             if runs := named(some, "{n}"):
                 subplots += [
                     by_run(title, runs, "groups n"),
+                    middle_share(runs, "groups n", f"the middle, {title}"),
                     accuracy(runs, "groups n", f"clean accuracy, {title}"),
                 ]
-        return arranged(subplots, 2, [] if lengths else ["No padded run: the control needs two values of n."])
+        return arranged(subplots, 3, [] if lengths else ["No padded run: the control needs two values of n."])
 
     return chart(results, render, ("model", "task", "t_entity"))

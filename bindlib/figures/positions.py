@@ -1,10 +1,11 @@
 """Effects at ℓ by position: where each mechanism wins, where the rest lands, and what agreement does."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from bindlib.analysis.effects import BANDS, MECHANISMS, OTHER_INDICES
 from bindlib.figures.chart import Chart, Panel, chart, named
-from bindlib.figures.labels import AXES, joined, symbol
+from bindlib.figures.labels import AXES, joined, symbol, target_name
 from bindlib.figures.stacks import Site, by_position, confusion, stack
 from bindlib.figures.subplots import Subplot, arranged
 from bindlib.store.results import Result
@@ -14,7 +15,7 @@ _ALL_BUT_TARGET = ("model", "task", "n")
 
 def effects_by_position(results: Sequence[Result]) -> Chart:
     def render(group: Sequence[Result]) -> Panel:
-        return arranged([by_position(name, Site(result)) for name, result in _by_target(group)])
+        return arranged(_by_target(group, by_position))
 
     return chart(results, render, _ALL_BUT_TARGET)
 
@@ -23,13 +24,19 @@ def positional_confusion(results: Sequence[Result]) -> Chart:
     def render(group: Sequence[Result]) -> Panel:
         n = group[0].design.n_groups
         notes = [f"At n = {n} mixed is impossible, so only the diagonal can be filled."] * (n <= 4)
-        return arranged([confusion(name, Site(result)) for name, result in _by_target(group)], notes=notes)
+        return arranged(_by_target(group, confusion), notes=notes)
 
     return chart(results, render, _ALL_BUT_TARGET)
 
 
-def _by_target(group: Sequence[Result]) -> list[tuple[str, Result]]:
-    return named(sorted(group, key=lambda result: result.design.t_entity), "t_entity {t_entity}")
+def _by_target(group: Sequence[Result], subplot: Callable[[str, Site], Subplot]) -> list[Subplot]:
+    runs = named(sorted(group, key=lambda result: result.design.t_entity), "t_entity {t_entity}")
+    return [
+        replace(
+            subplot(name, Site(result)), heading=name.replace(f"t_entity {result.design.t_entity}", target_name(result))
+        )
+        for name, result in runs
+    ]
 
 
 def effects_by_other_indices(results: Sequence[Result]) -> Chart:

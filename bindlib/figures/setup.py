@@ -8,6 +8,7 @@ import polars as pl
 
 from bindlib.analysis.effects import MECHANISMS, MIXED, NO_EFFECT
 from bindlib.figures.chart import Chart, Panel, Text, chart, chart_each, labelled
+from bindlib.figures.labels import target_name
 from bindlib.figures.theme import COLOURS, at, facets, plain
 from bindlib.store.results import Result
 from bindlib.store.verdicts import Verdict
@@ -28,7 +29,7 @@ def task_table(results: Sequence[Result]) -> Chart:
 
 def _tasks(group: Sequence[Result]) -> Panel:
     header = ["Task", "Pools", "A prompt", "Clean accuracy", "Scored form", "Verdict"]
-    rows = [[f"{r.task}, t_entity {r.design.t_entity}", *_cells(r.verdict)] for r in group]
+    rows = [[f"{r.task}, {target_name(r)}", *_cells(r.verdict)] for r in group]
     by_style = group[0].verdict.localized.accuracy_by_style
     styles = ", ".join(f"{style} {accuracy:.2f}" for style, accuracy in by_style.items())
     data = pl.concat((labelled(result, _record(result.verdict)) for result in group), how="diagonal_relaxed")

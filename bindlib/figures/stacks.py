@@ -6,17 +6,20 @@ from dataclasses import dataclass, replace
 import plotly.graph_objects as go
 import polars as pl
 
+from bindlib.analysis.criteria import middle_beyond_chance, middle_groups
 from bindlib.analysis.effects import ABSENT, LEXICAL_OR_REFLEXIVE, MIXED, NO_EFFECT, possible_effects, shares
 from bindlib.analysis.intervals import subtract
 from bindlib.figures.chart import labelled
 from bindlib.figures.labels import AXES
+from bindlib.figures.layout import suffix
 from bindlib.figures.maps import heatmap
 from bindlib.figures.subplots import Subplot, points
-from bindlib.figures.theme import COLOURS, MAGENTA, at, plain, whole_ticks
-from bindlib.figures.traces import error_bars, hover, legend_entry
+from bindlib.figures.theme import COLOURS, MAGENTA, SLATE, at, plain, whole_ticks
+from bindlib.figures.traces import error_bars, hover
 from bindlib.store.results import Result
 
 Runs = Sequence[tuple[str, Result]]  # as `named` gives them
+_TOP = 1.13  # of a stack's axis, which leaves room to name the middle
 
 # In stacking order.
 EFFECT_COLOURS = {
@@ -84,10 +87,12 @@ def stack(title: str, table: pl.DataFrame, x: str, x_title: str | None = None) -
         place = at(figure, panel)
         places = pl.Series([plain(name) for name in table[x]]) if is_named else table[x]
         for trace in _stack_traces(table.with_columns(x=places)):
-            trace.update(legend_entry(figure, trace.name) if trace.name else {"showlegend": False})
+            trace.showlegend = bool(trace.name) and all(other.name != trace.name for other in figure.data)
             figure.add_trace(trace, **place)
         figure.update_xaxes({"type": "category"} if is_named else whole_ticks(table[x]), **place)
-        figure.update_yaxes(range=[0, 1.01], **place)
+        figure.update_yaxes(range=[0, _TOP], tickvals=[0, 0.25, 0.5, 0.75, 1], **place)
+        if x == "i_p":
+            _shade_middle(figure, panel, table["n"][0])
 
     notes = [
         f"At n = {n} some index points at every group, so mixed is impossible; the dotted line is chance."
@@ -96,6 +101,14 @@ def stack(title: str, table: pl.DataFrame, x: str, x_title: str | None = None) -
     if len(table.filter(n=3, effect=LEXICAL_OR_REFLEXIVE)):
         notes.append("At n = 3 four indices cannot differ, so i_L equals i_R and the two form one band.")
     return Subplot(title, table, (x_title or AXES.get(x, x), "share of patches"), render, notes)
+
+
+def _shade_middle(figure: go.Figure, panel: int, n: int) -> None:
+    """Behind the bars, and rising above them with its name."""
+    groups, place = middle_groups(n), {"xref": f"x{suffix(panel)}", "yref": f"y{suffix(panel)}"}
+    ends = {"x0": groups[0] - 0.5, "x1": groups[-1] + 0.5, "y0": 0, "y1": _TOP}
+    figure.add_shape(type="rect", fillcolor="#e3e7ec", line_width=0, layer="below", **ends, **place)
+    figure.add_annotation(text="middle", x=(n - 1) / 2, y=(1 + _TOP) / 2, font_color=SLATE, **place)
 
 
 def _stack_traces(table: pl.DataFrame) -> Iterator[go.Bar | go.Scatter]:
@@ -109,16 +122,26 @@ def _stack_traces(table: pl.DataFrame) -> Iterator[go.Bar | go.Scatter]:
         yield go.Bar(
             **xy(band),
             name=effect,
+            legendgroup=effect,
             marker={"color": EFFECT_COLOURS[effect], "line_width": 0},
             hovertext=hover(band),
             hoverinfo="x+text+name",
             legendrank=list(EFFECT_COLOURS).index(effect),
         )
-    lowest = next(iter(bands.values()))
+    effect, lowest = next(iter(bands.items()))
     bars = error_bars(lowest) | {"color": "white"}
-    yield go.Scatter(**xy(lowest), mode="none", error_y=bars, hoverinfo="skip")
+    yield go.Scatter(**xy(lowest), mode="none", error_y=bars, hoverinfo="skip", legendgroup=effect)
+    key = {
+        "symbol": "square-cross",
+        "size": 13,
+        "color": EFFECT_COLOURS[effect],
+        "line": {"color": "white", "width": 1},
+    }
+    yield go.Scatter(x=[None], y=[None], mode="markers", marker=key, name="95% interval", legendgroup=effect)
     if len(guessed := lowest.drop_nulls("chance")):
-        yield go.Scatter(**xy(guessed, "chance"), name="chance", line={"color": "#e8305a", "dash": "dot"})
+        yield go.Scatter(
+            **xy(guessed, "chance"), name="chance", legendgroup="chance", line={"color": "#e8305a", "dash": "dot"}
+        )
 
 
 def by_position(title: str, site: Site) -> Subplot:
@@ -147,6 +170,15 @@ def accuracy(runs: Runs, x_title: str, title: str = "clean accuracy") -> Subplot
         for name, result in runs
     )
     return points(title, pl.concat(tables), "run", (x_title, "share of originals right"))
+
+
+def middle_share(runs: Runs, x_title: str, title: str = "the middle") -> Subplot:
+    """What the claims about n compare."""
+    tables = (
+        labelled(result, pl.DataFrame(middle_beyond_chance(result).columns())).with_columns(run=pl.lit(name))
+        for name, result in runs
+    )
+    return points(title, pl.concat(tables), "run", (x_title, "positional share beyond chance"), signed=True)
 
 
 def overall_difference(title: str, first: Result, second: Result) -> Subplot:

@@ -8,8 +8,8 @@ import polars as pl
 
 from bindlib.analysis.states import SITES
 from bindlib.figures.chart import Chart, Panel, chart, chart_each, labelled, named
-from bindlib.figures.maps import colour_scale, shared_map
-from bindlib.figures.subplots import arranged, laid_out, lines, with_levels
+from bindlib.figures.maps import Scale, column_map
+from bindlib.figures.subplots import arranged, lines, with_levels
 from bindlib.figures.theme import at, facets, shades
 from bindlib.store.results import Result
 
@@ -31,14 +31,16 @@ def _layers(result: Result) -> list[int]:
 def _projection(result: Result, layer: int) -> Panel:
     variance = result.tables["pca_variance"].filter(layer=layer)
     data = result.tables["pca_points"].join(variance, on=["site", "layer"], maintain_order="left")
-    figure, notes = facets(list(SITES.values()), panel_height=400, horizontal_spacing=0.1), []
+    figure, notes = facets(list(SITES.values()), height=380), []
+    last = result.design.n_groups - 1
+    scale = Scale("position", high=last, step=1 + last // 10)
     for panel, (site, name) in enumerate(SITES.items()):
         points, fitted = data.filter(site=site), variance.row(by_predicate=pl.col("site") == site, named=True)
         scatter = go.Scatter(
             x=points["pc1"].round(3).to_list(),
             y=points["pc2"].round(3).to_list(),
             mode="markers",
-            marker={"color": points["position"].to_list(), "coloraxis": "coloraxis", "opacity": 0.8},
+            marker={"color": points["position"].to_list(), "coloraxis": scale.add(figure, panel), "opacity": 0.8},
             name=f"{len(points):,} of {fitted['rows']:,} states",
             hovertemplate="position %{marker.color}",
             showlegend=False,
@@ -48,8 +50,6 @@ def _projection(result: Result, layer: int) -> Panel:
         figure.update_yaxes(title=_component(2, fitted["pc2_explained"]), **at(figure, panel))
         if fitted["pc1_explained"] is None:
             notes.append(f"At layer {layer} the {name} has the same state in every prompt.")
-    last = result.design.n_groups - 1
-    figure.update_layout(coloraxis=colour_scale("position", high=last, dtick=1 + last // 10))
     return Panel(labelled(result, data), figure, notes=notes, selectors={"layer": str(layer)})
 
 
@@ -87,8 +87,10 @@ def _site(results: Sequence[Result], site: str, notes: Sequence[str]) -> Panel:
     overall = replace(lines("all positions", pooled, "layer", "series", colours, ""), axes=("layer", _ACCURACY))
     chance = {1 / n: "chance" if n == min(sizes) else "" for n in sizes}
     maps = [
-        shared_map(f"{run}, chance {1 / n:.2f}", table(run, result, "probe_by_position"), "layer", "position")
+        column_map(
+            f"{run}, chance {1 / n:.2f}", table(run, result, "probe_by_position"), "layer", "position", Scale(_ACCURACY)
+        )
         for (run, result), n in zip(runs.items(), sizes, strict=True)
     ]
     panel = arranged([with_levels(overall, chance, range=[0, 1.03]), *maps], notes=notes)
-    return replace(laid_out(panel, coloraxis=colour_scale(_ACCURACY)), selectors={"site": SITES[site]})
+    return replace(panel, selectors={"site": SITES[site]})

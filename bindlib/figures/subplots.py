@@ -1,6 +1,6 @@
 """Plots made of subplots: each is a titled table of estimates that knows how to draw itself."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
@@ -9,12 +9,14 @@ import plotly.graph_objects as go
 import polars as pl
 
 from bindlib.analysis.intervals import MIN_REPLICATES
-from bindlib.figures.chart import Panel
+from bindlib.figures.chart import CONDITION, Panel
 from bindlib.figures.labels import AXES
+from bindlib.figures.layout import suffix
 from bindlib.figures.theme import INK, SLATE, TEMPLATE, at, facets, plain, whole_ticks
 from bindlib.figures.traces import add_columns, add_line, add_points, legend_entry
 
 Render = Callable[[go.Figure, int], None]  # into the figure's panel of this number
+_LEVEL = {"dash": "dot", "width": 1, "color": SLATE}
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Subplot:
     axes: tuple[str, str]  # the titles of x and y
     render: Render
     notes: Sequence[str] = ()
+    heading: str = ""  # over the panel, if that says more than its name in the CSV
 
 
 def arranged(subplots: Sequence[Subplot], columns: int = 3, notes: Sequence[str] = ()) -> Panel:
@@ -36,12 +39,13 @@ def arranged(subplots: Sequence[Subplot], columns: int = 3, notes: Sequence[str]
     if data["low"].has_nulls():
         notes.append(f"A value from fewer than {MIN_REPLICATES} replicates has no interval.")
 
-    titles, height = [subplot.title for subplot in subplots], 420 if len(subplots) == 1 else 300
-    figure = facets(titles, columns, height, horizontal_spacing=0.11).update_annotations(yshift=4)
+    titles = [subplot.heading or subplot.title for subplot in subplots]
+    figure = facets(titles, columns, 340 if len(subplots) == 1 else 240)
+    figure.layout.meta |= {"panels": [_condition_in(subplot.data) for subplot in subplots]}
     for panel, subplot in enumerate(subplots):
         place = at(figure, panel)
-        figure.update_xaxes(title={"text": subplot.axes[0], "standoff": 6}, **place)
-        figure.update_yaxes(title={"text": subplot.axes[1], "standoff": 4}, **place)
+        figure.update_xaxes(title_text=subplot.axes[0], **place)
+        figure.update_yaxes(title_text=subplot.axes[1], **place)
         if len(subplot.data):
             subplot.render(figure, panel)
         else:
@@ -49,6 +53,12 @@ def arranged(subplots: Sequence[Subplot], columns: int = 3, notes: Sequence[str]
             figure.update_xaxes(visible=False, **place).update_yaxes(visible=False, **place)
     figure.update_layout(barmode="stack", bargap=0.08, legend_traceorder="normal")
     return Panel(data, figure, notes=list(dict.fromkeys(notes)))
+
+
+def _condition_in(data: pl.DataFrame) -> dict[str, str]:
+    """Those parts of it that all the rows share."""
+    columns = (data[name] for name in CONDITION if name in data.columns)
+    return {column.name: str(column[0]) for column in columns if column.n_unique() == 1}
 
 
 def laid_out(panel: Panel, **layout: Any) -> Panel:
@@ -72,25 +82,29 @@ def with_levels(subplot: Subplot, levels: Mapping[float, str], **y_axis: Any) ->
     """The subplot with a named, dotted line at each level."""
 
     def render(figure: go.Figure, panel: int) -> None:
+        place = {"xref": f"x{suffix(panel)} domain", "yref": f"y{suffix(panel)}"}
         for level, name in levels.items():
-            label = {"text": name, "textposition": "end", "font": {"size": 11, "color": SLATE}}
-            line = {"dash": "dot", "width": 1, "color": SLATE}
-            figure.add_hline(level, line=line, label=label, **at(figure, panel))
+            figure.add_shape(type="line", x0=0, x1=1, y0=level, y1=level, line=_LEVEL, **place)
+            if name:  # beside the panel, where no line can cross it
+                style = {"xanchor": "left", "yanchor": "middle", "textangle": -90, "font_color": SLATE}
+                figure.add_annotation(text=name, x=1, y=level, **style, **place)
         figure.update_yaxes(**y_axis, **at(figure, panel))
 
     return overlaid(subplot, render)
 
 
 def lines(title: str, table: pl.DataFrame, x: str, series: str, colours: Mapping[Any, str], y: str) -> Subplot:
-    """A line inside its band for each value of the column `series`."""
+    """A line inside its band for each value of the column `series`, over a column of indices or of names."""
+    is_named = table.schema.get(x) == pl.String
 
     def render(figure: go.Figure, panel: int) -> None:
         for name, colour in colours.items():
             if len(line := table.filter(pl.col(series) == name)):
-                add_line(figure, panel, line, x, str(name), colour)
-        figure.update_xaxes(**whole_ticks(table[x]), **at(figure, panel))
+                add_line(figure, panel, _as_text(line, x) if is_named else line, x, str(name), colour)
+        ticks = {"categoryarray": list(map(plain, dict.fromkeys(table[x])))} if is_named else whole_ticks(table[x])
+        figure.update_xaxes(ticks, **at(figure, panel))
 
-    return Subplot(title, table, (AXES[x], y), render)
+    return Subplot(title, table, (AXES.get(x, x), y), render)
 
 
 def points(title: str, table: pl.DataFrame, x: str, axes: tuple[str, str], signed: bool = False) -> Subplot:
@@ -115,15 +129,20 @@ def grouped_bars(
         for name, colour in colours.items():
             if len(bars := table.filter(pl.col(series) == name)):
                 style = {"marker_color": colour, "hoverinfo": "x+text+name", "offsetgroup": name}
-                add_columns(figure, panel, bars, bars[x], **style, **legend_entry(figure, name))
+                add_columns(figure, panel, bars, bars[x], **style, **legend_entry(figure, plain(name)))
 
     return Subplot(title, table, axes, render)
 
 
 def bars(title: str, table: pl.DataFrame, x: str, series: str, y: str = "share") -> Subplot:
     """Estimates as bars, side by side for the values of the column `series`, in the theme's colours."""
-    table = table.with_columns(
-        pl.Series(name, [plain(value) for value in table[name]], pl.String) for name in {x, series}
-    )
-    colours = dict(zip(table[series].unique(maintain_order=True), cycle(TEMPLATE.layout.colorway), strict=False))
-    return grouped_bars(title, table, x, series, colours, (plain(x), plain(y)))
+    table = _as_text(table, x).cast({series: pl.String})
+    return grouped_bars(title, table, x, series, colours_for(table[series]), (plain(x), plain(y)))
+
+
+def colours_for(names: Iterable[str]) -> dict[str, str]:
+    return dict(zip(dict.fromkeys(names), cycle(TEMPLATE.layout.colorway), strict=False))
+
+
+def _as_text(table: pl.DataFrame, *columns: str) -> pl.DataFrame:
+    return table.with_columns(pl.Series(name, list(map(plain, table[name])), pl.String) for name in columns)

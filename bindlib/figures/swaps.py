@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bindlib.figures.chart import Chart, Panel, chart, labelled
-from bindlib.figures.maps import colour_scale, shared_map
+from bindlib.figures.labels import target_name
+from bindlib.figures.maps import Scale, column_map
 from bindlib.figures.subplots import Subplot, arranged, laid_out, lines, with_levels
 from bindlib.figures.theme import COLOURS
 from bindlib.store.results import Result
@@ -24,13 +25,13 @@ def _swaps(group: Sequence[Result]) -> Panel:
         if swap not in dict(ran)
     ]
     panel = arranged([subplot(swap, result) for subplot in (_map, _pooled) for swap, result in ran], len(ran), notes)
-    return laid_out(panel, coloraxis=colour_scale("accuracy", len=0.45, y=1, yanchor="top"), showlegend=False)
+    return laid_out(panel, showlegend=False)
 
 
 def _map(swap: str, result: Result) -> Subplot:
     table = labelled(result, result.tables["swap_by_index"].filter(swap=swap))
-    subplot = shared_map(f"{swap}, t_entity {result.design.t_entity}", table, "layer", "index")
-    return replace(subplot, axes=("patched layer", f"{SWAPS[swap]} index"))
+    subplot = column_map(f"{swap}, t_entity {result.design.t_entity}", table, "layer", "index", Scale("accuracy"))
+    return replace(subplot, axes=("patched layer", f"{SWAPS[swap]} index"), heading=f"{swap}, {target_name(result)}")
 
 
 def _pooled(swap: str, result: Result) -> Subplot:

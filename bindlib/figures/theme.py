@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from html import escape
-from typing import Any
 
 import plotly.graph_objects as go
 import polars as pl
@@ -18,7 +17,7 @@ COLOURS = {
     "no effect": "#b8b8b8",
 }
 INK, SLATE, MAGENTA, TEAL = "#222831", "#5c677d", "#c2407a", "#2a9d8f"
-WIDTH = 1100  # at which a figure is designed and exported; on a page it takes the width it is given
+WIDTH, FONT_SIZE = 1100, 13  # in pixels, on a wide screen
 
 _AXIS = {
     "gridcolor": "#eceff3",
@@ -26,17 +25,18 @@ _AXIS = {
     "zeroline": False,
     "automargin": True,
     "ticks": "outside",
+    "ticklen": 3,
+    "title": {"standoff": 4},
 }
 TEMPLATE = go.layout.Template(
     layout={
-        "font": {"family": "Helvetica, Arial, sans-serif", "size": 13, "color": INK},
+        "font": {"family": "Helvetica, Arial, sans-serif", "size": FONT_SIZE, "color": INK},
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
         "colorway": [COLOURS["positional"], MAGENTA, TEAL, "#8a6d3b", "#7b5ea7", SLATE],
         "xaxis": _AXIS | {"showgrid": False},
         "yaxis": _AXIS,
-        "margin": {"l": 60, "r": 20, "t": 70, "b": 55},
-        "legend": {"orientation": "h", "x": 0, "y": 1, "yref": "container", "yanchor": "top"},
+        "legend": {"orientation": "h", "x": 0, "xref": "container", "y": 1, "yref": "container", "yanchor": "top"},
         "annotationdefaults": {"showarrow": False},
         "hoverlabel": {"namelength": -1},
     }
@@ -48,15 +48,22 @@ def plain(text: object) -> str:
     return escape(str(text), quote=False).replace("%{", "%&#123;").replace("$", "&#36;")
 
 
-def facets(titles: Sequence[str], columns: int = 3, panel_height: int = 300, **options: Any) -> go.Figure:
-    """A themed grid with one panel per title. `at` places a trace; `options` go to `make_subplots`."""
+def facets(titles: Sequence[str], columns: int = 3, height: int = 230, unlabelled: Sequence[int] = ()) -> go.Figure:
+    """A themed grid with one panel per title, which `layout.fitted` later lays out. `at` places a trace.
+
+    An `unlabelled` panel has the rows of the one before it, and names them only where it begins a line.
+    """
     columns = min(columns, len(titles))
-    rows = -(-len(titles) // columns)
-    height = rows * panel_height + 125
-    spacing = {"vertical_spacing": 90 / (height - 125) if rows > 1 else 0, "horizontal_spacing": 0.07}
-    figure = make_subplots(rows, columns, subplot_titles=[plain(title) for title in titles], **spacing | options)
-    figure.update_annotations(font_size=13)
-    return figure.update_layout(template=TEMPLATE, height=height, meta={"columns": columns})
+    figure = make_subplots(-(-len(titles) // columns), columns, vertical_spacing=0, horizontal_spacing=0)
+    places = [f"{panel + 1 if panel else ''} domain" for panel in range(len(titles))]
+    headings = [
+        {"name": "title", "text": plain(title), "x": 0.5, "y": 1, "yanchor": "bottom", "yshift": 2}
+        | {"xref": f"x{place}", "yref": f"y{place}"}
+        for title, place in zip(titles, places, strict=True)
+    ]
+    # Each of `panels` may come to hold its condition, so that a link can mark it.
+    meta = {"columns": columns, "height": height, "unlabelled": list(unlabelled), "panels": [{} for _ in titles]}
+    return figure.update_layout(template=TEMPLATE, annotations=headings, meta=meta)
 
 
 def at(figure: go.Figure, panel: int) -> dict[str, int]:
@@ -72,5 +79,5 @@ def shades(count: int) -> list[str]:
 def whole_ticks(indices: pl.Series) -> dict[str, list[int]]:
     """Plotly would put ticks between two groups, and past the last."""
     span = int(indices.to_numpy().max()) + 1
-    step = next((step for step in (1, 2, 5) if span <= 10 * step), 10)
+    step = next((step for step in (1, 2, 5) if span <= (10 if step < 2 else 8) * step), 10)
     return {"tickvals": list(range(0, span, step))}

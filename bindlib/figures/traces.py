@@ -14,9 +14,9 @@ def hover(table: pl.DataFrame, count: str | None = "rows") -> list[str]:
     """Each estimate with its interval, and with the number of rows behind it if the table has that."""
     texts = []
     for row in table.iter_rows(named=True):
-        text = "no data" if row["value"] is None else f"{row['value']:.3f}"
-        text += " (no interval)" if row["low"] is None else f" [{row['low']:.3f}, {row['high']:.3f}]"
-        texts.append(text + (f", {row[count]:,} {count}" if count in row else ""))
+        text = "no data" if row["value"] is None else f"{row['value']:z.3f}"
+        text += " (no interval)" if row["low"] is None else f" [{row['low']:z.3f}, {row['high']:z.3f}]"
+        texts.append(text.replace("-", "−") + (f", {row[count]:,} {count}" if count and row.get(count) else ""))
     return texts
 
 
@@ -32,10 +32,11 @@ def legend_entry(figure: go.Figure, name: str) -> dict[str, Any]:
 
 def add_line(figure: go.Figure, panel: int, table: pl.DataFrame, x: str, name: str, colour: str, **style: Any) -> None:
     """A line of estimates inside the band of their intervals. Each name enters the legend once."""
-    name, known = plain(name), table.drop_nulls("low")
+    name, known = plain(name), table.with_columns(_part=pl.col("low").is_null().cum_sum()).drop_nulls("low")
+    parts = known.partition_by("_part")  # the band breaks where an interval is missing
     band = go.Scatter(
-        x=[*known[x], *known[x].reverse()],
-        y=[*known["high"], *known["low"].reverse()],
+        x=[place for part in parts for place in (*part[x], *part[x].reverse(), None)],
+        y=[end for part in parts for end in (*part["high"], *part["low"].reverse(), None)],
         mode="lines",
         fill="toself",
         fillcolor=_translucent(colour),

@@ -1,7 +1,10 @@
 """The explorer: any cell of the grid beside the mixture's prediction, with a real pair of prompts."""
 
+import base64
 import json
+import zlib
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +12,15 @@ import polars as pl
 
 from bindlib.analysis.effects import CELL, MECHANISMS
 from bindlib.figures.chart import Panel, chart_each
+from bindlib.figures.settings import with_settings
 from bindlib.figures.theme import COLOURS
-from bindlib.report.figure_page import Navigation
+from bindlib.report.figure_page import Navigation, stored_views
+from bindlib.report.glossary import explained
 from bindlib.report.pages import write_page
 from bindlib.store.files import write_atomically
 from bindlib.store.results import Result
+
+_UNIT = 10_000  # probabilities are stored as whole numbers, in these parts of 1
 
 
 def explorable(results: Sequence[Result]) -> list[Result]:
@@ -21,35 +28,38 @@ def explorable(results: Sequence[Result]) -> list[Result]:
 
 
 def write_explorer(folder: Path, results: Sequence[Result], navigation: Navigation) -> None:
-    """Each condition's data is a script of its own, which the page loads when it is chosen."""
-    files: list[str] = []
+    """The cells of one condition and one i_P are a compressed script, which the page loads when they are chosen."""
+    numbers = count()
 
     def write(result: Result) -> Panel:
-        files.append(file := f"explorer/{len(files)}.js")
-        # Browsers read a JSON string much faster than the same object as code.
-        data = json.dumps(json.dumps(_data(result), separators=(",", ":")))
-        write_atomically(folder / file, f'receive("{file}", JSON.parse({data}));\n'.encode())
+        number, cells = next(numbers), _cells(result)
+        for i_p in range(result.design.n_groups):
+            data = json.dumps(_slice(result, cells.filter(i_p=i_p)), separators=(",", ":"))
+            file, packed = f"explorer/{number}-{i_p}.js", base64.b64encode(zlib.compress(data.encode())).decode()
+            write_atomically(folder / file, f'receive("{file}", "{packed}");\n'.encode())
         return Panel(pl.DataFrame())
 
-    written = zip(chart_each(results, write).views, files, strict=True)
-    views = [{"selectors": view.selectors, "notes": view.notes, "file": file} for view, file in written]
-    values = {"colours": COLOURS, "mechanisms": MECHANISMS}
+    views = stored_views(with_settings(chart_each(results, write), results))
+    values = {
+        "colours": COLOURS,
+        "mechanisms": MECHANISMS,
+        "unit": _UNIT,
+        "words": explained("ℓ i_P t_entity replicate"),
+    }
     write_page(folder / "explorer.html", "explorer.html", views=views, navigation=navigation, **values)
 
 
-def _data(result: Result) -> dict[str, Any]:
-    tables = result.tables
-    cells = (
-        tables["mixture_cells"]
-        .join(tables["explorer_pairs"], on=CELL, how="left", maintain_order="left")
-        .select(
-            pl.concat_str(CELL, separator=",").alias("cell"),
-            pl.col("measured", "predicted").list.eval(pl.element().cast(pl.Float64).round(4)),
-            pl.exclude(*CELL, "measured", "predicted"),
-        )
-    )
+def _cells(result: Result) -> pl.DataFrame:
+    cells = result.tables["mixture_cells"].join(result.tables["explorer_pairs"], on=CELL, how="left")
+    parts = (pl.element().cast(pl.Float64) * _UNIT).round().cast(pl.Int32)
+    return cells.sort(CELL).with_columns(pl.col("measured", "predicted").list.eval(parts))
+
+
+def _slice(result: Result, cells: pl.DataFrame) -> dict[str, Any]:
+    """By columns, which compress far better than rows."""
+    used = pl.concat([cells["original_id"], cells["counterfactual_id"]])
+    prompts = result.tables["explorer_prompts"].filter(pl.col("prompt_id").is_in(used.implode()))
     return {
-        "n": result.design.n_groups,
-        "cells": cells.rows_by_key("cell", named=True, unique=True),
-        "prompts": tables["explorer_prompts"].rows_by_key("prompt_id", named=True, unique=True),
+        "cells": cells.to_dict(as_series=False),
+        "prompts": prompts.rows_by_key("prompt_id", named=True, unique=True),
     }

@@ -1,12 +1,16 @@
 """Write pages and CSVs, in which users' words stay text."""
 
+import re
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 from plotly.offline import get_plotlyjs
 
+from bindlib.figures.labels import with_subscripts
+from bindlib.report import typeset
 from bindlib.store.files import write_atomically
 
 _TEMPLATES = Environment(
@@ -18,6 +22,15 @@ _TEMPLATES = Environment(
 )
 # Keys keep their order, which is that of a page's selectors.
 _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+_TEMPLATES.globals |= {"number": typeset.number, "interval": typeset.interval}
+
+
+def _prose(text: str) -> Markup:
+    """With the paper's subscripts, and `code` as code."""
+    return Markup(with_subscripts(re.sub("`(.+?)`", r"<code>\1</code>", str(escape(text)))))
+
+
+_TEMPLATES.filters["prose"] = _prose
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:

@@ -2,15 +2,22 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from bindlib.analysis.claims import CLAIMS
 from bindlib.figures.theme import COLOURS
 from bindlib.report.explorer_page import explorable, write_explorer
-from bindlib.report.figure_page import About, Navigation, read_views, write_figure_page
+from bindlib.report.figure_page import About, Navigation, for_any_screen, read_views, write_figure_page
+from bindlib.report.glossary import explained
 from bindlib.report.pages import write_csv, write_page, write_plotly
-from bindlib.report.summary import scorecard_table, summarize
+from bindlib.report.prose import finding, headline, methods
+from bindlib.report.summary import ModelSummary, scorecard_table, summarize
+from bindlib.report.summary_tables import write_for_a_paper
+from bindlib.report.typeset import estimate
 from bindlib.store.files import write_atomically
 from bindlib.store.results import Result
+
+_LEAD = "effects_by_position"  # the figure on the first page
 
 
 def write_report(folder: Path, figures: Path, abouts: Sequence[About], current: Mapping[str, Sequence[Result]]) -> None:
@@ -22,24 +29,50 @@ def write_report(folder: Path, figures: Path, abouts: Sequence[About], current: 
 
     write_plotly(folder)
     for name, about in built.items():
-        write_figure_page(folder, about, read_views(figures, name), navigation)
+        write_figure_page(folder, about, read_views(figures, name), navigation, _evidence(name, models))
         write_atomically(folder / f"{name}.csv", (figures / f"{name}.csv").read_bytes())
     if fitted:
         write_explorer(folder, fitted, navigation)
     if passed:
         write_csv(folder / "scorecard.csv", scorecard_table(models))
+        write_for_a_paper(folder, models)
+    findings = [finding(model, condition) for model in models if (condition := headline(model))]
+    lead = read_views(figures, _LEAD) if findings and _LEAD in built else []
     write_page(
         folder / "index.html",
         "index.html",
         navigation=navigation,
         passed=passed,
         models=models,
+        findings=findings,
+        views=for_any_screen(lead),
+        methods=methods(models) if passed else "",
+        words=explained("ℓ i_P t_entity middle replicate JSS"),
         claims=CLAIMS,
+        judged=[key for key in CLAIMS if any(model.judgements[key].outcomes for model in models)],
         colours=COLOURS,
         abouts={about.name: about for about in abouts},
         categories=_by_category(abouts),
         built=built,
     )
+
+
+def _evidence(figure: str, models: Sequence[ModelSummary]) -> list[dict[str, Any]]:
+    return [
+        {
+            "condition": {"claim": key, "model": model.name} | {name: str(at) for name, at in found.condition.items()},
+            "heading": f"{CLAIMS[key].statement}: {found.outcome} for {model.name}, {model.where(found.condition)}.",
+            "checks": [
+                f"{check.what}: {estimate(*map(float, check.estimate), digits=3)}, needed {check.needed}."
+                for check in found.checks
+            ]
+            or [found.reason],
+        }
+        for model in models
+        for key, judgement in model.judgements.items()
+        for found in judgement.evidence
+        if found.figure == figure
+    ]
 
 
 def _by_category(abouts: Iterable[About]) -> dict[str, list[About]]:

@@ -1,15 +1,20 @@
 """What the first page says of each model: its set-up, its shares and fit, and the paper's claims."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import isnan
+from typing import Any
 
 import polars as pl
 
 from bindlib.analysis.claims import CLAIMS, Judgement, judge
-from bindlib.analysis.criteria import counts_at_layer, jss
+from bindlib.analysis.criteria import counts_at_layer, jss, middle_groups
 from bindlib.analysis.effects import possible_effects, share
 from bindlib.analysis.intervals import Estimate
+from bindlib.figures.labels import target_phrase
 from bindlib.store.results import Result
+from bindlib.store.setups import Setup
 from bindlib.store.verdicts import Localized, Verdict
 
 # The experiments that patch unaltered prompts at ℓ. Of those that cover a condition, the first is shown.
@@ -30,16 +35,34 @@ class ConditionSummary:
     n: int
     verdict: Verdict
     failure: str | None
-    shares: dict[str, Estimate]
-    fit: list[Estimate]  # the JSS of the mixture and of the uniform distribution, if it was fitted
+    run: Result | None = None  # if it was patched at ℓ
+    shares: dict[str, Estimate] = field(default_factory=dict)
+    middle: dict[str, float] = field(default_factory=dict)  # the shares there
+    ends: tuple[float, ...] = ()  # the positional share at the first and at the last group
+    fit: Sequence[Estimate] = ()  # the JSS of the mixture and of the uniform distribution, if it was fitted
+
+    @property
+    def target(self) -> str:
+        return target_phrase(self.t_entity, len(self.verdict.pools))
 
 
 @dataclass(frozen=True)
 class ModelSummary:
     name: str
+    setup: Setup
     localized: Localized
     conditions: list[ConditionSummary]
     judgements: dict[str, Judgement]
+
+    @property
+    def tally(self) -> Counter[str]:
+        return Counter(judgement.outcome for judgement in self.judgements.values())
+
+    def where(self, condition: Mapping[str, Any]) -> str:
+        """A claim's condition, in words."""
+        judged = next(one for one in self.conditions if one.task == condition["task"])
+        size = f", n = {condition['n']}" if "n" in condition else ""
+        return f"{judged.task}, {target_phrase(condition['t_entity'], len(judged.verdict.pools))}{size}"
 
 
 def summarize(current: Mapping[str, Sequence[Result]]) -> list[ModelSummary]:
@@ -50,8 +73,9 @@ def summarize(current: Mapping[str, Sequence[Result]]) -> list[ModelSummary]:
     return [
         ModelSummary(
             name,
+            results[0].setup,
             results[0].verdict.localized,
-            _conditions(results),
+            conditions_of(results),
             {key: judge(claim, name, current) for key, claim in CLAIMS.items()},
         )
         for name, results in models.items()
@@ -71,7 +95,7 @@ def scorecard_table(models: Sequence[ModelSummary]) -> pl.DataFrame:
     return pl.DataFrame(rows, _SCORECARD).fill_nan(None)
 
 
-def _conditions(results: Sequence[Result]) -> list[ConditionSummary]:
+def conditions_of(results: Sequence[Result]) -> list[ConditionSummary]:
     """A condition that only other experiments ran is listed too, with the gate's verdict alone."""
     runs: dict[tuple[str, int, int], list[Result]] = {}
     for experiment in _PLAIN:
@@ -81,11 +105,12 @@ def _conditions(results: Sequence[Result]) -> list[ConditionSummary]:
     listed = {_judged(found[0]) for found in runs.values()}
     others = {_judged(result): result.verdict for result in results}
     summaries = [_measured(found) for found in runs.values()] + [
-        ConditionSummary(*condition, verdict, verdict.failure, {}, [])
+        ConditionSummary(*condition, verdict, verdict.failure)
         for condition, verdict in others.items()
         if condition not in listed
     ]
-    return sorted(summaries, key=lambda summary: (summary.task, summary.t_entity, summary.n))
+    tasks = list(dict.fromkeys(result.task for result in results))
+    return sorted(summaries, key=lambda summary: (tasks.index(summary.task), summary.t_entity, summary.n))
 
 
 def _judged(result: Result) -> tuple[str, int, int]:
@@ -94,12 +119,20 @@ def _judged(result: Result) -> tuple[str, int, int]:
 
 def _measured(results: Sequence[Result]) -> ConditionSummary:
     """Each figure's result holds only the tables that this figure needs."""
-    first, n, shares, fit = results[0], results[0].design.n_groups, {}, []
-    if counted := next((result for result in results if "effects_by_position" in result.tables), None):
-        counts = counts_at_layer(counted)
-        shares = {effect: share(counts, pl.col("effect") == effect) for effect in possible_effects(n)}
-    if fitted := next((result for result in results if len(result.tables.get("mixture_scores", ()))), None):
-        fit = [jss(fitted, variant) for variant in ("full", "uniform")]
+    first, n = results[0], results[0].design.n_groups
+    counted = next((result for result in results if "effects_by_position" in result.tables), None)
+    fitted = next((result for result in results if len(result.tables.get("mixture_scores", ()))), None)
     # The task table knows only the gate's verdict, and not that a run was left out for want of a layer.
     failure = None if counted or fitted else next((result.failure for result in results if result.failure), None)
-    return ConditionSummary(first.task, first.design.t_entity, n, first.verdict, failure, shares, fit)
+    fit = [jss(fitted, variant) for variant in ("full", "uniform")] if fitted else []
+    summary = ConditionSummary(first.task, first.design.t_entity, n, first.verdict, failure, fitted or counted, fit=fit)
+    if not counted:
+        return summary
+
+    def share_at(groups: Iterable[int], effect: str) -> Estimate:
+        return share(counts_at_layer(counted).filter(pl.col("i_p").is_in(list(groups))), pl.col("effect") == effect)
+
+    middle = {effect: float(share_at(middle_groups(n), effect).value) for effect in possible_effects(n)}
+    ends = tuple(float(share_at([end], "positional").value) for end in (0, n - 1))
+    summary = replace(summary, shares={effect: share_at(range(n), effect) for effect in possible_effects(n)})
+    return summary if isnan(sum([*ends, *middle.values()])) else replace(summary, middle=middle, ends=ends)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from bindlib.errors import BindlibError, LoadError
@@ -11,6 +11,7 @@ from bindlib.running.runner import Fetched, Runner
 from bindlib.store.files import read_record, write_record
 from bindlib.study.jobs import DIGESTS, RESULTS, StudyModel
 from bindlib.study.origins import origin_of
+from bindlib.study.rates import note_rate
 from bindlib.tasks.tokens import Tokenization
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ def open_runner(model: StudyModel) -> Runner:
         RESULTS,
         config.compute.batch_tokens,
         model.settings.beyond_context,
+        partial(note_rate, model),
     )
 
 

@@ -9,7 +9,7 @@ from bindlib.rules.localize import localize
 from bindlib.running.evaluator import Clean, Evaluator
 from bindlib.running.runner import Runner
 from bindlib.store.files import read_record, write_record
-from bindlib.store.verdicts import Localized, Rise, Verdict
+from bindlib.store.verdicts import LOW_ACCURACY, Localized, Rise, Verdict
 from bindlib.study.batches import Batch, note_failure
 from bindlib.study.jobs import Condition
 
@@ -94,7 +94,7 @@ def _layer(localized: Localized, found: Localization) -> tuple[int | None, str |
 def _warnings(clean: Clean, evaluator: Evaluator) -> list[str]:
     warnings = []
     if clean.accuracy < evaluator.gate.warn_accuracy:
-        warnings.append(f"clean accuracy is only {clean.accuracy:.2f} at n = {evaluator.n_groups}.")
+        warnings.append(f"{LOW_ACCURACY} {clean.accuracy:.2f} at n = {evaluator.n_groups}.")
     if clean.mass < _LOW_MASS:
         warnings.append(f"{clean.what_it_writes}.")
     if evaluator.settings.prompt == "auto" and (fault := clean.dataset.tokenization.chat_fault):

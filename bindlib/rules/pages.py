@@ -6,8 +6,10 @@ from pathlib import Path
 import polars as pl
 
 from bindlib.errors import BindlibError
+from bindlib.figures.labels import target_name
+from bindlib.figures.settings import with_settings, with_setup
+from bindlib.report.exports import files_of, write_export
 from bindlib.report.figure_page import About, write_figure
-from bindlib.report.images import SUFFIXES, write_image
 from bindlib.store.files import read_record, write_atomically
 from bindlib.store.results import Result, Tables, read_tables
 from bindlib.store.stamps import checked_copy, stamped
@@ -15,16 +17,20 @@ from bindlib.store.verdicts import parse_verdict
 from bindlib.study.batches import failure_among
 from bindlib.study.catalogue import AUTHORS
 from bindlib.study.code import imported
+from bindlib.study.folders import EXPORTS
 from bindlib.study.overlays import command_for
-from bindlib.study.progress import FIGURE_FOLDER, REPORT_FOLDER, Progress, caption_file, image_stamp
+from bindlib.study.progress import Progress
+from bindlib.study.setups import setup_of
 from bindlib.study.study import Needs, Study
+
+_FOR_A_PAPER = [f"{name}.{suffix}" for name in ("summary", "scorecard", "methods") for suffix in ("tex", "md")]
 
 
 def results_for(study: Study, figure: str) -> list[Result]:
-    return _results(study.needs(figure))
+    return results_of(study.needs(figure))
 
 
-def _results(needs: Needs) -> list[Result]:
+def results_of(needs: Needs) -> list[Result]:
     results = []
     for request, analyses in needs:
         condition = request.run.condition
@@ -35,7 +41,8 @@ def _results(needs: Needs) -> list[Result]:
             found, failure = read_tables(analysis.manifest)
             tables |= found
         names = (request.experiment, condition.model.name, condition.task.name)
-        results.append(Result(*names, request.run.design, request.replicates, verdict, failure, tables))
+        setup = setup_of(condition.model, verdict.localized.commit, analyses)
+        results.append(Result(*names, request.run.design, request.replicates, verdict, failure, tables, setup))
     return results
 
 
@@ -47,29 +54,26 @@ def draw(study: Study, name: str, stamp: Path) -> None:
     shows = progress.shows(name)
     if name == AUTHORS:
         fits = pl.concat(table for manifest in study.authors.fits for table in read_tables(manifest)[0].values())
-        chart = function(fits, _results(progress.beside(name)), study.config.fit)
+        chart = function(fits, results_of(progress.beside(name)), study.config.fit)
     elif scan := study.scans.get(name):
         chart = function(read_tables(scan.manifest)[0], **read_record(scan.dataset))
+        chart = with_setup(chart, scan.model.name, setup_of(scan.model, read_record(scan.model.fetched)["commit"]))
     else:
-        chart = function(results_for(study, name))
-    exported = [pattern for suffix in SUFFIXES for pattern in _images(name + suffix)]  # they show what was there before
-    with stamped(FIGURE_FOLDER, stamp, shows, replacing=exported) as folder:
+        chart = with_settings(function(results := results_for(study, name)), results)
+    exported = [pattern for suffix in EXPORTS for pattern in files_of(f"{name}.{suffix}")]  # they are now stale
+    with stamped(study.folders.figures, stamp, shows, replacing=exported) as folder:
         write_figure(folder, about := _about(study, name), chart)
     # Snakemake reads a caption as a template.
-    write_atomically(caption_file(name), "\n\n".join(about.caption).replace("{", "{{ '{' }}").encode())
+    write_atomically(study.folders.caption(name), "\n\n".join(about.caption).replace("{", "{{ '{' }}").encode())
 
 
-def export(study: Study, image: Path) -> None:
-    progress, name = Progress(study), image.stem
+def export(study: Study, file: Path) -> None:
+    progress, name, folders, settings = Progress(study), file.stem, study.folders, study.config.export
     with (
-        checked_copy(FIGURE_FOLDER, [progress.stamps[name]]) as figures,
-        stamped(FIGURE_FOLDER, image_stamp(image), progress.made_from([name], "images"), _images(image.name)) as folder,
+        checked_copy(folders.figures, [progress.stamps[name]]) as figures,
+        stamped(folders.figures, folders.export_stamp(file), progress.exported(name), files_of(file.name)) as folder,
     ):
-        write_image(figures, name, folder / image.name)
-
-
-def _images(file: str) -> list[str]:
-    return [file, f"{file}-views/*{Path(file).suffix}"]
+        write_export(figures, folder / file.name, settings.width_inches, settings.font_points)
 
 
 def report(study: Study, figures: list[str], stamp: Path) -> None:
@@ -78,13 +82,13 @@ def report(study: Study, figures: list[str], stamp: Path) -> None:
     current = {name: results_for(study, name) for name in figures}
     grid = current["effects_by_position"]
     if grid and all(result.failure for result in grid):
-        lines = [f"{r.model}, {r.task}, t_entity {r.design.t_entity}: {r.failure}" for r in grid]
+        lines = [f"{r.model}, {r.task}, {target_name(r)}: {r.failure}" for r in grid]
         remedy = "Try a larger model, another `prompt`, or a smaller n_groups; `bindlib check` compares them."
         raise BindlibError("\n  ".join(["No condition passed, so there are no effects to report.", *lines, remedy]))
-    progress, pages = Progress(study), ("*.html", "*.csv", "explorer/*.js")
+    progress, pages = Progress(study), ("*.html", "*.csv", "explorer/*.js", *_FOR_A_PAPER)
     with (
-        checked_copy(FIGURE_FOLDER, [progress.stamps[name] for name in figures]) as drawn,
-        stamped(REPORT_FOLDER, stamp, progress.made_from(figures, "site"), replacing=pages) as folder,
+        checked_copy(study.folders.figures, [progress.stamps[name] for name in figures]) as drawn,
+        stamped(study.folders.report, stamp, progress.made_from(figures, "site"), replacing=pages) as folder,
     ):
         write_report(folder, drawn, [_about(study, name) for name in study.figures], current)
 

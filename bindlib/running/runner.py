@@ -1,6 +1,7 @@
 """Runs designs on one model, and computes only the replicates that are not stored yet."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from bindlib import __version__
 from bindlib.designs import KINDS, draw_replicate
 from bindlib.designs.builder import Dataset
-from bindlib.designs.kind import Kind
+from bindlib.designs.kind import Kind, Size
 from bindlib.errors import BindlibError
 from bindlib.running.progress import counted
 from bindlib.store.layout import missing_replicates, replicate_file, run_folder
@@ -64,6 +65,7 @@ class Runner:
     results: Path | None = None  # where replicates are stored; None keeps them in memory
     batch_tokens: int | None = None
     beyond_context: bool = False
+    clock: Callable[[float, float], None] = field(default=lambda *_: None)  # is told a replicate's tokens and seconds
     folders: set[str] = field(default_factory=set)  # of the runs asked for so far
 
     def dataset(
@@ -140,12 +142,14 @@ class Runner:
     def _compute(self, dataset: Dataset, replicates: Sequence[int]) -> Iterator[tuple[int, Replicate]]:
         design = dataset.design
         what = f"{self.name}, {dataset.task.name}, {design.kind}, t_entity {design.t_entity}, n {design.n_groups}"
-        return self.compute(partial(self.draw, dataset), replicates, what, "replicates")
+        fetched = self.fetched
+        tokens = dataset.kind.cost(Size(design, dataset.task, fetched.n_layers, fetched.n_heads)).tokens
+        return self.compute(partial(self.draw, dataset), replicates, what, "replicates", tokens)
 
     def compute(
-        self, draw: Callable[[int], Replicate], numbers: Sequence[int], what: str, unit: str
+        self, draw: Callable[[int], Replicate], numbers: Sequence[int], what: str, unit: str, tokens: float = 0
     ) -> Iterator[tuple[int, Replicate]]:
-        """While one is computed, the next is drawn and planned."""
+        """While one is computed, the next is drawn and planned. `tokens` is the estimated work of each."""
         first = draw(numbers[0])
         model = self.load()  # before the engine is imported, since it chooses the GPUs that torch may see
         from bindlib.engine.executor import Executor
@@ -154,10 +158,13 @@ class Runner:
         with ThreadPoolExecutor(1) as planner:
             upcoming = planner.submit(executor.prepare, first)
             for at, number in enumerate(counted(numbers, what, unit, as_bar=self.results is None)):
-                prepared = upcoming.result()
+                started, prepared = time.monotonic(), upcoming.result()
                 if at + 1 < len(numbers):
                     upcoming = planner.submit(lambda number: executor.prepare(draw(number)), numbers[at + 1])
-                yield number, executor.run(prepared)
+                done = executor.run(prepared)
+                if tokens:
+                    self.clock(tokens, time.monotonic() - started)
+                yield number, done
 
     def provenance(self, spec: object) -> dict[str, Any]:
         versions = {"bindlib": __version__} | {name: sys.modules[name].__version__ for name in _LIBRARIES}

@@ -1,13 +1,14 @@
 """A run as a figure sees it: its condition, the gate's verdict and its analysed tables."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
 
 from bindlib.store.files import read_record, write_record
 from bindlib.store.parquet import open_table, write_table
+from bindlib.store.setups import Setup
 from bindlib.store.specs import Design
 from bindlib.store.verdicts import Verdict
 
@@ -24,6 +25,7 @@ class Result:
     verdict: Verdict
     failure: str | None  # why the run was not made; it then has no tables
     tables: Mapping[str, pl.DataFrame]
+    setup: Setup = field(default_factory=Setup)
 
     @property
     def n_roles(self) -> int:

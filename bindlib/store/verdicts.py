@@ -5,6 +5,8 @@ from typing import Any
 
 from bindlib.store.specs import Form, Style
 
+LOW_ACCURACY = "clean accuracy is only"  # how that warning begins
+
 
 @dataclass(frozen=True)
 class Localized:

@@ -20,6 +20,7 @@ MAX_NAME = 60
 # The other rules, and the report's own pages.
 _TAKEN = {"all", "everything", "fetch", "fetch_model", "fetch_authors", "fit_authors", "dataset", "pairs", "localize"}
 _TAKEN |= {"gate", "patch", "fit", "tabulate", "summarize", "image", "index", "explorer", "scorecard", "report"}
+_YIELDING = {"compare", "training_curve"}  # a user's plugin or scan may have had the name first, and keeps it
 
 
 @cache
@@ -54,6 +55,9 @@ class Catalogue:
     def require_free(self, name: object, where: str) -> None:
         if not isinstance(name, str) or not re.fullmatch(rf"[a-z][a-z0-9_]{{0,{MAX_NAME - 1}}}", name):
             raise BindlibError(f"{where} has the name {name!r}. Use up to {MAX_NAME} small letters, digits and _.")
+        if name in _YIELDING and self.experiments.get(name) in _built_in():
+            del self.experiments[name], self.figures[name], self.needs[name]
+            self.kinds.pop(name, None)
         if name in {*self.figures, *self.experiments, *self.kinds, *_TAKEN}:
             raise BindlibError(f"{where} has the name {name!r}, which is taken. Choose another.")
 

@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from bindlib.errors import BindlibError
+from bindlib.store.files import is_safe_name
 from bindlib.store.specs import (
     MAX_GROUPS,
     MAX_REPLICATES,
@@ -25,6 +26,8 @@ from bindlib.store.specs import (
     Style,
 )
 from bindlib.store.text import Unquoted
+
+MAX_CHECKPOINTS = 200  # of one model
 
 T = TypeVar("T")
 Several = Annotated[list[T], BeforeValidator(lambda given: given if isinstance(given, list) else [given])]
@@ -72,8 +75,10 @@ class Section(BaseModel):
 
 
 class ModelConfig(Section):
-    source: str
+    source: str = ""
     revision: str | None = None
+    revisions: Annotated[Several[str], Field(max_length=MAX_CHECKPOINTS)] = []
+    folders: Annotated[Several[str], Field(max_length=MAX_CHECKPOINTS)] = []
     dtype: Dtype = "float32"
     engine: Engine = "fast"
     options: Arguments = {}
@@ -100,6 +105,14 @@ class ModelConfig(Section):
         if taken := options.keys() & {*cls.model_fields, "torch_dtype", "attn_implementation"}:
             raise ValueError(f"bindlib sets {min(taken)} itself; remove it from the options")
         return options
+
+    @model_validator(mode="after")
+    def _name_its_weights_once(self) -> "ModelConfig":
+        if not (self.source or self.folders):
+            raise ValueError("its `source` is missing; add it, or list `folders`")
+        if sum(map(bool, (self.revision, self.revisions, self.folders))) > 1 or (self.source and self.folders):
+            raise ValueError("give a `source` with at most one of `revision` and `revisions`, or else `folders` alone")
+        return self
 
 
 class StudyConfig(Section):
@@ -182,7 +195,13 @@ class ComputeConfig(Section):
             os.environ["HF_HUB_CACHE"] = str(Path(self.cache).expanduser())
 
 
+class ExportConfig(Section):
+    width_inches: Annotated[float, Field(ge=2, le=20)] = 6.5
+    font_points: Annotated[float, Field(ge=5, le=24)] = 8
+
+
 class Config(Section):
+    name: str | None = None
     models: dict[str, ModelConfig]
     study: StudyConfig
     experiments: dict[str, Several[Entry]] = {}
@@ -194,7 +213,15 @@ class Config(Section):
     fit: FitSettings = FitSettings()
     probes: ProbeSettings = ProbeSettings()
     authors_data: Annotated[str, Field(min_length=1)] | None = None
+    export: ExportConfig = ExportConfig()
     compute: ComputeConfig = ComputeConfig()
+
+    @field_validator("name")
+    @classmethod
+    def _name_a_folder(cls, name: str | None) -> str | None:
+        if name is not None and (not is_safe_name(name) or name.endswith(".json")):
+            raise ValueError("It names a folder: use up to 80 letters, digits and . _ + -, without .json at the end")
+        return name
 
 
 def validate(given: Mapping[str, Any], section: type[BaseModel] = Config) -> Any:

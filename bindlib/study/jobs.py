@@ -9,7 +9,7 @@ from bindlib.designs import KINDS
 from bindlib.designs.kind import Kind, Size
 from bindlib.errors import BindlibError
 from bindlib.store.layout import label
-from bindlib.store.specs import ENGINE_VERSION, FRAME_VERSION, Design, ModelSpec, digest
+from bindlib.store.specs import ENGINE_VERSION, FRAME_VERSION, Design, FitSettings, ModelSpec, ProbeSettings, digest
 from bindlib.study.code import code_of
 from bindlib.study.config import Config, ModelConfig
 from bindlib.study.experiment import Analysis
@@ -200,7 +200,7 @@ class Table:
         return self.manifest
 
     @property
-    def settings(self) -> tuple[object, ...]:
+    def settings(self) -> tuple[FitSettings | ProbeSettings, ...]:
         section = self.analysis.settings
         return (getattr(self.run.condition.model.config, section),) if section else ()
 

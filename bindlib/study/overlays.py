@@ -1,5 +1,6 @@
 """Lay config files and `--config` values over the defaults."""
 
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -58,6 +59,13 @@ def _overlaid(below: Any, above: Any) -> Any:
     if not isinstance(below, dict) or not isinstance(above, dict | None):
         return above
     return below | {key: _overlaid(below.get(key), item) for key, item in (above or {}).items()}
+
+
+def flags_of(files: Sequence[Path], values: Sequence[str]) -> list[str]:
+    """One spelling of the flags that select a study."""
+    named = [] if list(files) == [DEFAULTS] else [os.path.relpath(path) for path in files]
+    ordered = sorted(values, key=lambda text: text.partition("=")[0])
+    return [*["--configfile"] * bool(named), *named, *["--config"] * bool(ordered), *ordered]
 
 
 def command_for(flags: Sequence[str], *targets: str) -> str:

@@ -6,16 +6,14 @@ from pathlib import Path
 
 from bindlib.store.files import read_record, whole_files
 from bindlib.store.layout import missing_replicates
+from bindlib.store.setups import Setup
 from bindlib.store.specs import digest
 from bindlib.store.stamps import checksum, is_stamped
 from bindlib.study.catalogue import AUTHORS
 from bindlib.study.code import PACKAGE, code_digest, code_of
 from bindlib.study.jobs import RESULTS, Condition, Planned, Shard, Table
+from bindlib.study.setups import setup_of
 from bindlib.study.study import Needs, Study
-
-FIGURE_FOLDER = RESULTS / "figures"
-REPORT_FOLDER = RESULTS / "report"
-STAMPS = RESULTS / "jobs" / "stamps"
 
 
 class Progress:
@@ -83,13 +81,22 @@ class Progress:
 
     @cached_property
     def stamps(self) -> dict[str, Path]:
-        stamps, page = {}, code_digest(["bindlib.report.figure_page"], _page_files())
+        stamps, page = {}, code_digest(["bindlib.report.figure_page", "bindlib.figures.settings"], _page_files())
         for name, figure in self.study.figures.items():
             words = figure.title, figure.caption, figure.paper, figure.category
-            stamps[name] = (
-                STAMPS / f"{name}-{digest(list(map(str, self.inputs(name))), code_of(figure.plot), page, words)}"
-            )
+            key = digest(list(map(str, self.inputs(name))), code_of(figure.plot), page, words, self._checkpoints(name))
+            stamps[name] = self.study.folders.stamps / f"{name}-{key}"
         return stamps
+
+    def _checkpoints(self, figure: str) -> list[Setup]:
+        """A page names each model's folder and series, which no run's path depends on."""
+        models = dict.fromkeys(request.run.condition.model for request, _ in self.study.needs(figure))
+        scanned = [scan.model for name, scan in self.study.scans.items() if name == figure]
+        return [setup_of(model, None) for model in (*models, *scanned)]
+
+    def exported(self, figure: str) -> str:
+        """What a figure's image or table shows."""
+        return digest(self.made_from([figure], "exports"), self.study.config.export.model_dump())
 
     def shows(self, figure: str) -> str:
         """A stamp's name is fixed before its inputs are made, so it holds this digest of their contents."""
@@ -103,7 +110,7 @@ class Progress:
             and all(self.is_judged(request.run.condition) for request, _ in needs)
             and all(self.is_whole(table) for _, tables in needs for table in tables)
             and self.has_outside(figure)
-            and is_stamped(FIGURE_FOLDER, self.stamps[figure], self.shows(figure))
+            and is_stamped(self.study.folders.figures, self.stamps[figure], self.shows(figure))
         )
 
     def made_from(self, figures: Iterable[str], module: str) -> str:
@@ -126,7 +133,8 @@ class Progress:
 
     def report_stamp(self, figures: list[str]) -> Path:
         code = code_digest(["bindlib.report.site"], _page_files())
-        return STAMPS / f"report-{digest([self.stamps[name].name for name in figures], list(self.study.figures), code)}"
+        key = digest([self.stamps[name].name for name in figures], list(self.study.figures), code)
+        return self.study.folders.stamps / f"report-{key}"
 
 
 def _files(needs: Needs) -> list[Path]:
@@ -143,12 +151,3 @@ def has_tables(manifest: Path) -> bool:
 
 def _page_files() -> list[Path]:
     return [path for path in (PACKAGE / "report").rglob("*") if path.suffix in (".html", ".jinja", ".css", ".js")]
-
-
-def image_stamp(image: Path) -> Path:
-    return STAMPS / f"{image.name}.json"
-
-
-def caption_file(figure: str) -> Path:
-    """For Snakemake's own report."""
-    return STAMPS / f"{figure}.rst"

@@ -11,10 +11,10 @@ from pydantic import TypeAdapter
 from bindlib.errors import BindlibError
 from bindlib.store.files import read_record, write_record
 from bindlib.store.specs import digest
+from bindlib.study.folders import STUDIES
 from bindlib.study.jobs import RESULTS, Request
 from bindlib.study.study import Inputs, Study
 
-STUDIES = RESULTS / "studies"
 _INPUTS = TypeAdapter(Inputs)
 
 
@@ -29,27 +29,39 @@ def frozen_path(study: Study) -> Path:
 
 
 def thaw(path: Path) -> Study:
-    return Study(_INPUTS.validate_python(read_record(path)))
+    return Study(parse_inputs(read_record(path)))
+
+
+def parse_inputs(frozen: dict[str, Any]) -> Inputs:
+    return _INPUTS.validate_python(frozen)
+
+
+def record_path(study: Study) -> Path:
+    """A study is known by its name, or else by its flags."""
+    return STUDIES / f"{study.config.name or digest(study.flags)}.json"
 
 
 def record(study: Study, has_succeeded: bool = False) -> None:
-    """A study is known by its flags. What an earlier one of the same flags reached is held until this one succeeds."""
+    """What an earlier version of the study reached is held until this one succeeds."""
     write_record(frozen_path(study), _frozen(study))
     requests = [request for requests in study.requests.values() for request in requests]
     scans = {
         name: [str(path.relative_to(RESULTS)) for path in (s.manifest, s.dataset)] for name, s in study.scans.items()
     }
-    write_record(RESULTS / "index.json", {"flags": study.flags, "runs": list(map(_entry, requests)), "scans": scans})
+    index = {"flags": study.flags, "runs": list(map(_entry, requests)), "scans": scans}
+    if not study.config.name:
+        write_record(RESULTS / "index.json", index)
     reached = {*study.jobs, *(request.run.link for request in requests), frozen_path(study)}
     reached |= {model.pin for model in study.models.values()}
     reached |= {scan.folder for scan in study.scans.values()}
     paths = sorted(str(path.relative_to(RESULTS)) for path in reached if path.suffix in (".json", ""))
-    path, held = STUDIES / f"{digest(study.flags)}.json", set()
-    if (not has_succeeded or study.catalogue.broken or study.faults) and path.exists():  # these have no runs for now
-        with suppress(BindlibError):  # a damaged record is mended by building again
-            earlier = read_record(path)
+    path, held = record_path(study), set()
+    with suppress(OSError, BindlibError):  # a damaged record is mended by building again
+        earlier = read_record(path)
+        index |= {"unpacked": earlier.get("unpacked")}
+        if not has_succeeded or study.catalogue.broken or study.faults:  # these have no runs for now
             held = {*earlier["reaches"], *earlier.get("holds", [])} - set(paths)
-    write_record(path, {"flags": study.flags, "reaches": paths, "holds": sorted(held)})
+    write_record(path, index | {"name": study.config.name, "reaches": paths, "holds": sorted(held)})
 
 
 def _entry(request: Request) -> dict[str, Any]:

@@ -19,9 +19,11 @@ from bindlib.study.catalogue import AUTHORS, Catalogue
 from bindlib.study.config import Config, ModelConfig, choose_from, validate
 from bindlib.study.entries import entries_of, with_typed_entries
 from bindlib.study.experiment import Analysis, Experiment, Settings
+from bindlib.study.folders import Folders
 from bindlib.study.jobs import DIGESTS, Condition, Planned, Request, Shard, StudyModel, Table, model_spec
 from bindlib.study.origins import origin_of
 from bindlib.study.scans import Scan
+from bindlib.study.series import expanded, with_checkpoints
 from bindlib.tasks.files import builtin_tasks, load_task
 from bindlib.tasks.pairs import Pair, read_pairs
 from bindlib.tasks.task import Task
@@ -47,6 +49,7 @@ class Study:
         self.inputs, self.config, self.tasks, self.flags = inputs, inputs.config, inputs.tasks, inputs.flags
         self.catalogue = catalogue = catalogue or Catalogue(inputs.plugins)
         config, localized_on = self.config, self.tasks[self.config.localization.task]
+        self.folders = Folders(config.name)
         self.authors = AuthorsData(config, inputs.authors)
         self.models = {
             name: StudyModel(name, model_spec(config.models[name], origin), config, localized_on)
@@ -92,6 +95,13 @@ class Study:
         if target == "everything":
             return [name for name in self.figures if name != AUTHORS or self.config.authors_data]
         return [name for name, figure in self.figures.items() if target == name or (target == "all" and figure.default)]
+
+    def no_such_target(self, target: str) -> BindlibError:
+        known = ["all", "everything", "fetch", *self.figures, *self.catalogue.broken]
+        if "/" in target and (stem := Path(target).stem) in self.figures:
+            files = f"{self.folders.figures / stem}.svg, or .pdf, .png, .tex, .md, .html or .csv"
+            return BindlibError(f"There is no target {target!r}. Did you mean {files}?")
+        return BindlibError(f"There is no target {target!r}. {choose_from(Path(target).stem, known)}")
 
     def require_runnable(self, figure: str) -> None:
         if figure in self.catalogue.broken:
@@ -142,7 +152,8 @@ class Study:
     def _expand(self, experiment: Experiment) -> list[Request]:
         most: dict[Planned, int] = {}
         for entry in entries_of(self.config, experiment):
-            for model, task in product(entry["models"], (self.tasks[key] for key in _task_keys(entry["tasks"]))):
+            tasks = [self.tasks[key] for key in _task_keys(entry["tasks"])]
+            for model, task in product(expanded(self.config, entry["models"]), tasks):
                 for design in _designs(experiment, entry, task):
                     condition, kind = self._condition(model, task, design), self.catalogue.kinds[design.kind]
                     run = self._runs.setdefault((condition, design), Planned(condition, design, kind))
@@ -161,7 +172,7 @@ class Study:
 
 def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Study:
     """From a merged config. Whatever is wrong with it is found here, before any job."""
-    config = _with_scanned_models(validate(given))
+    config = _with_scanned_models(with_checkpoints(validate(given)))
     with within("In `plugins`"):
         plugins = {path: read_text(Path(path).expanduser()) for path in config.plugins}
     catalogue = Catalogue(plugins)
@@ -175,7 +186,7 @@ def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Stud
     sections += [(f"scans.{name}", {"models": [scan.model], "tasks": []}) for name, scan in config.scans.items()]
     tasks, origins = _load_tasks(config, sections), {}
     for where, section in sections:
-        for name in (name for name in section["models"] if name not in origins):
+        for name in (name for name in expanded(config, section["models"]) if name not in origins):
             _check_model(config, name, where)
             origins[name] = origin_of(config.models[name].source, DIGESTS)
 
@@ -193,6 +204,8 @@ def _with_scanned_models(config: Config) -> Config:
     """A scan's model may be a hub name or a folder, unless that is so like a name under `models` as to be a typo."""
     models, scans = dict(config.models), dict(config.scans)
     for name, scan in config.scans.items():
+        if (own := expanded(config, [scan.model])) != [scan.model]:
+            raise BindlibError(f"`scans.{name}.model` is a series. Name one of its checkpoints, such as {own[0]}.")
         if "/" in scan.model or not difflib.get_close_matches(scan.model, config.models, cutoff=0.8):
             safe = re.sub(r"[^\w.+-]+", "-", scan.model)[-80:].lstrip("-.+")
             if models.setdefault(safe, ModelConfig(source=scan.model)).source != scan.model:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import sys
 import time
@@ -9,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from snakemake.io import ancient, directory, report
 from snakemake.settings.types import DeploymentMethod
@@ -21,10 +22,11 @@ from bindlib.store.stamps import is_stamped
 from bindlib.study.authors import AuthorsData
 from bindlib.study.batches import Batch, read_batch
 from bindlib.study.code import PACKAGE
+from bindlib.study.folders import EXPORTS
 from bindlib.study.jobs import RESULTS, StudyModel, Table
-from bindlib.study.overlays import DEFAULTS, merge_config
+from bindlib.study.overlays import flags_of, merge_config
 from bindlib.study.pending import Pending
-from bindlib.study.progress import FIGURE_FOLDER, REPORT_FOLDER, Progress, caption_file, has_tables, image_stamp
+from bindlib.study.progress import Progress, has_tables
 from bindlib.study.records import frozen_path, record, thaw
 from bindlib.study.scans import Scan
 from bindlib.study.study import Study, read_study
@@ -50,7 +52,7 @@ class Build:
                 self.frozen = frozen_path(self.study)
                 for fault in dict.fromkeys(self.study.catalogue.broken.values()):
                     print(f"Warning: a plugin is left out. {fault}", file=sys.stderr)
-        self.progress = Progress(self.study, self._targets)
+        self.progress, self.folders = Progress(self.study, self._targets), self.study.folders
         self._is_recorded = False
 
     @property
@@ -110,14 +112,14 @@ class Build:
 
     def packed(self, figure: str) -> Any:
         """A folder of links to a page and what it loads. `--report` packs it, and fails on any that is absent."""
-        folder = RESULTS / "jobs" / "packed" / figure
+        folder = self.folders.packed(figure)
         with plain_errors():
-            if not (folder.exists() and caption_file(figure).exists() and self.progress.is_current(figure)):
+            if not (folder.exists() and self.folders.caption(figure).exists() and self.progress.is_current(figure)):
                 return directory(str(folder))
         return report(
             directory(str(folder)),
             htmlindex=f"{figure}.html",
-            caption=str(caption_file(figure).absolute()),
+            caption=str(self.folders.caption(figure).absolute()),
             category=self.study.figures[figure].category,
             labels={"figure": self.study.figures[figure].title},
         )
@@ -126,6 +128,16 @@ class Build:
     def heavy_analyses(self) -> str:
         """A wildcard's constraint."""
         return "|".join(sorted({analysis.name for analysis in self.study.analyses if analysis.heavy}))
+
+    @property
+    def mistyped(self) -> str:
+        """A wildcard's constraint: a bare name that is no rule's, or a file that is no figure's."""
+        figures = f"{re.escape(str(self.folders.figures))}/({'|'.join(self.study.figures)})"
+        return rf"[^/]+|(?!{figures}\.(html|csv|json|{'|'.join(EXPORTS)})$)results/(studies/[^/]+/)?figures/[^/]+"
+
+    def refuse(self, wildcards: Any) -> NoReturn:
+        with plain_errors():
+            raise self.study.no_such_target(wildcards.target)
 
     def reads(self, pattern: str, inputs: Callable[[Any], list[Path]] = lambda _: []) -> Callable[[Any], list[Any]]:
         """The input function of the rule whose output is `pattern`. `inputs` gets the unit of work of that name."""
@@ -146,23 +158,26 @@ class Build:
             needs = self.study.needs(name)
             gates = self.pending.gates(request.run.condition for request, _ in needs)
             tables = self.pending.tables([table for _, some in (*needs, *progress.beside(name)) for table in some])
-            outputs = [progress.stamps[name], *(FIGURE_FOLDER / f"{name}.{kind}" for kind in ("html", "csv", "json"))]
+            outputs = [
+                progress.stamps[name],
+                *(self.folders.figures / f"{name}.{kind}" for kind in ("html", "csv", "json")),
+            ]
             return self._wire([*gates, *tables, *progress.outside(name)], outputs, progress.is_current(name))
 
-    def image_inputs(self, wildcards: Any) -> list[Any]:
+    def export_inputs(self, wildcards: Any) -> list[Any]:
         progress, name = self.progress, wildcards.figure
-        image = FIGURE_FOLDER / f"{name}.{wildcards.suffix}"
+        file = self.folders.figures / f"{name}.{wildcards.suffix}"
         with plain_errors():
-            shows = progress.made_from([name], "images")
-            current = progress.is_current(name) and is_stamped(FIGURE_FOLDER, image_stamp(image), shows)
-            return self._wire([progress.stamps[name]], [image], current)
+            stamp, shows = self.folders.export_stamp(file), progress.exported(name)
+            current = progress.is_current(name) and is_stamped(self.folders.figures, stamp, shows)
+            return self._wire([progress.stamps[name]], [file], current)
 
     def report_inputs(self, figures: list[str]) -> list[Any]:
         progress = self.progress
         with plain_errors():
             stamp, shows = progress.report_stamp(figures), progress.made_from(figures, "site")
-            current = all(map(progress.is_current, figures)) and is_stamped(REPORT_FOLDER, stamp, shows)
-            outputs = [stamp, REPORT_FOLDER / "index.html"]
+            current = all(map(progress.is_current, figures)) and is_stamped(self.folders.report, stamp, shows)
+            outputs = [stamp, self.folders.report / "index.html"]
             return self._wire([progress.stamps[name] for name in figures], outputs, current)
 
     @cached_property
@@ -173,7 +188,7 @@ class Build:
         )
         is_forced = forcing.forceall or any(part in upstream for name in forcing.forcerun for part in Path(name).parts)
         # A target may be a figure's name, or the path of one of its files or of the report.
-        names = ["all" if REPORT_FOLDER in Path(name).parents else Path(name).stem for name in self._targets()]
+        names = ["all" if self.folders.report in Path(name).parents else Path(name).stem for name in self._targets()]
         figures = [figure for name in names for figure in self.study.figures_of(name)]
         return Pending(self.progress, figures, is_forced)
 
@@ -248,9 +263,6 @@ def _read(settings: Any) -> Study:
     """From the files and the command line themselves, since Snakemake's own reading of them is lax."""
     # Snakemake's Python API gives its values as Python prints them.
     printed = {f"{key}={value!r}": f"{key}={json.dumps(value, default=str)}" for key, value in settings.config.items()}
-    values = sorted((printed.get(text, text) for text in settings.config_args), key=lambda text: text.partition("=")[0])
-    files = [os.path.relpath(path) for path in settings.configfiles]
-    config = merge_config(list(map(Path, files)), values)
-    files = [] if list(settings.configfiles) == [DEFAULTS] else files
-    flags = [*(["--configfile", *files] if files else []), *(["--config", *values] if values else [])]
-    return read_study(config, flags)
+    values = [printed.get(text, text) for text in settings.config_args]
+    files = [Path(os.path.relpath(path)) for path in settings.configfiles]
+    return read_study(merge_config(files, values), flags_of(settings.configfiles, values))

@@ -8,13 +8,13 @@ for figure in build.study.figures:
         input:
             lambda wildcards, name=figure: build.figure_inputs(name),
         output:
-            page=f"results/figures/{figure}.html",
-            numbers=f"results/figures/{figure}.csv",
-            views=f"results/figures/{figure}.json",
+            page=f"{FIGURES}/{figure}.html",
+            numbers=f"{FIGURES}/{figure}.csv",
+            views=f"{FIGURES}/{figure}.json",
             stamp=str(build.progress.stamps[figure]),
             packed=build.packed(figure),
         log:
-            f"results/logs/draw/{figure}.log",
+            f"{LOGS}/draw/{figure}.log",
         localrule: True
         conda:
             "../../envs/analysis.yaml"
@@ -38,16 +38,16 @@ for figure in build.study.catalogue.broken.keys() - build.study.figures.keys():
 
 
 rule image:
-    """One figure for a paper: results/figures/<figure>.svg, or .pdf."""
+    """One figure for a paper: results/figures/<figure>.svg, .pdf or .png, or its table as .tex or .md."""
     input:
-        build.image_inputs,
+        build.export_inputs,
     output:
-        "results/figures/{figure}.{suffix}",
+        str(FIGURES / "{figure}.{suffix}"),
     log:
-        "results/logs/export/{figure}.{suffix}.log",
+        str(LOGS / "export/{figure}.{suffix}.log"),
     wildcard_constraints:
         figure="|".join(build.study.figures),
-        suffix="svg|pdf",
+        suffix="|".join(EXPORTS),
     localrule: True
     conda:
         "../../envs/analysis.yaml"
@@ -55,3 +55,13 @@ rule image:
         command=build.command("export"),
     shell:
         RUN
+
+
+rule _mistyped:
+    """Says what a target that does not exist may have meant."""
+    input:
+        build.refuse,
+    output:
+        "{target}",
+    wildcard_constraints:
+        target=build.mistyped,

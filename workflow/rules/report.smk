@@ -6,10 +6,10 @@ rule all:
     input:
         lambda wildcards: build.report_inputs(build.reported),
     output:
-        index="results/report/index.html",
+        index=f"{REPORT}/index.html",
         stamp=str(build.progress.report_stamp(build.reported)),
     log:
-        "results/logs/report.log",
+        f"{LOGS}/report.log",
     localrule: True
     conda:
         "../../envs/analysis.yaml"
@@ -24,7 +24,7 @@ use rule all as everything with:
     input:
         lambda wildcards: build.report_inputs(build.everything),
     output:
-        index="results/report/index.html",
+        index=f"{REPORT}/index.html",
         stamp=str(build.progress.report_stamp(build.everything)),
     params:
         command=build.command("report"),

@@ -1,49 +1,72 @@
-const { views, colours, mechanisms } = JSON.parse(byId("setup").textContent);
+const { views, colours, mechanisms, unit } = JSON.parse(byId("setup").textContent);
 const sliders = Object.values(mechanisms).map(byId);
-let shown = null; // the condition's data, or null while it loads
-let wanted = null; // the file that holds it
+const LEVELS = [0, 0.25, 0.5, 0.75, 1];
+const slices = new Map(); // by file: the cells of one condition and one i_P, or null while they load
+let view = null;
+let shown = null; // the slice that is drawn, or null while it loads
 
-// A page opened from disk cannot fetch, so each condition's file is a script that calls this.
-function receive(file, condition) {
-  if (file !== wanted) return;
-  const n = condition.n;
-  sliders.forEach((slider, at) => {
-    if (slider.max !== `${n - 1}`) Object.assign(slider, { max: n - 1, value: Math.floor((n * [3, 1, 5][at]) / 6) });
-  });
-  shown = condition;
+// A page opened from disk cannot fetch, so each file is a script that calls this.
+async function receive(file, packed) {
+  const bytes = Uint8Array.from(atob(packed), (letter) => letter.charCodeAt(0));
+  slices.set(file, await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json());
   draw();
 }
 
 function draw() {
-  if (!shown) return;
   const indices = sliders.map((slider) => slider.valueAsNumber);
   sliders.forEach((slider) => (byId(`${slider.id}-value`).value = slider.value));
-  const cell = shown.cells[indices.join()];
-  drawDistributions(indices, cell ?? { measured: [], predicted: [] });
+  const file = `explorer/${views.indexOf(view)}-${indices[0]}.js`;
+  if (!slices.has(file)) {
+    slices.set(file, null);
+    document.head.append(Object.assign(element("script"), { src: file }));
+  }
+  if (!(shown = slices.get(file))) return;
+  const { cells, prompts } = shown;
+  const row = cells.i_l.findIndex((i_l, at) => i_l === indices[1] && cells.i_r[at] === indices[2]);
+  const cell = row < 0 ? null : Object.fromEntries(Object.entries(cells).map(([name, column]) => [name, column[row]]));
+  const predicting = (group) => Object.keys(mechanisms).filter((_, at) => indices[at] === group);
+  drawDistributions(...["measured", "predicted"].map((name) => (cell?.[name] ?? []).map((parts) => parts / unit)), predicting);
   byId("cell").textContent = cell
     ? `Rows in this cell: ${cell.rows}; their mean has no interval here. The cell is in the fit's ${cell.split} split.`
     : "The design has no row in this cell.";
-  const [original, counterfactual] = [cell?.original_id, cell?.counterfactual_id].map((id) => shown.prompts[id]);
-  byId("original").textContent = original?.text ?? "The first replicate has no pair in this cell.";
-  byId("counterfactual").textContent = counterfactual?.text ?? "";
+  const [original, counterfactual] = [cell?.original_id, cell?.counterfactual_id].map((id) => prompts[id]);
+  byId("original").replaceChildren(...(original ? marked(original, predicting) : ["The first replicate has no pair in this cell."]));
+  byId("counterfactual").replaceChildren(...(original ? marked(counterfactual, (group) => (group === indices[0] ? ["positional"] : [])) : []));
   byId("answers").replaceChildren(...(original ? answers(indices, cell, original.targets) : []));
 }
 
+const initials = (names) => names.map((name) => name[0].toUpperCase()).join("");
+
 // Plain elements, since plotly alone takes most of the two seconds in which this page should open.
-function drawDistributions(indices, { measured, predicted }) {
-  const top = [0.25, 0.5].find((step) => step > Math.max(...measured, ...predicted)) ?? 1;
+function drawDistributions(measured, predicted, predicting) {
   const mark = (className, value, ...children) =>
-    Object.assign(element("div", ...children), { className, style: `--height: ${(100 * value) / top}%` });
-  const letter = (name) => Object.assign(element("b", name[0].toUpperCase()), { style: `color: ${colours[name]}` });
-  const levels = [0, 1, 2, 3, 4, 5].map((step) => (top * step) / 5);
+    Object.assign(element("div", ...children), { className, style: `--height: ${100 * value}%` });
+  const letter = (name) => Object.assign(element("b", initials([name])), { style: `color: ${colours[name]}` });
   const groups = measured.map((value, group) => {
-    const predicting = Object.keys(mechanisms).filter((_, at) => indices[at] === group);
-    const label = element("span", `${group}`, element("br"), ...predicting.map(letter));
-    const column = element("div", mark("measured", value), mark("mixture", predicted[group]), label);
-    const title = `group ${group}: measured ${value.toFixed(4)}, mixture ${predicted[group].toFixed(4)}`;
-    return Object.assign(column, { className: "group", title });
+    const label = element("span", element("i", `${group}`), element("br"), ...predicting(group).map(letter));
+    return Object.assign(element("div", mark("measured", value), mark("mixture", predicted[group]), label), { className: "group" });
   });
-  byId("bars").replaceChildren(...levels.map((level) => mark("level", level, level.toFixed(2))), ...groups);
+  byId("bars").replaceChildren(...LEVELS.map((level) => mark("level", level, level.toFixed(2))), ...groups);
+  byId("values").replaceChildren(
+    tableRow("th", ["group", ...measured.map((_, group) => `${group} ${initials(predicting(group))}`.trim())]),
+    ...Object.entries({ measured, mixture: predicted }).map(([name, values]) => tableRow("td", [name, ...values.map((value) => value.toFixed(4))])),
+  );
+}
+
+// A prompt's text, with the groups that some mechanism predicts marked. Spans count code points.
+function marked({ text, spans }, predicting) {
+  const letters = [...text];
+  let done = 0;
+  const nodes = spans.flatMap(([start, end], group) => {
+    const names = predicting(group);
+    if (!names.length) return [];
+    const mark = Object.assign(element("mark", letters.slice(start, end).join("")), { style: `background: ${colours[names[0]]}38` });
+    mark.dataset.letters = initials(names);
+    const before = letters.slice(done, start).join("");
+    done = end;
+    return [before, mark];
+  });
+  return [...nodes, letters.slice(done).join("")];
 }
 
 function answers(indices, cell, targets) {
@@ -52,8 +75,16 @@ function answers(indices, cell, targets) {
   return [tableRow("th", header), tableRow("td", entities)];
 }
 
-sliders.forEach((slider) => (slider.oninput = draw));
-browse(views, views[0], (view) => {
-  [shown, wanted] = [null, view.file];
-  document.head.append(Object.assign(element("script"), { src: view.file }));
+const keepAddress = () => setAddress([...Object.entries(view.selectors), ...sliders.map(({ id, value }) => [id, value])]);
+for (const slider of sliders) Object.assign(slider, { oninput: draw, onchange: keepAddress });
+browse(views, views[0], (chosen, asked) => {
+  const n = Number((view = chosen).selectors.n);
+  sliders.forEach((slider, at) => {
+    if (slider.max !== `${n - 1}`) Object.assign(slider, { max: n - 1, value: Math.floor((n * [3, 1, 5][at]) / 6) });
+    if (!(slider.id in asked)) return;
+    slider.value = asked[slider.id];
+    if (slider.value !== asked[slider.id]) notify([`${slider.id} ${asked[slider.id]}`]);
+  });
+  if (byId("notice").hidden) keepAddress();
+  draw();
 });

@@ -8,7 +8,10 @@ function element(tag, ...children) {
   return node;
 }
 
-const tableRow = (tag, cells) => element("tr", ...cells.map((cell) => element(tag, cell)));
+// The nodes of a text, in which i_P has its subscript.
+const prose = (text) => text.split(/(?<=\bi)_([PLR])\b/).map((part, at) => (at % 2 ? element("sub", part) : part));
+const tableRow = (tag, cells) => element("tr", ...cells.map((cell) => element(tag, ...prose(cell))));
+const listItems = (texts) => texts.map((text) => element("li", ...prose(text)));
 
 // The view that agrees best with the wanted selectors. Each outweighs all later ones together.
 function nearest(views, wanted) {
@@ -21,10 +24,11 @@ function menus(views, view, choose) {
   const chosen = Object.entries(view.selectors);
   const valuesOf = (key, some) => [...new Set(some.flatMap((other) => other.selectors[key] ?? []))];
   return chosen.map(([key, value], place) => {
-    if (valuesOf(key, views).length === 1) return element("label", key, element("b", value));
+    if (valuesOf(key, views).length === 1) return element("label", key, element("b", view.labels[key] ?? value));
     const left = chosen.slice(0, place);
     const under = views.filter((other) => left.every(([name, kept]) => other.selectors[name] === kept));
-    const menu = element("select", ...valuesOf(key, under).map((option) => new Option(option, option)));
+    const label = (option) => under.find((other) => other.selectors[key] === option).labels[key] ?? option;
+    const menu = element("select", ...valuesOf(key, under).map((option) => new Option(label(option), option)));
     Object.assign(menu, { name: key, value });
     menu.onchange = () => {
       choose([...left, [key, menu.value], ...chosen.slice(place + 1)]);
@@ -34,15 +38,42 @@ function menus(views, view, choose) {
   });
 }
 
-// Calls `show` with the chosen view. The address's fragment holds the choice, so a view can be linked to.
+// What a link asks for that the view lacks. A part of a condition that has no menu may have a panel.
+function lacking(view, asked) {
+  const panels = view.plot?.layout.meta?.panels ?? [];
+  return asked.filter(([key, value]) => {
+    const offered = [view.selectors, ...(key in view.selectors ? [] : panels)].flatMap((some) => some[key] ?? []);
+    return offered.length && !offered.includes(value);
+  });
+}
+
+function notify(missed) {
+  byId("notice").hidden = !missed.length;
+  byId("notice").textContent = `This link asks for ${missed.join(", ")}, which is not here. The page shows the nearest that it has.`;
+}
+
+function setAddress(entries) {
+  history.replaceState(history.state, "", "#" + new URLSearchParams(entries));
+}
+
+// Calls `show` with the chosen view, and with what the address asked for. Its fragment holds the choice, so a view can
+// be linked to.
 function browse(views, first, show) {
-  function choose(wanted) {
+  function choose(wanted, asked) {
     const view = nearest(views, wanted);
-    history.replaceState(null, "", "#" + new URLSearchParams(view.selectors));
+    const missed = lacking(view, asked ?? []).map((pair) => pair.join(" "));
+    notify(missed);
     byId("selectors").replaceChildren(...menus(views, view, choose));
-    byId("notes").replaceChildren(...view.notes.map((note) => element("li", note)));
-    show(view);
+    byId("notes").replaceChildren(...listItems(view.notes));
+    byId("settings").replaceChildren(...listItems(view.settings));
+    if (!asked) setAddress(view.selectors);
+    show(view, asked && !missed.length ? Object.fromEntries(asked) : {});
   }
-  onhashchange = () => choose([...new URLSearchParams(location.hash.slice(1)), ...Object.entries(first.selectors)]);
-  onhashchange();
+  function follow() {
+    const asked = [...new URLSearchParams(location.hash.slice(1))];
+    choose([...asked, ...Object.entries(first.selectors)], asked);
+  }
+  // A fragment without "=" is a place on the page.
+  onhashchange = () => /^$|=/.test(location.hash) && follow();
+  follow();
 }

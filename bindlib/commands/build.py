@@ -1,0 +1,103 @@
+"""`bindlib run`: run the packaged workflow, show its progress, and end with what it found."""
+
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import chdir
+from os import getpid
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from platformdirs import user_cache_path
+from snakemake import cli as snakemake
+
+from bindlib.commands.display import Display
+from bindlib.commands.outcome import outcome
+from bindlib.commands.plan import plan
+from bindlib.commands.project import merged_config, parse, snakemake_arguments
+from bindlib.commands.terminal import say
+from bindlib.errors import BindlibError
+from bindlib.store.files import write_atomically
+from bindlib.study.study import Study, read_study
+
+# The flags with which Snakemake builds nothing, or is asked for its own words.
+NOT_A_BUILD = (
+    "dryrun", "touch", "dag", "rulegraph", "filegraph", "d3dag", "summary", "detailed_summary", "lint", "report",
+    "archive", "list_rules", "list_target_rules", "list_changes", "list_input_changes", "list_params_changes",
+    "list_untracked", "list_conda_envs", "conda_create_envs_only", "conda_cleanup_envs", "delete_all_output",
+    "delete_temp_output", "cleanup_metadata", "unlock", "containerize", "export_cwl", "print_compilation",
+)  # fmt: skip
+WORDY = ("verbose", "printshellcmds", "debug_dag", "debug", "quiet")
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Snakemake's exit status."""
+    command, own = snakemake_arguments(arguments), parse(arguments)
+    _require_cache()
+    if any(getattr(own, flag) for flag in NOT_A_BUILD):
+        return _snakemake(command)
+    config, folder = merged_config(own.configfile, own.config or ()), Path(own.directory or ".").absolute()
+    log = folder / "results" / "logs" / "builds" / f"{time.strftime('%Y-%m-%dT%H%M%S')}-{getpid()}.log"
+    write_atomically(log, b"")
+    with chdir(folder):
+        study = read_study(config)
+    figures, display = _figures(study, own), Display(log, lambda: _model_seconds(study, own))
+    if any(getattr(own, flag) for flag in WORDY):
+        log.unlink()
+        status = _snakemake(_without_first("--verbose", command))  # given twice, it is Snakemake's own
+    else:
+        with display.showing():
+            status = _snakemake(command)
+        with chdir(folder):
+            _close(display, status)
+    if not status:
+        with chdir(folder):
+            for line in outcome(study, figures):
+                say(line)
+        for target in own.targets or ["all"]:
+            if (file := folder / (target if "/" in target else study.folders.page(target))).is_file():
+                say(file)
+    return status
+
+
+def _snakemake(command: list[str]) -> int:
+    try:
+        snakemake.main(command)
+    except SystemExit as ended:
+        return int(ended.code or 0)
+    return 0
+
+
+def _close(display: Display, status: int) -> None:
+    if status:
+        whole = [f"Snakemake's whole output is in {display.log}. Finished work is kept."] * bool(display.total)
+        print(*display.causes(), *whole, sep="\n", file=sys.stderr)
+    else:
+        say(f"Done: {display.total} job{'s' * (display.total > 1)}." if display.total else "Nothing to be done.")
+
+
+def _figures(study: Study, given: Namespace) -> list[str]:
+    """A target may be the path of a figure's file."""
+    return [figure for target in given.targets or ["all"] for figure in study.figures_of(Path(target).stem)]
+
+
+def _model_seconds(study: Study, given: Namespace) -> float:
+    figures = _figures(study, given)
+    return sum(line.left.seconds for line in plan(study, figures)) if figures else 0
+
+
+def _without_first(flag: str, command: list[str]) -> list[str]:
+    at = command.index(flag) if flag in command else len(command)
+    return command[:at] + command[at + 1 :]
+
+
+def _require_cache() -> None:
+    """Snakemake keeps a cache in the home folder, which some clusters do not let a job write."""
+    cache = user_cache_path("snakemake")
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=cache).close()
+    except OSError as error:
+        remedy = "Set XDG_CACHE_HOME to a folder that you can write, such as one on a scratch disk."
+        raise BindlibError(f"Snakemake cannot write its cache, {cache}: {error.strerror}. {remedy}") from None

@@ -1,0 +1,148 @@
+"""Fit a grid of panels to a width and a size of type: a screen, a phone, or a column of a paper.
+
+Plotly wraps no text and moves no panel, so that is done here, on a plot's JSON. Lengths are in ems.
+"""
+
+import re
+from collections.abc import Iterator
+from copy import deepcopy
+from html import unescape
+from math import ceil
+from typing import Any
+
+from bindlib.figures.theme import FONT_SIZE, WIDTH
+
+Plot = dict[str, Any]  # plotly's `data` and `layout`
+
+_LETTER, _LINE = 0.52, 1.3  # the mean width of a letter, and the height of a line
+_TICKS_BESIDE, _TICKS_BELOW, _COLOUR_BAR, _LEGEND_KEY = 3.2, 2.2, 5.2, 4.2
+_LEAST_HEIGHT, _ASPECT = 8.5, 0.7  # of a panel
+
+
+def suffix(panel: int) -> str:
+    """By which plotly numbers a panel's axes."""
+    return str(panel + 1) if panel else ""
+
+
+def panels_of(plot: Plot) -> range:
+    """Empty for a plot that `facets` did not make, such as a plugin's own."""
+    meta = plot["layout"].get("meta")
+    return range(len(meta["panels"]) if isinstance(meta, dict) and "panels" in meta else 0)
+
+
+def fitted(plot: Plot, width: float = WIDTH, font: float = FONT_SIZE, least_panel: float = 23) -> dict[str, Any]:
+    """The plot's layout at this width in pixels. Panels narrower than `least_panel` are stacked."""
+    layout = deepcopy(plot["layout"])
+    layout["font"] = layout.get("font", {}) | {"size": font}
+    if not (panels := panels_of(plot)):
+        return layout
+    meta, ems = layout["meta"], width / font
+    fitting = (count for count in range(meta["columns"], 1, -1) if meta["columns"] % count == 0)
+    columns = next((count for count in fitting if width >= WIDTH or ems / count >= least_panel), 1)
+    xs, ys = ([layout[f"{letter}axis{suffix(panel)}"] for panel in panels] for letter in "xy")
+    for panel in meta["unlabelled"]:
+        ys[panel]["showticklabels"] = panel % columns == 0
+
+    height = meta["height"] / FONT_SIZE
+    height = max(_LEAST_HEIGHT, min(height, _ASPECT * ems / columns)) if width < WIDTH else height
+    height = max(height, *(_wrap_names(y, 0.45 * ems) for y in ys))
+    beside = [_TICKS_BESIDE * y.get("showticklabels", True) + _wrap_title(y, height + 2) for y in ys]
+    left = max(beside[panel] + _longest(ys[panel].get("ticktext", [])) for panel in panels[::columns])
+    bars = _show_colour_bars(layout, panels, columns)
+    after = [_COLOUR_BAR if panel in bars else 1.6 for panel in panels]
+    right = max(after[columns - 1 :: columns], default=1.6)
+    gap = max((after[panel - 1] + beside[panel] for panel in panels if panel % columns), default=0)
+    inner = max(ems - left - right, 5 * columns + gap * (columns - 1))
+    across = (inner - gap * (columns - 1)) / columns
+
+    titles = [note for note in layout.get("annotations", []) if note.get("name") == "title"]
+    above = 0.6 + max((_wrap(note, across + 3) for note in titles), default=0)
+    below = max(_slant_names(x, across) + _wrap_title(x, across + 3) for x in xs)
+    rows = ceil(len(panels) / columns)
+    tall = rows * height + (rows - 1) * (above + below + 0.6)
+    for panel in panels:
+        row, column = divmod(panel, columns)
+        x, y = column * (across + gap) / inner, 1 - row * (height + above + below + 0.6) / tall
+        xs[panel]["domain"], ys[panel]["domain"] = [x, min(1, x + across / inner)], [max(0, y - height / tall), y]
+        if panel in bars:
+            bars[panel] |= {"x": x + across / inner, "y": y, "len": height / tall, "thickness": 0.7 * font}
+            _wrap(bars[panel]["title"], height + 2)
+    margin = {"l": left * font, "r": right * font, "t": above * font, "b": below * font}
+    legend = layout.get("legend", {}) | {"maxheight": 1}
+    return layout | {
+        "margin": margin,
+        "legend": legend,
+        "height": round((_legend_height(plot, ems) + above + tall + below) * font),
+    }
+
+
+def _show_colour_bars(layout: dict[str, Any], panels: range, columns: int) -> dict[int, dict[str, Any]]:
+    """A map has one, unless the next in its row has the same."""
+    axes = {panel: axis for panel in panels if "colorbar" in (axis := layout.get(f"coloraxis{suffix(panel)}", {}))}
+    titles = {panel: _unwrapped(axis["colorbar"]["title"]["text"]) for panel, axis in axes.items()}
+    for panel, axis in axes.items():
+        axis["showscale"] = (panel + 1) % columns == 0 or titles.get(panel + 1) != titles[panel]
+    return {panel: axis["colorbar"] for panel, axis in axes.items() if axis["showscale"]}
+
+
+def _wrap_names(axis: dict[str, Any], room: float) -> float:
+    """The height that the names on a y axis need."""
+    names = axis["ticktext"] = [_wrapped(name, room) for name in axis.get("ticktext", [])]
+    if not names:
+        del axis["ticktext"]
+    return len(names) * _LINE * max((name.count("<br>") + 1.1 for name in names), default=0)
+
+
+def _slant_names(axis: dict[str, Any], across: float) -> float:
+    """The height that the ticks of an x axis need. Names that fit neither whole nor wrapped are slanted."""
+    if not (names := list(map(_unwrapped, axis.get("ticktext", [])))):
+        axis["tickangle"] = 0
+        return _TICKS_BELOW
+    wrapped = [_wrapped(name, slot := across / len(names) - 0.3) for name in names]
+    if _longest(wrapped) <= slot:
+        axis |= {"ticktext": wrapped, "tickangle": 0}
+        return _TICKS_BELOW + _LINE * max(name.count("<br>") for name in wrapped)
+    axis |= {"ticktext": names, "tickangle": -45 if slot > _LINE else -90}
+    return _TICKS_BELOW + _longest(names) * (0.7 if slot > _LINE else 1)
+
+
+def _legend_height(plot: Plot, ems: float) -> float:
+    """Once it takes several rows, plotly makes every entry as wide as the widest."""
+    names = [trace["name"] for trace in plot["data"] if trace.get("name") and trace.get("showlegend", True)]
+    widths = [_LEGEND_KEY + _longest([name]) for name in names]
+    if not names or plot["layout"].get("showlegend") is False:
+        return 0
+    rows = 1 if sum(widths) < ems - 6 else ceil(len(names) / max(1, (ems - 6) // max(widths)))
+    return 1 + 1.7 * rows
+
+
+def _wrap_title(axis: dict[str, Any], room: float) -> float:
+    return _wrap(axis["title"], room) + 0.4 if axis.get("title", {}).get("text") else 0
+
+
+def _wrap(label: dict[str, Any], room: float) -> float:
+    """Its height."""
+    label["text"] = _wrapped(label["text"], room)
+    return _LINE * (label["text"].count("<br>") + 1)
+
+
+def _wrapped(text: str, room: float) -> str:
+    def lines(line: str, *words: str) -> Iterator[str]:
+        for word in words:
+            if _longest([f"{line} {word}"]) > room:
+                yield line
+                line = word
+            else:
+                line += f" {word}"
+        yield line
+
+    return "<br>".join(lines(*_unwrapped(text).split(" ")))
+
+
+def _unwrapped(text: str) -> str:
+    return text.replace("<br>", " ")
+
+
+def _longest(texts: list[str]) -> float:
+    lines = (unescape(re.sub("<.*?>", "", line)) for text in texts for line in text.split("<br>"))
+    return _LETTER * max(map(len, lines), default=0)

@@ -1,0 +1,31 @@
+"""The words that a page explains if it uses them."""
+
+import re
+
+_WORDS = {
+    "ℓ": ("ℓ", "The layer whose input is patched: by default the last before the model has retrieved its answer."),
+    "i_P, i_L, i_R": (
+        r"\bi(_|<sub>)[PLR]",
+        "The groups at which the positional, the lexical and the reflexive mechanism point, counted from 0.",
+    ),
+    "target, t_entity": (
+        "t_entity",
+        "The entity of a group that is asked for, counted from 1. In “the pen is in Box A”, the first target "
+        "(t_entity 1) is the pen and the last (t_entity 2) is the box.",
+    ),
+    "the middle": (r"\bmiddle\b", "The groups that remain when a third is taken off each end of the list."),
+    "replicate": (
+        "replicate",
+        "One independent draw of words and prompts. Its patches share those prompts, so intervals come from the "
+        "spread between replicates.",
+    ),
+    "JSS": (
+        "JS[SD]",
+        "Jensen–Shannon similarity: 1 minus the Jensen–Shannon divergence (JSD) between two distributions of answers. "
+        "It is 1 if they are equal and 0 if they never overlap.",
+    ),
+}
+
+
+def explained(text: str) -> dict[str, str]:
+    return {word: meaning for word, (pattern, meaning) in _WORDS.items() if re.search(pattern, text)}

@@ -1,0 +1,101 @@
+"""What the report says in sentences: each model's finding, and the methods paragraph."""
+
+from collections.abc import Sequence
+
+from bindlib import __version__
+from bindlib.analysis.effects import NO_EFFECT
+from bindlib.analysis.localization import RETRIEVAL_RISE
+from bindlib.figures.settings import run_settings
+from bindlib.report.summary import ConditionSummary, ModelSummary
+from bindlib.report.typeset import number
+from bindlib.store.setups import spelled
+
+_DESIGNS = {
+    "crossed": "The crossed design pairs every original prompt with every counterfactual of the same words.",
+    "paired": "The paired design draws a counterfactual for each original prompt.",
+}
+
+
+def headline(model: ModelSummary) -> ConditionSummary | None:
+    """The condition that stands for a model: its first task's last target, whatever the result there."""
+    measured = [condition for condition in model.conditions if condition.shares]
+    first = [condition for condition in measured if condition.task == measured[0].task]
+    return max(first, key=lambda condition: (condition.t_entity, -condition.n), default=None)
+
+
+def finding(model: ModelSummary, condition: ConditionSummary) -> str:
+    """It gives the numbers, and leaves the verdicts to the scorecard."""
+    verdict, middle, n = condition.verdict, condition.middle, condition.n
+    sentences = [
+        f"On {condition.task}, with {n} groups and the {condition.target}, {model.name} answers "
+        f"{verdict.accuracy:.0%} of the questions rightly."
+    ]
+    if condition.ends and middle:
+        first, last = (f"{share:.0%}" for share in condition.ends)
+        others = [f"{share:.0%} {_verb(effect)}" for effect, share in middle.items() if effect != "positional"]
+        sentences += [
+            f"After the patch at layer {verdict.layer} of {model.localized.n_layers}, its answer follows the position "
+            f"{first} of the time for the first group, {middle['positional']:.0%} in the middle of the list and {last} "
+            f"for the last, where a guess would hit {1 / n:.0%}.",
+            f"Of the answers in the middle, {_listed(others)}.",
+        ]
+    if condition.fit:
+        full, uniform = (number(float(score.value)) for score in condition.fit)
+        sentences.append(
+            f"A mixture of the three mechanisms predicts its distribution of answers with a similarity (JSS) of "
+            f"{full}, where 1 is perfect and a uniform guess reaches {uniform}."
+        )
+    return " ".join(sentences)
+
+
+def _verb(effect: str) -> str:
+    named = {"mixed": "follow none of the three (mixed)", NO_EFFECT: "keep the original's answer"}
+    return named.get(effect, f"follow the {effect} mechanism")
+
+
+def methods(models: Sequence[ModelSummary]) -> str:
+    """Of the runs at ℓ that the first page's table shows."""
+    gate = models[0].setup.gate
+    sentences = [
+        f"We ran the TargetRebind intervention of Gur-Arieh, Geva and Geiger (2025) with bindlib {__version__}."
+    ]
+    sentences += [sentence for model in models for sentence in _of_model(model)]
+    kinds = {condition.run.design.kind for model in models for condition in model.conditions if condition.run}
+    sentences += [text for kind, text in _DESIGNS.items() if kind in kinds]
+    if gate:
+        sentences.append(
+            f"A condition was kept if its clean accuracy, over {gate['replicates'] * gate['contexts']} contexts, "
+            f"reached {gate['min_accuracy']:g} and its candidates held at least {gate['min_mass']:g} of the probability."
+        )
+    sentences.append(
+        "A patch counted as positional, lexical or reflexive if that mechanism's candidate had the highest logit, "
+        "among the patches in which the mechanisms and the original question point at different groups. Intervals "
+        "are 95% jackknife intervals over replicates, which are independent draws of words and prompts; those of "
+        "shares take Wilson's form."
+    )
+    return " ".join(sentences)
+
+
+def _of_model(model: ModelSummary) -> list[str]:
+    setup, found = model.setup, model.localized
+    rule = f"the last before the patch raises the logit of an answer absent from the original by {RETRIEVAL_RISE:g}"
+    how = "set beforehand" if found.layer_is_set else rule
+    sentences = [
+        f"We used {setup.name or model.name} in {', '.join(filter(None, [setup.dtype, spelled(setup.others)]))}."
+    ]
+    runs: dict[str, list[str]] = {}
+    for condition in model.conditions:
+        where = f"{condition.task} at the {condition.target}"
+        if condition.run:
+            place = f"{where} with n = {condition.n} and ℓ = {condition.verdict.layer}"
+            runs.setdefault(spelled(run_settings(condition.run)), []).append(place)
+    if runs:
+        sentences.append(f"We patched the input of layer ℓ of its {found.n_layers}, counted from 0, which was {how}.")
+    sentences += [f"We ran {_listed(places)}, under these settings: {settings}." for settings, places in runs.items()]
+    if dropped := [f"{one.task} at the {one.target} with n = {one.n}" for one in model.conditions if one.failure]:
+        sentences.append(f"Left out for failing the gate, or for want of a layer, were {_listed(dropped)}.")
+    return sentences
+
+
+def _listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))

@@ -1,0 +1,27 @@
+"""Collect from the config the settings that a result's page and CSV must show."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from bindlib.store.setups import Setup
+from bindlib.store.specs import from_the_end
+from bindlib.study.jobs import StudyModel, Table
+from bindlib.study.series import place_of
+
+_SHOWN = {"revision", "engine", "options", "instruction", "system", "template_arguments", "layer", "beyond_context"}
+
+
+def setup_of(model: StudyModel, commit: str | None, tables: Sequence[Table] = ()) -> Setup:
+    config, settings, origin = model.config, model.settings, model.spec.origin
+    analysis = {str(table.analysis.settings): asdict(some) for table in tables for some in table.settings}
+    return Setup(
+        checkpoint=settings.source,
+        commit=commit or (origin if origin != settings.source else ""),
+        dtype=settings.dtype,
+        offsets=from_the_end(settings.offsets),
+        seed=config.seed,
+        others=settings.model_dump(include=_SHOWN, exclude_defaults=True),
+        gate=config.gate.model_dump(),
+        analysis=analysis,
+        series=place_of(config, model.name),
+    )
