@@ -8,6 +8,7 @@ from snakemake import cli as snakemake
 from typer.testing import CliRunner
 
 from bindlib.cli import app
+from bindlib.commands.build import NOT_A_BUILD, WORDY
 from bindlib.commands.project import merged_config, parse, snakemake_arguments
 from bindlib.study.config import validate
 from bindlib.study.overlays import HOME, command_for
@@ -104,3 +105,7 @@ def test_a_home_that_cannot_be_written_is_one_message(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "config.yaml"))
     result = CliRunner().invoke(app, ["run", "-n"], catch_exceptions=False)
     assert result.exit_code == 1 and "Set XDG_CACHE_HOME" in result.stderr
+
+
+def test_the_flags_that_turn_the_display_off_are_snakemakes_and_off_by_default():
+    assert not any(getattr(parse([]), flag) for flag in (*NOT_A_BUILD, *WORDY))

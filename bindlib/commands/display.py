@@ -30,6 +30,9 @@ _STAGES = {
     "patch": "patching",
     "fit": "fitting",
     "tabulate": "counting",
+    "summarize": "counting",
+    "fetch_authors": "reading the authors' data",
+    "fit_authors": "fitting",
 }
 _TICK, _FIRST_PAUSE, _PAUSE_GROWTH = 0.25, 10, 1.15  # seconds; a log's lines come ever more rarely
 _ESTIMATING = 0.02  # the share of the time that may go to planning anew
@@ -133,7 +136,11 @@ class Display:
 @contextmanager
 def _redirected(log: Path) -> Iterator[TextIO]:
     """By descriptor, so that the jobs' output follows. It gives the stream that was standard error."""
-    with log.open("ab") as file, os.fdopen(os.dup(1), "wb") as out, os.fdopen(os.dup(2), "w", errors="replace") as error:
+    with (
+        log.open("ab") as file,
+        os.fdopen(os.dup(1), "wb") as out,
+        os.fdopen(os.dup(2), "w", errors="replace") as error,
+    ):
         try:
             for descriptor in (1, 2):
                 os.dup2(file.fileno(), descriptor)

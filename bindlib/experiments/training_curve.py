@@ -15,7 +15,7 @@ EXPERIMENT = Experiment(
             in the middle. Bands are 95% intervals over replicates.
 
             Each checkpoint is localized and gated on its own. One that fails the gate keeps its accuracy and has no
-            shares, and the lines break there.
+            shares, and the lines break there. The models that list no checkpoints form one series together.
             """,
             plot="bindlib.figures.training:training_curve",
             tables=[EFFECTS],

@@ -15,7 +15,8 @@ from bindlib.figures.theme import FONT_SIZE, WIDTH
 Plot = dict[str, Any]  # plotly's `data` and `layout`
 
 _LETTER, _LINE = 0.52, 1.3  # the mean width of a letter, and the height of a line
-_TICKS_BESIDE, _TICKS_BELOW, _COLOUR_BAR, _LEGEND_KEY = 3.2, 2.2, 5.2, 4.2
+_TICKS_BESIDE, _TICKS_BELOW, _COLOUR_BAR = 3.2, 2.2, 5.2
+_LEGEND_KEY, _LEGEND_ROW = 45, 19  # in pixels, whatever the type
 _LEAST_HEIGHT, _ASPECT = 8.5, 0.7  # of a panel
 
 
@@ -67,12 +68,13 @@ def fitted(plot: Plot, width: float = WIDTH, font: float = FONT_SIZE, least_pane
         if panel in bars:
             bars[panel] |= {"x": x + across / inner, "y": y, "len": height / tall, "thickness": 0.7 * font}
             _wrap(bars[panel]["title"], height + 2)
-    margin = {"l": left * font, "r": right * font, "t": above * font, "b": below * font}
-    legend = layout.get("legend", {}) | {"maxheight": 1}
+    for title in (axis["title"] for axis in (*xs, *ys, *bars.values()) if "title" in axis):
+        title["font"] = {"size": font}
+    top = _legend_height(plot, width, font) + above * font
     return layout | {
-        "margin": margin,
-        "legend": legend,
-        "height": round((_legend_height(plot, ems) + above + tall + below) * font),
+        "margin": {"l": left * font, "r": right * font, "t": top, "b": below * font},
+        "legend": layout.get("legend", {}) | {"maxheight": 1},
+        "height": round(top + (tall + below) * font),
     }
 
 
@@ -96,7 +98,7 @@ def _wrap_names(axis: dict[str, Any], room: float) -> float:
 def _slant_names(axis: dict[str, Any], across: float) -> float:
     """The height that the ticks of an x axis need. Names that fit neither whole nor wrapped are slanted."""
     if not (names := list(map(_unwrapped, axis.get("ticktext", [])))):
-        axis["tickangle"] = 0
+        axis |= {"tickangle": 0, "nticks": max(2, int(across / 5))}
         return _TICKS_BELOW
     wrapped = [_wrapped(name, slot := across / len(names) - 0.3) for name in names]
     if _longest(wrapped) <= slot:
@@ -106,14 +108,14 @@ def _slant_names(axis: dict[str, Any], across: float) -> float:
     return _TICKS_BELOW + _longest(names) * (0.7 if slot > _LINE else 1)
 
 
-def _legend_height(plot: Plot, ems: float) -> float:
-    """Once it takes several rows, plotly makes every entry as wide as the widest."""
+def _legend_height(plot: Plot, width: float, font: float) -> float:
+    """In pixels. Once it takes several rows, plotly may make every entry as wide as the widest."""
     names = [trace["name"] for trace in plot["data"] if trace.get("name") and trace.get("showlegend", True)]
-    widths = [_LEGEND_KEY + _longest([name]) for name in names]
     if not names or plot["layout"].get("showlegend") is False:
         return 0
-    rows = 1 if sum(widths) < ems - 6 else ceil(len(names) / max(1, (ems - 6) // max(widths)))
-    return 1 + 1.7 * rows
+    widths, room = [_LEGEND_KEY + font * _longest([name]) for name in names], width - 10
+    rows = 1 if sum(widths) < room else ceil(len(names) / max(1, room // max(widths)))
+    return 10 + max(_LEGEND_ROW, _LINE * font + 3) * (rows + ("title" in plot["layout"].get("legend", {})))
 
 
 def _wrap_title(axis: dict[str, Any], room: float) -> float:

@@ -58,7 +58,7 @@ def _profiles(title: str, site: Site, table: pl.DataFrame, index: str) -> Subplo
 
 
 def _legend(panel: Panel, title: str) -> Panel:
-    return laid_out(panel, legend_title_text=title)
+    return laid_out(panel, legend_title={"text": title, "side": "top"})
 
 
 def _notes(group: Sequence[Result]) -> list[str]:

@@ -78,7 +78,7 @@ def weights_plot(table: pl.DataFrame) -> go.Figure:
     add_line(figure, 0, table.filter(parameter="w_lex"), "index", "w_lex", COLOURS["lexical"])
     add_line(figure, 0, table.filter(parameter="w_ref"), "index", "w_ref", COLOURS["reflexive"])
     add_line(figure, 1, table.filter(parameter="sigma"), "index", "σ", COLOURS["positional"])
-    style = {"marker_color": COLOURS["positional"], "hoverinfo": "text", "showlegend": False}
+    style = {"marker_color": COLOURS["positional"], "width": 0.3, "hoverinfo": "text", "showlegend": False}
     add_columns(figure, 2, table.filter(parameter="w_pos"), ["every i_P"], **style)
     axes = [("i_L or i_R", "weight (logits)"), ("i_P", "σ (groups)"), ("index", "w_pos")]
     for panel, (x, y) in enumerate(axes):

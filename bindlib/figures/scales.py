@@ -28,7 +28,7 @@ def fix_scales(plots: Sequence[Plot]) -> None:
         low, high = (pick(pick(values) for _, values in axes) for pick in (min, max))
         padding = _PADDING * (high - low or 1)
         for axis, _ in axes:
-            axis["range"] = [low - padding * (low != 0), high + padding]
+            axis["range"] = [low - padding * (low != 0 or high == 0), high + padding]
     _fix_colours(plots)
     for plot in plots:
         _zoom_together(plot)

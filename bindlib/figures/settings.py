@@ -44,6 +44,7 @@ def run_settings(result: Result) -> dict[str, object]:
 def _described(view: View, results: Sequence[Result]) -> View:
     chosen = {(key, value) for key, value in view.selectors.items() if key in CONDITION}
     shown = [result for result in results if chosen <= {(key, str(at)) for key, at in condition_of(result).items()}]
+    shown = [result for result in shown if result.model in (view.models or [result.model])]
     lines = [model_line(result.model, result.setup) for result in shown]
     runs: dict[str, list[str]] = {}
     for result in (result for result in shown if result.failure is None):

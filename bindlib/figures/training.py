@@ -13,27 +13,24 @@ from bindlib.figures.subplots import Subplot, arranged, lines, with_levels
 from bindlib.figures.theme import INK, SLATE
 from bindlib.store.results import Result
 
-_NOTHING = "No model of this study lists `revisions` or `folders`."
+_OTHERS = "single models"  # which form a series of their own, such as of sizes
 _ESTIMATE = dict.fromkeys(("value", "low", "high"), pl.Float64)
 
 
 def training_curve(results: Sequence[Result]) -> Chart:
     curves: dict[tuple[str, ...], dict[str, Result]] = {}
     for result in results:
-        if place := result.setup.series:
-            _, *condition = map(str, condition_of(result).values())
-            curves.setdefault((place[0], *condition), {}).setdefault(place[1], result)
+        (series, step), (_, *condition) = result.setup.series or (_OTHERS, result.model), condition_of(result).values()
+        curves.setdefault((series, *map(str, condition)), {}).setdefault(step, result)
     views, data = [], []
     for values, steps in curves.items():
         panel = arranged([*_judged(steps), _shares(steps, in_middle=False), _shares(steps, in_middle=True)], 2)
         selectors = dict(zip(("series", "task", "t_entity", "n"), values, strict=True))
-        views.append(View(selectors, panel.plot, None, notes_on(list(steps.values()))))
+        views.append(
+            View(selectors, panel.plot, None, notes_on(list(steps.values())), models=[r.model for r in steps.values()])
+        )
         data.append(panel.data.with_columns(series=pl.lit(values[0])))
-    return Chart(views, pl.concat(data, how="diagonal_relaxed")) if views else Chart([_no_series()], pl.DataFrame())
-
-
-def _no_series() -> View:
-    return View({}, None, None, [_NOTHING])
+    return Chart(views, pl.concat(data, how="diagonal_relaxed") if data else pl.DataFrame())
 
 
 def _judged(steps: dict[str, Result]) -> list[Subplot]:

@@ -17,10 +17,10 @@ _DESIGNS = {
 
 
 def headline(model: ModelSummary) -> ConditionSummary | None:
-    """The condition that stands for a model: its first task's last target, whatever the result there."""
+    """The condition that stands for a model: its first task's last target and largest n, whatever the result there."""
     measured = [condition for condition in model.conditions if condition.shares]
     first = [condition for condition in measured if condition.task == measured[0].task]
-    return max(first, key=lambda condition: (condition.t_entity, -condition.n), default=None)
+    return max(first, key=lambda condition: (condition.t_entity, condition.n), default=None)
 
 
 def finding(model: ModelSummary, condition: ConditionSummary) -> str:
@@ -65,7 +65,7 @@ def methods(models: Sequence[ModelSummary]) -> str:
     if gate:
         sentences.append(
             f"A condition was kept if its clean accuracy, over {gate['replicates'] * gate['contexts']} contexts, "
-            f"reached {gate['min_accuracy']:g} and its candidates held at least {gate['min_mass']:g} of the probability."
+            f"reached {gate['min_accuracy']:g} and its candidates held {gate['min_mass']:g} of the probability or more."
         )
     sentences.append(
         "A patch counted as positional, lexical or reflexive if that mechanism's candidate had the highest logit, "

@@ -31,6 +31,8 @@ def spelled(settings: Mapping[str, Any]) -> str:
     """As a config would hold them."""
 
     def value(item: Any) -> str:
+        if isinstance(item, Mapping):
+            return f"{{{spelled(item)}}}"
         return item if isinstance(item, str) and item.isidentifier() else json.dumps(item, ensure_ascii=False)
 
     return ", ".join(f"{key}: {value(item)}" for key, item in settings.items())

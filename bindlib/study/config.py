@@ -75,7 +75,7 @@ class Section(BaseModel):
 
 
 class ModelConfig(Section):
-    source: str = ""
+    source: str
     revision: str | None = None
     revisions: Annotated[Several[str], Field(max_length=MAX_CHECKPOINTS)] = []
     folders: Annotated[Several[str], Field(max_length=MAX_CHECKPOINTS)] = []
@@ -106,10 +106,15 @@ class ModelConfig(Section):
             raise ValueError(f"bindlib sets {min(taken)} itself; remove it from the options")
         return options
 
+    @model_validator(mode="before")
+    @classmethod
+    def _let_folders_stand_for_a_source(cls, given: Any) -> Any:
+        return {"source": ""} | given if isinstance(given, dict) and given.get("folders") else given
+
     @model_validator(mode="after")
     def _name_its_weights_once(self) -> "ModelConfig":
         if not (self.source or self.folders):
-            raise ValueError("its `source` is missing; add it, or list `folders`")
+            raise ValueError("its `source` is empty; give a hub name or a folder")
         if sum(map(bool, (self.revision, self.revisions, self.folders))) > 1 or (self.source and self.folders):
             raise ValueError("give a `source` with at most one of `revision` and `revisions`, or else `folders` alone")
         return self

@@ -35,7 +35,7 @@ def test_the_planted_head_is_found_by_its_effect_and_its_attention_and_confirmed
     gain = found.tables["head_confirmation"].filter(mechanism="lexical", heads="top − random")
     assert gain["low"].item() == pytest.approx(2 / heads.TOP_HEADS, abs=0.02)
     assert not found.tables["head_choice"].select(heads.HEAD).is_duplicated().any()
-    assert attention_heads([found]).views[0].text.rows[1][1].startswith("6.1, ")
+    assert attention_heads([found]).views[0].text.rows[1][1].startswith("L6 H1, ")
 
 
 def test_a_head_that_acts_only_in_the_replicates_that_chose_it_is_not_confirmed():

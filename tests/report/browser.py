@@ -17,8 +17,26 @@ _SHOWN = """() => JSON.stringify([
     ...["#notes", "#text", ".pair"].map((part) => document.querySelector(part)?.textContent),
     [...document.querySelectorAll("#plot text")].map((label) => label.textContent),
 ])"""
-_VIEW = "() => nearest(views, [...new URLSearchParams(location.hash.slice(1))])"
+_VIEW = "() => typeof drawn === 'undefined' ? view : drawn.view"
 _CHOICES = "() => views.map((view) => JSON.stringify(view.selectors))"
+# Words of a plot that overprint others or are cut off, and a page that is wider than its window.
+_FAULTS = """() => {
+    const faults = document.documentElement.scrollWidth > innerWidth ? ["too wide"] : [];
+    const plot = document.querySelector("#plot")?.getBoundingClientRect();
+    const boxes = [...document.querySelectorAll("#plot text, #plot .modebar")]
+        .filter((text) => !/rotate\\(-?45/.test(text.getAttribute("transform")))
+        .map((text) => [text.textContent || "the toolbar", text.getBoundingClientRect(), text.tagName])
+        .filter(([, box]) => box.width);
+    const shared = (a, b, from, to) => Math.min(a[to], b[to]) - Math.max(a[from], b[from]);
+    boxes.forEach(([words, box, tag], at) => {
+        const sides = [plot.left - box.left, box.right - plot.right, plot.top - box.top, box.bottom - plot.bottom];
+        if (tag === "text" && Math.max(...sides) > 3) faults.push(`${words} is cut`);
+        for (const [others, other] of boxes.slice(0, at))
+            if (shared(box, other, "left", "right") > 2 && shared(box, other, "top", "bottom") > 4)
+                faults.push(`${words} overprints ${others}`);
+    });
+    return faults;
+}"""
 
 
 def chromium():
@@ -53,18 +71,22 @@ def check_report(folder: Path) -> list[str]:
         for path in paths:
             page.goto(path.as_uri())
             _check_links(page, folder)
-            assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), f"{path} is too wide"
             if page.locator("#selectors").count():
                 _check_selectors(page)
             for slider in page.locator("input[type=range]").all():
                 before = shown(page)
                 slider.fill("1" if slider.input_value() == "0" else "0")
                 assert shown(page) != before, f"a slider of {path} changes nothing"
+            for width in (390, 768, 1366):
+                page.set_viewport_size({"width": width, "height": 768})
+                page.wait_for_function("typeof drawn === 'undefined' || drawn.size === sizeOfScreen()")
+                assert not (faults := page.evaluate(_FAULTS)), f"{path.name} at {width} px: {faults}"
     return [path.stem for path in paths]
 
 
 def shown(page):
     """Waits until the chosen view is drawn."""
+    page.wait_for_load_state()
     if page.locator("#bars").count():
         page.wait_for_function("shown !== null")
         expect(page.locator("#bars .level").first).to_be_visible()
@@ -76,7 +98,7 @@ def shown(page):
 
 def _check_links(page, folder):
     for address in page.evaluate("[...document.querySelectorAll('[href], [src]')].map((at) => at.href ?? at.src)"):
-        if not address.startswith("data:"):
+        if not address.startswith(("data:", "https://arxiv.org/abs/")):
             target = Path(url2pathname(urlparse(address).path))
             assert target.is_relative_to(folder) and target.exists(), f"{page.url} leads to {address}"
 

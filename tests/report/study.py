@@ -3,6 +3,7 @@
 from functools import cache
 
 from bindlib.analysis import effects, explorer, mixture_scores
+from bindlib.figures.settings import with_settings
 from bindlib.report.figure_page import About, write_figure
 from bindlib.report.site import write_report
 from bindlib.store.specs import FitSettings
@@ -28,6 +29,6 @@ def grid(n, replicates=3):
 def build(folder, current):
     for name, results in current.items():
         draw = imported(FIGURES[name].plot)
-        write_figure(folder / "figures", ABOUTS[name], draw(results))
+        write_figure(folder / "figures", ABOUTS[name], with_settings(draw(results), results))
     write_report(folder / "report", folder / "figures", list(ABOUTS.values()), current)
     return folder / "report"

@@ -1,4 +1,3 @@
-import re
 import shutil
 from dataclasses import replace
 
@@ -44,7 +43,7 @@ def test_the_first_page_gives_each_models_numbers_warnings_and_claims(report, pa
 
     outcomes = page.locator("#claim-prevailing_view .row .outcome").all_inner_texts()
     assert outcomes == ["holds", "holds", "not run"]
-    assert "snakemake paraphrases" in page.inner_text("#claim-phrasing")
+    assert "snakemake paraphrases" in page.text_content("#not-run #claim-phrasing")
     page.click("#claim-u_shape .statement", position={"x": 3, "y": 8})
     page.locator("#claim-u_shape .evidence summary").nth(1).click()
     page.locator("#claim-u_shape .evidence a").nth(1).click()
@@ -74,11 +73,12 @@ def test_the_explorer_shows_a_cells_mean_and_one_of_its_real_pairs(report, page)
     for index, value in CELL.items():
         page.fill(f"#{index}", str(value))
     means = run.mean_probabilities()[*CELL.values()]
-    titles = [group.get_attribute("title") for group in page.locator("#bars .group").all()]
-    assert [float(re.findall(r"measured ([\d.]+)", title)[0]) for title in titles] == pytest.approx(means, abs=1e-4)
+    shown(page)
+    assert list(map(float, page.locator("#values tr").nth(1).inner_text().split()[1:])) == pytest.approx(
+        means, abs=1e-4
+    )
     heights = np.array([bar.bounding_box()["height"] for bar in page.locator("#bars .measured").all()])
-    top = float(page.locator("#bars .level").last.inner_text())
-    assert top * heights / page.locator("#bars").bounding_box()["height"] == pytest.approx(means, abs=0.01)
+    assert heights / page.locator("#bars").bounding_box()["height"] == pytest.approx(means, abs=0.01)
 
     patch = run.patches.filter(replicate=0, **CELL).row(0, named=True)
     original, counterfactual = (
@@ -87,7 +87,18 @@ def test_the_explorer_shows_a_cells_mean_and_one_of_its_real_pairs(report, page)
     assert page.locator("pre").all_text_contents() == [original["text"], counterfactual["text"]]
     answer = counterfactual["groups"][counterfactual["query_group"]][1]
     assert page.locator("#answers td").nth(2).inner_text() == f"{answer} (group 2)"
-    assert page.locator("script[src^=explorer]").count() == 1
+    marks = {mark.get_attribute("data-letters"): mark.text_content() for mark in page.locator("#original mark").all()}
+    assert marks == {
+        letter: "{} is in Box {}".format(*original["groups"][group])
+        for letter, group in zip("PLR", CELL.values(), strict=True)
+    }
+    assert page.locator("script[src^=explorer]").count() == 2  # only the two values of i_P that were seen
+
+    before = shown(page)
+    page.reload()
+    assert shown(page) == before and [page.input_value(f"#{index}") for index in CELL] == ["4", "0", "2"]
+    page.goto(page.url.replace("i_p=4", "i_p=9"))
+    assert "i_p 9" in page.inner_text("#notice")
 
 
 def test_a_figure_that_is_not_current_has_no_page_and_no_claim(tmp_path):
@@ -99,6 +110,7 @@ def test_a_figure_that_is_not_current_has_no_page_and_no_claim(tmp_path):
     assert left == {
         "index.html",
         "scorecard.csv",
+        *(f"{name}.{suffix}" for name in ("summary", "scorecard", "methods") for suffix in ("tex", "md")),
         "plotly.min.js",
         "effects_by_position.html",
         "effects_by_position.csv",

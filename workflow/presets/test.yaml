@@ -4,6 +4,7 @@ models:
 study: {models: [tiny], tasks: [boxes], t_entity: all, n_groups: 5, replicates: 6}
 experiments:
   across_tasks: [{tasks: [boxes, music], t_entity: [2]}]
+  compare: [{tasks: [boxes, music], t_entity: [2]}]
   after_retrieval: [{t_entity: [2]}]
   absent_entities: [{t_entity: [2]}]
   target_knockout: [{t_entity: [2]}]
