@@ -11,7 +11,7 @@ from bindlib.errors import BindlibError
 if TYPE_CHECKING:
     from bindlib.api.binding import localize, patch_grid
     from bindlib.api.fits import fit_mixture
-    from bindlib.api.loading import load_run
+    from bindlib.api.loading import load_basis, load_run
     from bindlib.api.models import load_model
     from bindlib.api.runs import compare
     from bindlib.api.scanning import scan
@@ -19,13 +19,15 @@ if TYPE_CHECKING:
 
 __version__ = "1.2.0"
 __all__ = [
-    "BindlibError", "compare", "fit_mixture", "generate", "load_model", "load_run", "localize", "patch_grid", "scan",
+    "BindlibError", "compare", "fit_mixture", "generate", "load_basis", "load_model", "load_run", "localize",
+    "patch_grid", "scan",
 ]  # fmt: skip
 
 _HOMES = {
     "compare": "runs",
     "fit_mixture": "fits",
     "generate": "writing",
+    "load_basis": "loading",
     "load_model": "models",
     "load_run": "loading",
     "localize": "binding",

@@ -4,10 +4,11 @@ import warnings
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 from bindlib.analysis.localization import Localization
 from bindlib.api.arguments import require, whole
-from bindlib.api.models import LoadedModel, running
+from bindlib.api.models import LoadedModel, running, within
 from bindlib.api.runs import Run
 from bindlib.errors import BindlibError
 from bindlib.running.evaluator import Evaluator
@@ -52,17 +53,21 @@ def patch_grid(
     seed: int = 0,
     design: Sampling = "crossed",
     width: int = 1,
+    basis: Any = None,
 ) -> Run:
-    """TargetRebind at one layer, by default at the last target: each cell (i_p, i_l, i_r) width² times a replicate."""
+    """TargetRebind at one layer, by default at the last target: each cell (i_p, i_l, i_r) width² times a replicate.
+
+    With a `basis`, [hidden, rank], only the part of the state within its span is patched.
+    """
     if not isinstance(layer, Integral):
         raise BindlibError(f"layer is {layer!r}. Give a block's index, such as the one that `localize` finds.")
     found, grid = _design(task, design, n_groups, t_entity, replicates, width)
-    with running(model):
+    with running(model := within(model, basis)):
         evaluator, style = _prepare(model, found, grid, seed)
         prompting = evaluator.prompting(found, grid.t_entity, style)
         run = evaluator.run(evaluator.runner.dataset(found, grid, prompting, int(layer)), replicates)
     _warn_if_unread(run, model)
-    return Run(run.spec, run.sources)
+    return Run(run.spec, run.sources, basis)
 
 
 def _warn_if_unread(run: runs.Run, model: LoadedModel) -> None:

@@ -1,9 +1,11 @@
-"""`load_run`: find a stored run or scan among the studies of a results folder."""
+"""`load_run` and `load_basis`: find what is stored among the studies of a results folder."""
 
 from pathlib import Path
 from typing import Any
 
-from bindlib.api.arguments import require
+import numpy as np
+
+from bindlib.api.arguments import require, whole
 from bindlib.api.runs import Run
 from bindlib.api.scans import ScanResult
 from bindlib.errors import BindlibError
@@ -25,6 +27,40 @@ def load_run(results: str | Path, experiment: str = "grid", *, study: str | None
         raise BindlibError(f"The studies {list(scans.values())} have a scan {experiment!r}. Choose one with `study`.")
     if scans:
         return _scan(experiment, *(folder / name for name in next(iter(scans))))
+    return _run(folder, _entry(studies, experiment, choice))
+
+
+def load_basis(
+    results: str | Path,
+    mechanism: str,
+    *,
+    rank: int | None = None,
+    method: str = "learned",
+    study: str | None = None,
+    **choice: object,
+) -> np.ndarray:
+    """[hidden, rank]: a subspace that the target `subspaces` has found, by default at its highest rank.
+
+    `study` and `choice` are as for `load_run`.
+    """
+    require(results, str | Path, "results", "the path of a results folder")
+    entry = _entry(_studies(Path(results), study), "subspaces", choice)
+    if not (manifest := Path(results, entry.get("trained", "none"))).is_file():
+        raise BindlibError(f"'subspaces' has not run for {entry['condition']}. Build its figure first.")
+    tables, failure = read_tables(manifest)
+    if failure:
+        raise BindlibError(f"'subspaces' did not run for {entry['condition']}: {failure}")
+    bases = tables["bases"]
+    for name, value in {"mechanism": mechanism, "method": method}.items():
+        if value not in (known := bases[name].unique(maintain_order=True).to_list()):
+            raise BindlibError(f"{name} is {value!r}. Choose one of: {', '.join(known)}.")
+    basis = np.array(bases.filter(mechanism=mechanism, method=method)["basis"][0].to_list(), np.float32).T
+    if rank is not None and whole(rank, "rank", 1) > basis.shape[1]:
+        raise BindlibError(f"rank is {rank}, but this basis has only {basis.shape[1]} dimensions.")
+    return basis[:, :rank]
+
+
+def _entry(studies: dict[str, dict[str, Any]], experiment: str, choice: dict[str, object]) -> dict[str, Any]:
     entries = [
         (name, run) for name, index in studies.items() for run in index["runs"] if run["experiment"] == experiment
     ]
@@ -38,7 +74,7 @@ def load_run(results: str | Path, experiment: str = "grid", *, study: str | None
             f"\n  {({'study': name} if len(studies) > 1 else {}) | run['condition']}" for name, run in entries
         )
         raise BindlibError(f"{len(chosen)} runs of {experiment!r} match {choice}. Choose one of:{options}")
-    return _run(folder, *chosen.values())
+    return next(iter(chosen.values()))
 
 
 def _studies(results: Path, wanted: str | None) -> dict[str, dict[str, Any]]:

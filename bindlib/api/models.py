@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
@@ -107,3 +108,22 @@ def running(model: LoadedModel) -> Iterator[Runner]:
             raise BindlibError("The model has changed its device or dtype. Give it to bindlib.load_model again.")
     with borrowed(examined.network) if model._is_borrowed else nullcontext():
         yield model._runner
+
+
+def within(model: LoadedModel, basis: Any) -> LoadedModel:
+    """The same model, whose patches write only the part of a state that lies in the span of the basis's columns."""
+    require(model, LoadedModel, "model", "what bindlib.load_model returns")
+    if basis is None:
+        return model
+    width = model._runner.fetched.width
+    try:
+        columns = torch.as_tensor(basis).detach().cpu().double().numpy()
+    except (TypeError, ValueError, RuntimeError):
+        raise BindlibError(f"basis is a {type(basis).__name__}. Give an array of numbers, [hidden, rank].") from None
+    columns = columns[:, None] if columns.ndim == 1 else columns
+    if columns.ndim != 2 or len(columns) != width or not columns.size or not np.isfinite(columns).all():
+        raise BindlibError(f"basis has the shape {columns.shape}. Give finite numbers in the shape ({width}, rank).")
+    if np.linalg.matrix_rank(columns, rtol=1e-6) < columns.shape[1]:
+        raise BindlibError("The columns of basis are not independent. Remove those that the others span.")
+    narrowed = model._runner.load().within(np.linalg.qr(columns)[0])
+    return replace(model, _runner=replace(model._runner, load=lambda: narrowed))

@@ -1,6 +1,7 @@
 """A run as the Python calls give it: its effects, its plot, and its difference from another."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -24,8 +25,11 @@ _SITE = ("condition", "layer")
 _ESTIMATE = ("value", "low", "high", "rows")
 
 
+@dataclass(frozen=True, repr=False, eq=False)
 class Run(runs.Run):
     """The prompts and patches of some replicates of one design."""
+
+    _basis: Any = None  # within which it was patched
 
     def __repr__(self) -> str:
         spec, design = self.spec, self.spec.design
@@ -37,6 +41,7 @@ class Run(runs.Run):
             f"t_entity={design.t_entity}",
         ]
         parts += [f"layer={spec.layer}"] * (spec.layer is not None) + [f"width={design.width}"] * (design.width > 1)
+        parts += ["within a basis"] * (self._basis is not None)
         return f"Run({', '.join(parts)}, replicates={len(self.sources)})"
 
     def effects(self, by: By = "i_p", where: Where = None, *, distinct: bool = True) -> pl.DataFrame:

@@ -7,9 +7,10 @@ from typing import Any
 import polars as pl
 
 from bindlib.analysis import scan as summary
-from bindlib.api.models import LoadedModel, running
+from bindlib.api.models import LoadedModel, running, within
 from bindlib.api.scans import ScanResult
 from bindlib.designs.scan import PAIRS_AT_ONCE
+from bindlib.errors import BindlibError
 from bindlib.running.scanning import run_pairs, scan_dataset
 from bindlib.study.config import ScanSettings, validate
 from bindlib.tasks.pairs import read_pairs
@@ -21,15 +22,20 @@ def scan(
     site: str = "residual",
     positions: str | int | Iterable[int] = "each",
     layers: int | Iterable[int] | None = None,
+    *,
+    basis: Any = None,
 ) -> ScanResult:
     """Write each counterfactual's states into its original, one layer and one position or head at a time.
 
     `pairs` is a list, a data frame, or a CSV or JSON Lines file, with `original`, `counterfactual` and `answers`.
     `site` is "residual", "heads", "attention" or "module:" and the name of a block's submodule.
     `positions` is "each", "all" at once, "last", or a list; a negative one counts from the end.
+    With a `basis`, [hidden, rank], only the part of the residual stream within its span is patched.
     """
     spec = validate({"site": site, "positions": _plain(positions), "layers": _plain(layers)}, ScanSettings).spec
-    with running(model) as runner:
+    if basis is not None and site != "residual":
+        raise BindlibError(f"site is {site!r}, but a basis is one of the residual stream. Leave either out.")
+    with running(within(model, basis)) as runner:
         dataset = scan_dataset(runner, spec)
         tokenized = dataset.tokenize(read_pairs(pairs))
         rows = pl.concat(
@@ -39,7 +45,7 @@ def scan(
     tables, tokens = summary.tabulate(rows), dataset.tokenization.names(tokenized[0].original)
     for doubt in summary.doubts(tables["pairs"]):
         warnings.warn(doubt, stacklevel=2)
-    return ScanResult(tables, tokens, {"model": runner.name, "site": site}, (model, dataset, tokenized))
+    return ScanResult(tables, tokens, {"model": runner.name, "site": site}, (model, dataset, tokenized), basis)
 
 
 def _plain(given: Any) -> Any:

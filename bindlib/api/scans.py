@@ -21,6 +21,7 @@ class ScanResult:
     _tokens: Sequence[str]  # of the first original
     _about: dict[str, str]
     _origin: Any = None  # the model, the dataset and the pairs, if it was run in this process
+    _basis: Any = None  # within which it was patched
 
     def __repr__(self) -> str:
         about = ", ".join([self._about["model"], f"site={self._about['site']!r}"])

@@ -7,7 +7,7 @@ import polars as pl
 import pyarrow as pa
 
 from bindlib.api.arguments import require, whole
-from bindlib.api.models import LoadedModel, running
+from bindlib.api.models import LoadedModel, running, within
 from bindlib.api.scans import ScanResult
 from bindlib.engine.guard import TOLERANCES
 from bindlib.engine.reference import continuations
@@ -42,7 +42,7 @@ def generate(model: LoadedModel, result: Run | ScanResult, rows: Any, *, tokens:
     if len(chosen.join(table, on=keys, how="anti", nulls_equal=True)):
         raise BindlibError("Some of these rows are of another result. Choose among this one's.")
     written = []
-    with running(model) as runner:
+    with running(within(model, getattr(result, "_basis", None))) as runner:
         tokenization, examined = runner.fetched.tokenization, runner.load()
         for row in chosen.iter_slices(1):
             one = _of_run(result, row) if isinstance(result, Run) else _of_scan(model, result, row)

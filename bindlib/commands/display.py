@@ -29,6 +29,7 @@ _STAGES = {
     "gate": "judging the conditions",
     "patch": "patching",
     "fit": "fitting",
+    "_train": "training",
     "tabulate": "counting",
     "summarize": "counting",
     "fetch_authors": "reading the authors' data",

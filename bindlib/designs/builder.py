@@ -113,13 +113,14 @@ class Builder:
         self.prompts: list[Prompt] = []
         self._token_spans: dict[int, np.ndarray] = {}
 
-    def draw(self, count: int) -> tuple[list[Key], list[str]]:
-        """Distinct keys and targets."""
-        if count > (usable := min(map(len, self.dataset.lexicon.pools))):
-            raise BindlibError(f"{count} words of each pool are needed, but {self.dataset.task.name} has {usable}.")
-        roles = [
-            [pool[index] for index in self.rng.permutation(len(pool))[:count]] for pool in self.dataset.lexicon.pools
-        ]
+    def draw(self, count: int, half: int | None = None) -> tuple[list[Key], list[str]]:
+        """Distinct keys and targets. The halves 0 and 1 of the pools, every other word, have none in common."""
+        pools, parts = self.dataset.lexicon.pools, 1 if half is None else 2
+        if count * parts > (usable := min(map(len, pools))):
+            needed = f"{count * parts} words of each pool are needed"
+            raise BindlibError(f"{needed}, but {self.dataset.task.name} has {usable}.")
+        parted = [pool[half or 0 :: parts] for pool in pools]
+        roles = [[pool[index] for index in self.rng.permutation(len(pool))[:count]] for pool in parted]
         targets = roles.pop(self.design.t_entity - 1)
         return list(zip(*roles, strict=True)), targets
 

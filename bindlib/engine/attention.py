@@ -97,7 +97,7 @@ def weights(queries: Tensor, keys: Tensor, mask: Tensor, scoring: Scoring) -> Te
     scores = (_fold(queries, keys.shape[2]).float() * scoring.scaling) @ keys.permute(0, 2, 3, 1).float()
     scores = scores.unflatten(2, (-1, queries.shape[1])).flatten(1, 2)
     if scoring.softcap is not None:
-        scores.div_(scoring.softcap).tanh_().mul_(scoring.softcap)
+        scores = scores.div_(scoring.softcap).tanh_() * scoring.softcap  # a gradient needs the tanh as it is
     scores.masked_fill_(~mask[:, None], -torch.inf)
     if scoring.sinks is None:
         return scores.softmax(-1)

@@ -95,7 +95,7 @@ class CachePass:
 
     def _skipped(self, nodes: np.ndarray) -> int:
         """The blocks below a patch of a last token would only compute what that patch overwrites."""
-        if not self.is_spare[nodes].all():
+        if self.model.basis is not None or not self.is_spare[nodes].all():
             return 0
         layer = int(self.forest.birth[nodes].min())
         return layer if layer and _can_skip(self.model, layer) else 0
@@ -111,7 +111,7 @@ class CachePass:
         if len(row):
             patch = self.bank.values[Record.STATES, layer][self.model.send(self.bank.slots[row, item])]
             call = call.given(call.hidden.to(patch.dtype, copy=True))  # skipped blocks may have widened it
-            call.hidden[place, -1] = patch.to(call.hidden.device)
+            call.hidden[place, -1] = self.model.patched(call.hidden[place, -1], patch)
         row, item, place = here(self.read)
         if len(row):
             self.reads[Record.STATES, layer].append(Read(row, item, call.hidden[place, -1].to(self.model.device)))

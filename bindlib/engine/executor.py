@@ -111,7 +111,7 @@ class Executor:
         if tokens.shape[1] > self.checked_length:
             self._require_finite(rows, readings)
             self.largest_error = max(self.largest_error, compare(self.model, tokens, rows, readings, interventions))
-            if self.model.spec.dtype != "float32":
+            if self.model.spec.dtype != "float32" and self.model.basis is None:
                 require_landed(self.model, tokens, rows, partial(self._run_fitting, tokens))
             self.checked_length = tokens.shape[1]
         return readings

@@ -105,7 +105,8 @@ class ForestPass:
             hidden[send(born)] = hidden[send(forest.twin[born])]
         row, item, nodes = self._sites(self._writing(Record.STATES), rows.positions)
         if len(row):
-            hidden[send(nodes)] = self.bank.values[Record.STATES, self.layer][send(self.bank.slots[row, item])]
+            patch, index = self.bank.values[Record.STATES, self.layer][send(self.bank.slots[row, item])], send(nodes)
+            hidden[index] = self.model.patched(hidden[index], patch)
         row, item, nodes = self._sites(self._reading(Record.STATES), rows.read_positions)
         if len(row):
             self.reads[Record.STATES, self.layer].append(Read(row, item, hidden[send(nodes)]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -54,6 +54,19 @@ class Model:
     device: torch.device  # where its inputs go
     extra_outputs: int | None  # how many values a block returns after the states; None for a bare tensor
     findings: Findings = field(default_factory=Findings, init=False)
+    basis: Tensor | None = None  # [hidden, rank], orthonormal: patches of a block's input then write only within it
+
+    def within(self, basis: Any) -> "Model":
+        model = replace(self, basis=torch.tensor(basis, dtype=torch.float32, device=self.device))
+        vars(model)["findings"] = self.findings
+        return model
+
+    def patched(self, states: Tensor, patch: Tensor) -> Tensor:
+        """What a block's input becomes."""
+        if self.basis is None:
+            return patch.to(states)
+        basis = self.basis.to(states.device)
+        return (states + (patch.to(basis) - states) @ basis @ basis.T).to(states.dtype)
 
     @property
     def hardware(self) -> str:
@@ -115,10 +128,10 @@ class Model:
             return
         rows = _rows_of(head, tokens)
 
-        def replace(_: nn.Module, inputs: tuple[Tensor], logits: Tensor) -> Tensor:
+        def exact(_: nn.Module, inputs: tuple[Tensor], logits: Tensor) -> Tensor:
             return logits.float().index_copy(-1, tokens.to(logits.device), rows(inputs[0]).to(logits.device))
 
-        with head.register_forward_hook(replace):
+        with head.register_forward_hook(exact):
             yield
 
     def as_output(self, hidden: Tensor) -> Any:

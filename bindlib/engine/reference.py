@@ -66,7 +66,9 @@ def _run_row(model: Model, tokens: np.ndarray, one: Rows, into: Readings, row: i
         def write(states: Tensor) -> None:
             part = _given(one.heads) if site == Record.HEADS else slice(None)
             for position, state in zip(_given(one.positions), taken[0], strict=True):
-                states[position, part] = state[part]
+                states[position, part] = (
+                    model.patched(states[position], state) if site == Record.STATES else state[part]
+                )
 
         hooks.append(Hook(site, layer, write, module))
 

@@ -140,6 +140,14 @@ def bars(title: str, table: pl.DataFrame, x: str, series: str, y: str = "share")
     return grouped_bars(title, table, x, series, colours_for(table[series]), (plain(x), plain(y)))
 
 
+def curves(title: str, table: pl.DataFrame, x: str, series: str, y: str = "share") -> Subplot:
+    """Estimates as a line for each value of the column `series`. The values of `x` are evenly spaced."""
+    drawn = table.sort(x, maintain_order=True) if table.schema[x].is_numeric() else table
+    drawn = drawn.with_columns(pl.col(series if x in AXES else [series, x]).cast(pl.String))
+    subplot = lines(title, drawn, x, series, colours_for(drawn[series].sort()), plain(y))
+    return replace(subplot, data=table, axes=(AXES.get(x, plain(x)), plain(y)))
+
+
 def colours_for(names: Iterable[str]) -> dict[str, str]:
     return dict(zip(dict.fromkeys(names), cycle(TEMPLATE.layout.colorway), strict=False))
 

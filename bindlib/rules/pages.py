@@ -38,8 +38,8 @@ def results_of(needs: Needs) -> list[Result]:
         tables: Tables = {}
         failure = verdict.failure
         for analysis in analyses:
-            found, failure = read_tables(analysis.manifest)
-            tables |= found
+            found, reason = read_tables(analysis.manifest)
+            tables, failure = tables | found, reason or failure
         names = (request.experiment, condition.model.name, condition.task.name)
         setup = setup_of(condition.model, verdict.localized.commit, analyses)
         results.append(Result(*names, request.run.design, request.replicates, verdict, failure, tables, setup))

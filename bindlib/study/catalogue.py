@@ -13,6 +13,7 @@ from bindlib.designs.kind import Kind
 from bindlib.errors import BindlibError
 from bindlib.study.code import PACKAGE, code_of
 from bindlib.study.experiment import Analysis, Experiment, Figure
+from bindlib.study.overlays import HOME
 from bindlib.study.plugins import load_plugin, names_in
 
 AUTHORS = "authors_data"  # the one figure that draws on no run
@@ -20,13 +21,19 @@ MAX_NAME = 60
 # The other rules, and the report's own pages.
 _TAKEN = {"all", "everything", "fetch", "fetch_model", "fetch_authors", "fit_authors", "dataset", "pairs", "localize"}
 _TAKEN |= {"gate", "patch", "fit", "tabulate", "summarize", "image", "index", "explorer", "scorecard", "report"}
-_YIELDING = {"compare", "training_curve"}  # a user's plugin or scan may have had the name first, and keeps it
+_YIELDING = {
+    "compare",
+    "training_curve",
+    "subspaces",
+}  # a user's plugin or scan may have had the name first, and keeps it
 
 
 @cache
 def _built_in() -> list[Experiment]:
     names = (module.name for module in iter_modules([str(PACKAGE / "experiments")]))
     experiments = [import_module(f"bindlib.experiments.{name}").EXPERIMENT for name in names]
+    bundled = sorted((HOME / "workflow" / "plugins").glob("*.py"))
+    experiments += [load_plugin(str(path), path.read_text(encoding="utf-8")) for path in bundled]
     return sorted(experiments, key=lambda experiment: experiment.figures[0].rank)
 
 

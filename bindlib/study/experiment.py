@@ -28,12 +28,17 @@ class Analysis:
     tabulate: Function
     settings: Literal["fit", "probes"] | None = None  # a section of the config, which it is given too
     heavy: bool = False  # worth a job on a cluster's queue
+    uses_model: bool = False  # it is given `tails` too, and runs where the model does
 
     @property
     def name(self) -> str:
         if isinstance(self.tabulate, str):
             return self.tabulate.partition(":")[0].rpartition(".")[2]
-        return "heavy_tables" if self.heavy else "tables"
+        return {"train": "trained_tables", "fit": "heavy_tables", "tabulate": "tables"}[self.rule]
+
+    @property
+    def rule(self) -> str:
+        return "train" if self.uses_model else "fit" if self.heavy else "tabulate"
 
 
 @dataclass(frozen=True)

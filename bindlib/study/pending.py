@@ -50,7 +50,7 @@ class Pending:
         return [condition for condition in conditions if self.is_forced or not self.progress.is_judged(condition)]
 
     def _uncounted(self, tables: list[Table]) -> list[Table]:
-        light = (table for table in tables if not table.analysis.heavy)
+        light = (table for table in tables if table.analysis.rule == "tabulate")
         return [table for table in light if self.is_forced or not self.progress.is_whole(table)]
 
     def _missing(self, of: Table | Scan) -> list[Shard] | list[Chunk]:

@@ -16,7 +16,7 @@ from typing import Any
 import pyarrow as pa
 
 from bindlib.designs.kind import Cost
-from bindlib.errors import BindlibError
+from bindlib.errors import BindlibError, NotApplicable
 from bindlib.store.schemas import PATCHES
 from bindlib.store.specs import digest
 from bindlib.study.code import code_digest
@@ -127,6 +127,8 @@ def _is_chart(chart: Any) -> bool:
 def _by_line(path: str) -> Iterator[None]:
     try:
         yield
+    except NotApplicable:
+        raise
     except (Exception, SystemExit) as error:
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
         lines += [error.lineno] if isinstance(error, SyntaxError) and error.filename == path else []

@@ -52,7 +52,7 @@ class Progress:
         if self.pending_shards(table) or not has_tables(table.manifest):
             return False
         manifest, link = read_record(table.manifest), read_record(table.run.link)
-        return (manifest["run"], manifest["failure"]) == (link["folder"], link["failure"])
+        return manifest["run"] == link["folder"] and link["failure"] in (None, manifest["failure"])
 
     def beside(self, figure: str) -> Needs:
         """What a figure shows without needing it: the tables that are built, or that this build makes anyway."""

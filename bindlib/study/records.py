@@ -12,7 +12,7 @@ from bindlib.errors import BindlibError
 from bindlib.store.files import read_record, write_record
 from bindlib.store.specs import digest
 from bindlib.study.folders import STUDIES
-from bindlib.study.jobs import RESULTS, Request
+from bindlib.study.jobs import RESULTS, Request, Table
 from bindlib.study.study import Inputs, Study
 
 _INPUTS = TypeAdapter(Inputs)
@@ -48,7 +48,9 @@ def record(study: Study, has_succeeded: bool = False) -> None:
     scans = {
         name: [str(path.relative_to(RESULTS)) for path in (s.manifest, s.dataset)] for name, s in study.scans.items()
     }
-    index = {"flags": study.flags, "runs": list(map(_entry, requests)), "scans": scans}
+    needs = (need for figure in study.figures for need in study.needs(figure))
+    trained = {request: table for request, tables in needs for table in tables if table.analysis.uses_model}
+    index = {"flags": study.flags, "runs": [_entry(request, trained) for request in requests], "scans": scans}
     if not study.config.name:
         write_record(RESULTS / "index.json", index)
     reached = {*study.jobs, *(request.run.link for request in requests), frozen_path(study)}
@@ -64,7 +66,7 @@ def record(study: Study, has_succeeded: bool = False) -> None:
     write_record(path, index | {"name": study.config.name, "reaches": paths, "holds": sorted(held)})
 
 
-def _entry(request: Request) -> dict[str, Any]:
+def _entry(request: Request, trained: dict[Request, Table]) -> dict[str, Any]:
     run, design = request.run, request.run.design
     condition: dict[str, Any] = {
         "model": run.condition.model.name,
@@ -86,4 +88,4 @@ def _entry(request: Request) -> dict[str, Any]:
         "condition": condition,
         "replicates": request.replicates,
         "link": link,
-    }
+    } | ({"trained": str(trained[request].manifest.relative_to(RESULTS))} if request in trained else {})

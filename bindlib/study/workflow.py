@@ -124,10 +124,9 @@ class Build:
             labels={"figure": self.study.figures[figure].title},
         )
 
-    @property
-    def heavy_analyses(self) -> str:
+    def analyses_of(self, rule: str) -> str:
         """A wildcard's constraint."""
-        return "|".join(sorted({analysis.name for analysis in self.study.analyses if analysis.heavy}))
+        return "|".join(sorted({analysis.name for analysis in self.study.analyses if analysis.rule == rule})) or "(?!)"
 
     @property
     def mistyped(self) -> str:

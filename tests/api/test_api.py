@@ -130,3 +130,22 @@ def test_memory_limits_reach_transformers_with_their_gpus_numbers(tiny_folder, m
     assert given == [{0: "1GiB", "cpu": "2GiB"}]
     with pytest.raises(bindlib.BindlibError, match="give mappings"):
         bindlib.load_model(tiny_folder, options={"quantization_config": object()})
+
+
+def test_a_grid_and_a_scan_patch_within_a_basis():
+    model, sizes = bindlib.load_model("random:tiny", "completion"), {"layer": 2, "n_groups": 4, "replicates": 1}
+    width = model._runner.fetched.width
+    skewed = np.random.default_rng(0).normal(size=(width, width))  # it spans everything, and is not orthonormal
+    whole, spanning, part = (bindlib.patch_grid(model, **sizes, basis=basis) for basis in (None, skewed, skewed[:, :3]))
+    logits = [np.array(run.patches["logits"].to_list()) for run in (whole, spanning, part)]
+    assert np.abs(logits[0] - logits[1]).max() < 1e-4 < np.abs(logits[0] - logits[2]).max()
+    assert len(bindlib.generate(model, part, [5], tokens=1)) == 1  # which compares its logits with the run's
+
+    pairs = [{"original": "The pen is in Box A", "counterfactual": "The key is in Box B", "answers": [" A", " B"]}]
+    scans = [bindlib.scan(model, pairs, basis=basis).rows["logits"].to_list() for basis in (None, skewed, skewed[:, 0])]
+    assert np.abs(np.subtract(*scans[:2])).max() < 1e-4 < np.abs(np.subtract(*scans[1:])).max()
+    for basis, cause in ((skewed[:3], "has the shape"), (skewed[:, [0, 0]], "not independent"), ("x", "is a str")):
+        with pytest.raises(bindlib.BindlibError, match=cause):
+            bindlib.scan(model, pairs, basis=basis)
+    with pytest.raises(bindlib.BindlibError, match="residual stream"):
+        bindlib.scan(model, pairs, "heads", basis=skewed)

@@ -1,5 +1,6 @@
 """Whole builds on the tiny random model."""
 
+import numpy as np
 import pytest
 
 import bindlib
@@ -47,6 +48,13 @@ def test_the_docs_query_of_the_stored_logits_gives_the_plotted_shares(everything
     exec(examples("results.md", "python")[0], {"print": printed.append})
     plotted = everything.numbers("effects_by_position").filter(t_entity=2, effect="positional").sort("i_p")
     assert printed[0]["share"].to_list() == pytest.approx(plotted["value"].to_list())
+
+
+def test_a_stored_basis_is_orthonormal_and_nested(everything):
+    basis, first = (bindlib.load_basis(everything.results, "lexical", rank=rank) for rank in (None, 1))
+    assert basis.T @ basis == pytest.approx(np.eye(4), abs=1e-5) and (first == basis[:, :1]).all()
+    with pytest.raises(bindlib.BindlibError, match="only 4 dimensions"):
+        bindlib.load_basis(everything.results, "lexical", rank=5)
 
 
 def test_a_figure_exports_as_svg_and_pdf(everything):

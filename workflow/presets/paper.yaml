@@ -67,3 +67,4 @@ experiments:
   robustness: [{contexts: 10}]
   natural_errors: [{models: *two, n_groups: [5, 10, 15, 20], contexts: 50}]
   attention_heads: [{models: *gemma, tasks: [boxes], contexts: 5}]
+  subspaces: [{models: *gemma, tasks: [boxes]}]

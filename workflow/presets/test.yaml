@@ -18,6 +18,7 @@ experiments:
   probes: [{t_entity: [2]}]
   natural_errors: [{t_entity: [2]}]
   attention_heads: [{t_entity: [2], radius: 1}]
+  subspaces: [{t_entity: [2], replicates: 12, contexts: 3, ranks: [1, 4], steps: 3}]
 gate: {min_accuracy: 0, replicates: 3}
 fit: {max_epochs: 100}
 compute: {threads: 1}

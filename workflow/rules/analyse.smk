@@ -14,7 +14,7 @@ rule fit:
     benchmark:
         "results/logs/analyse/{model}/{task}/{analysis}-{run}-{key}.tsv"
     wildcard_constraints:
-        analysis=build.heavy_analyses,
+        analysis=build.analyses_of("fit"),
     conda:
         "../../envs/analysis.yaml"
     resources:
@@ -23,6 +23,17 @@ rule fit:
         command=build.command("analyse"),
     shell:
         RUN
+
+
+# An analysis that needs the model itself, such as to train a subspace.
+use rule fit as _train with:
+    wildcard_constraints:
+        analysis=build.analyses_of("train"),
+    conda:
+        "../../envs/model.yaml"
+    threads: build.study.config.compute.threads
+    resources:
+        **build.model_resources,
 
 
 # One job reads a run for all of its light tables.
