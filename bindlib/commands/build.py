@@ -5,6 +5,7 @@ import time
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import chdir
+from math import nan
 from os import getpid
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -19,6 +20,7 @@ from bindlib.commands.project import merged_config, parse, snakemake_arguments
 from bindlib.commands.terminal import say
 from bindlib.errors import BindlibError
 from bindlib.store.files import write_atomically
+from bindlib.study.progress import Progress
 from bindlib.study.study import Study, read_study
 
 # The flags with which Snakemake builds nothing, or is asked for its own words.
@@ -83,8 +85,12 @@ def _figures(study: Study, given: Namespace) -> list[str]:
 
 
 def _model_seconds(study: Study, given: Namespace) -> float:
-    figures = _figures(study, given)
-    return sum(line.left.seconds for line in plan(study, figures)) if figures else 0
+    """No rate tells how long a training takes."""
+    figures, progress = _figures(study, given), Progress(study)
+    tables = (table for figure in figures for _, some in study.needs(figure) for table in some)
+    will_train = any(table.analysis.uses_model and not progress.is_whole(table) for table in tables)
+    seconds = sum(line.left.seconds for line in plan(study, figures)) if figures else 0
+    return nan if will_train and seconds < 60 else seconds
 
 
 def _without_first(flag: str, command: list[str]) -> list[str]:

@@ -96,7 +96,7 @@ def _wrap_names(axis: dict[str, Any], room: float) -> float:
 
 
 def _slant_names(axis: dict[str, Any], across: float) -> float:
-    """The height that the ticks of an x axis need. Names that fit neither whole nor wrapped are slanted."""
+    """The height that the ticks of an x axis need. Names that fit neither whole nor wrapped are slanted, or thinned."""
     if not (names := list(map(_unwrapped, axis.get("ticktext", [])))):
         axis |= {"tickangle": 0, "nticks": max(2, int(across / 5))}
         return _TICKS_BELOW
@@ -104,7 +104,8 @@ def _slant_names(axis: dict[str, Any], across: float) -> float:
     if _longest(wrapped) <= slot:
         axis |= {"ticktext": wrapped, "tickangle": 0}
         return _TICKS_BELOW + _LINE * max(name.count("<br>") for name in wrapped)
-    axis |= {"ticktext": names, "tickangle": -45 if slot > _LINE else -90}
+    step = ceil(len(names) / across)  # upright, each takes one em
+    axis |= {"tickvals": axis["tickvals"][::step], "ticktext": names[::step], "tickangle": -45 if slot > _LINE else -90}
     return _TICKS_BELOW + _longest(names) * (0.7 if slot > _LINE else 1)
 
 

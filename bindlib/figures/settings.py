@@ -1,5 +1,6 @@
 """Put every setting that changes a figure's numbers beside them: under each view, and in each row of the CSV."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -32,6 +33,7 @@ def run_settings(result: Result) -> dict[str, object]:
     design, setup = canonical(result.design), result.setup
     del design["n_groups"], design["t_entity"]
     design["design"], further = design.pop("kind"), design.pop("offsets", None)
+    design |= json.loads(design.pop("settings", "{}"))  # a plugin's own
     return (
         {"prompt": result.verdict.localized.style, "form": result.verdict.form, "offsets": setup.offsets}
         | ({"further_offsets": further} if further else {})

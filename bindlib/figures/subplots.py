@@ -137,15 +137,27 @@ def grouped_bars(
 def bars(title: str, table: pl.DataFrame, x: str, series: str, y: str = "share") -> Subplot:
     """Estimates as bars, side by side for the values of the column `series`, in the theme's colours."""
     table = _as_text(table, x).cast({series: pl.String})
-    return grouped_bars(title, table, x, series, colours_for(table[series]), (plain(x), plain(y)))
+    axes = plain(x), plain(y)
+    return _coloured_by_name(table[series], lambda colours: grouped_bars(title, table, x, series, colours, axes))
 
 
 def curves(title: str, table: pl.DataFrame, x: str, series: str, y: str = "share") -> Subplot:
     """Estimates as a line for each value of the column `series`. The values of `x` are evenly spaced."""
     drawn = table.sort(x, maintain_order=True) if table.schema[x].is_numeric() else table
     drawn = drawn.with_columns(pl.col(series if x in AXES else [series, x]).cast(pl.String))
-    subplot = lines(title, drawn, x, series, colours_for(drawn[series].sort()), plain(y))
+    subplot = _coloured_by_name(drawn[series], lambda colours: lines(title, drawn, x, series, colours, plain(y)))
     return replace(subplot, data=table, axes=(AXES.get(x, plain(x)), plain(y)))
+
+
+def _coloured_by_name(names: Iterable[str], subplot: Callable[[dict[str, str]], Subplot]) -> Subplot:
+    """A name keeps the colour that an earlier panel gave it, since the two share an entry in the legend."""
+    escaped = {name: plain(name) for name in names}
+
+    def render(figure: go.Figure, panel: int) -> None:
+        colours = colours_for([*(trace.name for trace in figure.data if trace.name), *escaped.values()])
+        subplot({name: colours[text] for name, text in escaped.items()}).render(figure, panel)
+
+    return replace(subplot({}), render=render)
 
 
 def colours_for(names: Iterable[str]) -> dict[str, str]:

@@ -19,6 +19,7 @@ COLOURS = {
 INK, SLATE, MAGENTA, TEAL = "#222831", "#5c677d", "#c2407a", "#2a9d8f"
 WIDTH, FONT_SIZE = 1100, 13  # in pixels, on a wide screen
 
+_FURTHER_COLOURS = ("#8a6d3b", "#7b5ea7", COLOURS["reflexive"], "#d4b400", SLATE, COLOURS["mixed"])
 _AXIS = {
     "gridcolor": "#eceff3",
     "linecolor": "#9aa3ad",
@@ -33,16 +34,7 @@ TEMPLATE = go.layout.Template(
         "font": {"family": "Helvetica, Arial, sans-serif", "size": FONT_SIZE, "color": INK},
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
-        "colorway": [
-            COLOURS["positional"],
-            MAGENTA,
-            TEAL,
-            "#8a6d3b",
-            "#7b5ea7",
-            SLATE,
-            COLOURS["reflexive"],
-            "#d4b400",
-        ],
+        "colorway": [COLOURS["positional"], MAGENTA, TEAL, *_FURTHER_COLOURS],
         "xaxis": _AXIS | {"showgrid": False},
         "yaxis": _AXIS,
         "legend": {"orientation": "h", "x": 0, "xref": "container", "y": 1, "yref": "container", "yanchor": "top"},

@@ -7,7 +7,7 @@ from bindlib.designs.builder import Builder
 from bindlib.figures.finishing import finished
 from bindlib.figures.layout import fitted, panels_of, suffix
 from bindlib.figures.maps import around_zero, heatmap
-from bindlib.figures.subplots import arranged, points
+from bindlib.figures.subplots import arranged, curves, points
 from bindlib.figures.traces import hover
 from bindlib.store.specs import Design
 from bindlib.tasks.files import builtin_tasks
@@ -51,3 +51,13 @@ def test_the_explorer_finds_each_group_where_the_prompt_was_written_with_it(task
     lead = f"{prompt.context.groups[0][0]} {prompt.context.groups[3][1]} "  # words that also stand before the list
     found = np.array(spans_of(lead + prompt.text, prompt.context.groups)) - len(lead)
     assert found.tolist() == [[group[0][0], group[-1][1]] for group in prompt.context.spans]
+
+
+def test_a_series_has_one_colour_in_every_panel():
+    def panel(*names):
+        return curves("", pl.concat(estimates(0.5, rank=[1], method=[name]) for name in names), "rank", "method")
+
+    colours = {
+        (trace.name, trace.line.color) for trace in arranged([panel("a", "b"), panel("c", "b")]).plot.data if trace.name
+    }
+    assert len(colours) == len({colour for _, colour in colours}) == 3

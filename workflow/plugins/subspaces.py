@@ -30,14 +30,15 @@ Bases = dict[tuple[str, str], np.ndarray]  # by mechanism and method
 
 
 def design(builder: plugin.Builder) -> pa.Table:
-    """Some contexts that bind the same words differently, each asked every question, and as many with an absent answer.
+    """Some contexts that bind the same words differently, each asked every question. Tests add absent answers.
 
     Any two prompts of the first kind form a pair, so the rows are chosen later. The one row here only names a prompt.
     """
     n, rng, settings = builder.n, builder.rng, builder.settings
     if n < 4 or builder.contexts < 2 or min(settings["ranks"], default=0) < 1 or settings["steps"] < 1:
         raise BindlibError("`subspaces` needs n_groups of 4 or more, two contexts, and ranks and steps of 1 or more.")
-    (*keys, _), (*targets, absent) = builder.draw(n + 1, half=int(split_of(builder.replicate) == NEW))
+    is_new = split_of(builder.replicate) == NEW
+    (*keys, _), (*targets, absent) = builder.draw(n + 1, half=int(is_new))
 
     def shuffled(items: Sequence[Any]) -> list[Any]:
         return [items[at] for at in rng.permutation(n)]
@@ -46,7 +47,7 @@ def design(builder: plugin.Builder) -> pa.Table:
         context = builder.context(shuffled(keys), shuffled(targets))
         for group in range(n):
             builder.ask(context, group)
-    for _ in range(builder.contexts):
+    for _ in range(builder.contexts * is_new):
         shown = shuffled([*targets[1:], absent])
         builder.ask(builder.context(shuffled(keys), shown), shown.index(absent))
     return builder.rows([0])
@@ -188,9 +189,10 @@ def study(run: plugin.Run, tails: Callable[[Sequence[int]], list[plugin.Tail]]) 
     if ranks[-1] > (most := min(search.states.shape)):
         raise BindlibError(f"`ranks` holds {ranks[-1]}, but the training states have only {most} dimensions.")
     bases: Bases = {}
+    shuffled = search.learned(0, is_shuffled=True)  # with no labels it is of no mechanism, and serves all three
     for at, mechanism in enumerate(MECHANISMS):
         found = {LEARNED: search.learned(at), MEANS: search.class_means(at), RANDOM: search.random()}
-        found |= {SHUFFLED: search.learned(at, is_shuffled=True), EARLY: replace(search, layer=early).learned(at)}
+        found |= {SHUFFLED: shuffled, EARLY: replace(search, layer=early).learned(at)}
         bases |= {(mechanism, method): basis for method, basis in found.items()}
     tests = [
         replace(draw, pairs=rng.permutation(draw.pairs)[:TEST_ROWS], lacking=rng.permutation(draw.lacking)[:TEST_ROWS])
@@ -217,7 +219,7 @@ def study(run: plugin.Run, tails: Callable[[Sequence[int]], list[plugin.Tail]]) 
 
 
 def interchanges(draw: Draw, bases: Bases, ranks: list[int], layer: int, early: int) -> Iterator[pl.DataFrame]:
-    """For each patch: whether the mechanism's candidate wins, and how far its logit rises over the candidates' mean."""
+    """For each patch: whether the mechanism's candidate wins, and how far its logit and the other two's rise."""
 
     def centred(at: int, part: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         logits = np.asarray(draw.logits(at, draw.pairs, part))[:, :-1]
@@ -226,14 +228,18 @@ def interchanges(draw: Draw, bases: Bases, ranks: list[int], layer: int, early: 
     def table(logits: np.ndarray, mechanism: str, method: str, rank: int) -> pl.DataFrame:
         wanted = draw.pairs[:, 2 + MECHANISMS.index(mechanism)]
         rows = {"i_p": draw.pairs[:, 2], "hit": logits.argmax(axis=1) == wanted}
-        rows["rise"] = (logits - clean)[np.arange(len(wanted)), wanted]
+        rises = np.take_along_axis(logits - clean, draw.pairs[:, 2:5], axis=1)
+        rows["rise"] = rises[:, MECHANISMS.index(mechanism)]
+        rows["others"] = (rises.sum(axis=1) - rows["rise"]) / 2
         labels = {"words": split, "mechanism": mechanism, "method": method, "rank": rank}
         return pl.DataFrame({"replicate": draw.replicate, **labels, **rows, "count": 1})
 
     clean, whole, split = centred(layer, np.zeros_like), centred(layer, np.asarray), split_of(draw.replicate)
     for rank in ranks if split == NEW else ranks[-1:]:
+        shuffled = centred(layer, onto(bases[MECHANISMS[0], SHUFFLED][:, :rank]))
         for (mechanism, method), basis in bases.items():
-            yield table(centred(early if method == EARLY else layer, onto(basis[:, :rank])), mechanism, method, rank)
+            at = early if method == EARLY else layer
+            yield table(shuffled if method == SHUFFLED else centred(at, onto(basis[:, :rank])), mechanism, method, rank)
             if method == LEARNED:
                 yield table(centred(layer, outside(basis[:, :rank])), mechanism, REST, rank)
                 yield table(whole, mechanism, WHOLE, rank)
@@ -263,7 +269,7 @@ def two_at_once(draw: Draw, bases: Bases, layer: int) -> Iterator[pl.DataFrame]:
 
 def angles(bases: Bases, ranks: list[int]) -> Iterator[dict[str, Any]]:
     """The principal angles, in degrees."""
-    compared = {f"{one}, {other}": (one, other, LEARNED) for one, other in combinations(MECHANISMS, 2)}
+    compared = {f"{one} and {other}": (one, other, LEARNED) for one, other in combinations(MECHANISMS, 2)}
     for name, (one, other, method) in (compared | {"two at random": (*MECHANISMS[:2], RANDOM)}).items():
         for rank in ranks:
             cosines = np.linalg.svd(bases[one, method][:, :rank].T @ bases[other, method][:, :rank], compute_uv=False)
@@ -288,18 +294,17 @@ def panel(result: plugin.Result, mixture: pl.DataFrame | None) -> plugin.Panel:
     top, keys = rows["rank"].max(), ["words", "mechanism", "method", "rank"]
     by_rank, by_position = hits(rows, keys), hits(rows.filter(words=NEW, rank=top), [*keys, "i_p"])
     by_position = by_position.filter(~pl.col("method").is_in(CONTROLS))
-    lacking = hits(tables["copies"], ["patched"]).with_columns(answer=pl.lit("the absent answer"))
+    lacking = hits(tables["copies"], ["patched"]).with_columns(source=pl.lit("measured"))
     unsure = dict.fromkeys(("low", "high"), pl.lit(None, pl.Float64))
+    apart = tables["angles"].with_columns(source=pl.lit("measured"), **unsure)
     subplots = [
         *(
             plugin.curves(f"{name}{detail}", table.filter(mechanism=name), x, "method", "interchange accuracy")
             for table, x, detail in ((by_rank.filter(words=NEW), "rank", ""), (by_position, "i_p", f", rank {top!s}"))
             for name in MECHANISMS
         ),
-        plugin.curves(
-            "angles between them", tables["angles"].with_columns(**unsure), "rank", "between", "mean angle (°)"
-        ),
-        plugin.bars("an answer that the original lacks", lacking, "patched", "answer", "share in which it wins"),
+        plugin.bars(f"angles, rank {top!s}", apart.filter(rank=top), "between", "source", "mean angle (°)"),
+        plugin.bars("an answer that the original lacks", lacking, "patched", "source", "share in which it wins"),
     ]
     if mixture is not None:
         for (patched,), table in beside_mixture(tables["two_at_once"], mixture).group_by(
@@ -307,11 +312,14 @@ def panel(result: plugin.Result, mixture: pl.DataFrame | None) -> plugin.Panel:
         ):
             subplots.append(plugin.bars(str(patched), table, "group of", "source", "mean probability"))
     drawn = plugin.arranged(subplots)
-    seen = by_rank.filter(words=SEEN).with_columns(panel=pl.lit(SEEN))
-    rises = plugin.ratio(rows.filter(rank=top), keys, "rise", "count").drop("rise").with_columns(panel=pl.lit("rise"))
-    data = plugin.labelled(result, pl.concat([drawn.data, seen, rises], how="diagonal_relaxed"))
+    rises = {
+        name: plugin.ratio(rows.filter(rank=top), keys, name, "count").drop(name).with_columns(panel=pl.lit(name))
+        for name in ("rise", "others")
+    }
+    undrawn = by_rank.filter(words=SEEN).with_columns(panel=pl.lit(SEEN)), apart.filter(pl.col("rank") != top)
+    data = plugin.labelled(result, pl.concat([drawn.data, *undrawn, *rises.values()], how="diagonal_relaxed"))
     notes = ["No mixture is shown: that takes a whole grid of this condition."] * (mixture is None)
-    return replace(drawn, data=data, text=summary(by_rank.filter(rank=top), rises), notes=notes)
+    return replace(drawn, data=data, text=summary(by_rank.filter(rank=top), *rises.values()), notes=notes)
 
 
 def hits(rows: pl.DataFrame, by: list[str]) -> pl.DataFrame:
@@ -332,17 +340,15 @@ def beside_mixture(rows: pl.DataFrame, mixture: pl.DataFrame) -> pl.DataFrame:
     return plugin.ratio(pl.concat(parts), ["patched", "group of", "source"], "p", "count").drop("p")
 
 
-def summary(accuracy: pl.DataFrame, rises: pl.DataFrame) -> plugin.Text:
-    columns = [accuracy.filter(words=NEW), accuracy.filter(words=SEEN), rises.filter(words=NEW)]
+def summary(accuracy: pl.DataFrame, *rises: pl.DataFrame) -> plugin.Text:
+    columns = [accuracy.filter(words=NEW), accuracy.filter(words=SEEN), *(table.filter(words=NEW) for table in rises)]
     rows = [
         [name, method, *("".join(plugin.hover(table.filter(mechanism=name, method=method), None)) for table in columns)]
         for name in MECHANISMS
         for method in (WHOLE, LEARNED, MEANS, REST, *CONTROLS)
     ]
-    rank = accuracy["rank"][0]
-    return plugin.Text(
-        ["Mechanism", f"Patch, at rank {rank}", "Accuracy, new words", "Seen words", "Rise of its logit"], rows
-    )
+    measures = "Accuracy, new words", "Seen words", "Rise of its logit", "Of the other two's"
+    return plugin.Text(["Mechanism", f"Patch, at rank {accuracy['rank'][0]}", *measures], rows)
 
 
 EXPERIMENT = plugin.Experiment(
