@@ -2,6 +2,7 @@
 channels: [conda-forge]
 dependencies:
   - python=3.11
+  - filelock
   - jinja2>=3.1
   - numpy>=2.0
   - plotly>=6.3

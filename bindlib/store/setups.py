@@ -13,7 +13,9 @@ class Setup:
     dtype: str = "float32"
     offsets: tuple[int, ...] = (-1,)
     seed: int = 0
-    others: dict[str, Any] = field(default_factory=dict)  # the model's further settings that are not at their default
+    others: dict[str, Any] = field(
+        default_factory=dict
+    )  # of the model, its gate and its localization, unless at defaults
     gate: dict[str, Any] = field(default_factory=dict)
     analysis: dict[str, Any] = field(default_factory=dict)  # of the fit or the probes, if these made its tables
     series: tuple[str, str] | None = None  # the model whose `revisions` or `folders` list this one, and that item

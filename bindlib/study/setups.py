@@ -14,13 +14,14 @@ _SHOWN = {"revision", "engine", "options", "instruction", "system", "template_ar
 def setup_of(model: StudyModel, commit: str | None, tables: Sequence[Table] = ()) -> Setup:
     config, settings, origin = model.config, model.settings, model.spec.origin
     analysis = {str(table.analysis.settings): asdict(some) for table in tables for some in table.settings}
+    judging = config.model_dump(include={"gate", "localization"}, exclude_defaults=True)
     return Setup(
         checkpoint=settings.source,
         commit=commit or (origin if origin != settings.source else ""),
         dtype=settings.dtype,
         offsets=from_the_end(settings.offsets),
         seed=config.seed,
-        others=settings.model_dump(include=_SHOWN, exclude_defaults=True),
+        others=settings.model_dump(include=_SHOWN, exclude_defaults=True) | judging,
         gate=config.gate.model_dump(),
         analysis=analysis,
         series=place_of(config, model.name),

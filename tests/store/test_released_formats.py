@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import bindlib
+from bindlib.commands.pack import unpack
 from bindlib.store.files import read_record
 from bindlib.store.verdicts import parse_verdict
 from tests.rules.built import SIZES, build, study_of
@@ -29,3 +30,10 @@ def test_a_build_takes_up_the_replicates_of_format_1(tmp_path, monkeypatch):
     written = stored.stat().st_mtime_ns
     build(study_of(study=SIZES | {"n_groups": 3}))
     assert bindlib.load_run("results").sources[0] == stored and stored.stat().st_mtime_ns == written
+
+
+def test_a_pack_of_format_1_unpacks_whole(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert unpack(Path(__file__).with_name("format-1-pack.zip"), None).figures == ["effects_by_position"]
+    run = bindlib.load_run("results", study="wording-b")
+    assert (len(run.patches), run.spec.layer) == (4 * 4**3, 1)

@@ -212,7 +212,7 @@ def study(run: plugin.Run, tails: Callable[[Sequence[int]], list[plugin.Tail]]) 
     return {
         "bases": pl.DataFrame(stored).cast({"basis": pl.List(pl.List(pl.Float32))}),
         "interchanges": pl.concat(table for draw in tests for table in interchanges(draw, bases, ranks, layer, early)),
-        "copies": pl.concat(table for draw in new for table in copies(draw, bases, layer)),
+        "copies": pl.concat(table for draw in new if len(draw.lacking) for table in copies(draw, bases, layer)),
         "two_at_once": pl.concat(table for draw in new for table in two_at_once(draw, bases, layer)),
         "angles": pl.DataFrame(angles(bases, ranks)),
     }

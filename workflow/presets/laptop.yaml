@@ -16,6 +16,6 @@ experiments:
   entity_swaps: [{n_groups: 5, layer_step: 4, replicates: 4}]
   attention_paths: [{contexts: 4, layer_step: 8, replicates: 4}]
   probes: [{n_groups: [5, 10]}]
-  compare: [{tasks: [boxes, music], t_entity: last, contexts: 3, replicates: 4}]
+  compare: [{tasks: all, t_entity: last, contexts: 3, replicates: 4}]
   natural_errors: [{n_groups: [5, 10], contexts: 4}]
   attention_heads: [{contexts: 3, radius: 2}]
