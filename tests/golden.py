@@ -74,6 +74,7 @@ BUILT_IN_KINDS = sorted(KINDS, key=list(DESIGNS).index)
 VERSIONS = {"engine": ENGINE_VERSION, "frame": FRAME_VERSION}
 VERSIONS |= {f"design {kind}": KINDS[kind].version for kind in BUILT_IN_KINDS}
 ANALYSES = {one.name: one for needs in BUILT_IN.needs.values() for some in needs.values() for one in some}
+del ANALYSES["trained_tables"]  # the subspaces' search, which has scripted models of its own
 TABLES = ["authors", *(f"analysis {name}" for name in ANALYSES)]  # they have no version, since their code is hashed
 
 

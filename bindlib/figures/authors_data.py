@@ -41,7 +41,7 @@ def authors_data(table: pl.DataFrame, own: Sequence[Result], settings: FitSettin
         views += [
             View({"view": name, "t_entity": str(t_entity)}, *parts, settings=[fit]) for name, parts in shown.items()
         ]
-    return Chart(views, table.with_columns(settings=pl.lit(fit)))
+    return Chart(views, table)
 
 
 def _target(result: Result) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 
 from bindlib.store.setups import Setup
 from bindlib.store.specs import from_the_end
@@ -16,7 +17,7 @@ def setup_of(model: StudyModel, commit: str | None, tables: Sequence[Table] = ()
     analysis = {str(table.analysis.settings): asdict(some) for table in tables for some in table.settings}
     judging = config.model_dump(include={"gate", "localization"}, exclude_defaults=True)
     return Setup(
-        checkpoint=settings.source,
+        checkpoint=Path(settings.source).as_posix(),  # `./weights/` and `weights` are one folder
         commit=commit or (origin if origin != settings.source else ""),
         dtype=settings.dtype,
         offsets=from_the_end(settings.offsets),

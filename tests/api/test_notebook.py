@@ -103,7 +103,7 @@ def test_effects_are_grouped_and_filtered_but_never_pooled_over_layers():
     assert lexical.filter(value=1).select("layer", "i_l").rows() == [(5, 0), (5, 1)] and lexical["value"].sum() == 2
     assert run.effects(None, {"layer": 5, "i_l": 3}).filter(value=1)["effect"].to_list() == ["positional"]
     assert run.effects(None, P == L, distinct=False)["rows"].to_list()[0] == 4 * 25
-    assert len(run.plot().layout.annotations) == 2
+    assert len(list(run.plot().select_annotations({"name": "title"}))) == 2
 
 
 def test_effects_keep_each_set_of_patched_tokens_apart():

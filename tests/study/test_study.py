@@ -68,7 +68,8 @@ def test_each_preset_gives_every_figure_something_to_draw(preset):
 
 
 def test_a_file_in_the_experiments_folder_is_all_that_makes_an_experiment():
-    assert {path.stem for path in ROOT.glob("bindlib/experiments/[a-z]*.py")} == BUILT_IN.experiments.keys()
+    files = *ROOT.glob("bindlib/experiments/[a-z]*.py"), *ROOT.glob("workflow/plugins/*.py")
+    assert {path.stem for path in files} == BUILT_IN.experiments.keys()
 
 
 def test_figures_that_need_the_same_run_share_it_and_shards_never_overlap():

@@ -166,7 +166,7 @@ def test_a_tasks_words_rerun_its_jobs_and_its_comments_do_not(project):
     (project.folder / "boxes.yaml").write_text(f"# a comment\n{text}")
     assert not project.build(EFFECTS, **own)
     (project.folder / "boxes.yaml").write_text(text.replace("hammer", "tea"))
-    own |= {"localization": {"task": "boxes.yaml"}, "experiments": {"across_tasks": []}}
+    own |= {"localization": {"task": "boxes.yaml"}, "experiments": {"across_tasks": [], "compare": []}}
     assert project.build(EFFECTS, "-n", **own).keys() >= ALL_MODEL_JOBS | {"tabulate", EFFECTS}
 
 

@@ -353,7 +353,7 @@ def summary(accuracy: pl.DataFrame, *rises: pl.DataFrame) -> plugin.Text:
 
 EXPERIMENT = plugin.Experiment(
     "subspaces",
-    settings={"replicates": 16, "contexts": 6, "ranks": [1, 4, 8, 16, 32], "steps": 60},
+    settings={"replicates": 16, "contexts": 6, "ranks": [1, 4, 8, 16, 32], "steps": 80},
     inherits=lambda config: {"n_groups": [min(10, max(4, config.study.n_groups))]},
     design=design,
     cost=cost,
