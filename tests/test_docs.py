@@ -10,6 +10,8 @@ import bindlib
 from tests.docs import examples
 from tests.studies import BUILT_IN, FIGURES, ROOT, study
 
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+
 
 def test_the_python_example_runs(tiny_folder, monkeypatch):
     localize, names = bindlib.localize, {}
@@ -55,7 +57,17 @@ def test_every_figure_and_experiment_is_documented():
     assert all(f"`{name}`" in (ROOT / "docs/config.md").read_text() for name in BUILT_IN.experiments)
 
 
-def test_every_link_leads_to_a_file():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} → {target}"
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in PAGES:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (name or page.name)
+            assert target.exists(), f"{page.name} → {name}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings], page.name
+
+
+def test_the_rows_of_each_table_are_equally_long():
+    for page in PAGES:
+        for table in re.findall(r"(?:^\|.*\n)+", page.read_text(), re.MULTILINE):
+            assert len({row.count("|") for row in table.splitlines()}) == 1, f"{page.name}: {table[:80]}"
