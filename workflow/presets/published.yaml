@@ -1,25 +1,10 @@
 # The study behind docs/findings.md. `make published` runs it and copies its tables to results/published/.
-# SmolLM3-3B is in the paper's prompt style, and has the experiments behind every claim. The sizes were fixed before
-# any of its results were seen.
-models:
-  # bfloat16 is the checkpoint's own precision. It wants a GPU, or a CPU with AVX-512 BF16 or AMX.
-  smollm3-3b: {source: HuggingFaceTB/SmolLM3-3B, prompt: paper, dtype: bfloat16}
-study:
-  models: [smollm3-3b, smollm2-1.7b, smollm2-360m]
-  tasks: [boxes, music]
-  t_entity: all
-  n_groups: 10
-  replicates: 6
+study: {models: [smollm2-360m, smollm2-1.7b], tasks: [boxes, music], t_entity: all, n_groups: 10, replicates: 12}
 experiments:
-  group_count:
-    - &boxes {models: [smollm3-3b], tasks: [boxes], t_entity: last, n_groups: [3, 5, 10]}
-    - &twenty {<<: *boxes, n_groups: 20, contexts: 5, replicates: 5}
-  length_control: [{<<: *twenty, n_groups: [5, 20]}]
-  filler_padding: [{<<: *boxes, n_groups: 10, contexts: 4, filler_tokens: [20]}]
-  paraphrases: [&ten {<<: *boxes, n_groups: 10}]
-  absent_entities: [{<<: *ten, t_entity: all, contexts: 3, replicates: 4}]
-  robustness: [{<<: *ten, t_entity: all, contexts: 4, replicates: 5, shifts: [-1, 0, 1]}]
-  probes: [*ten]
-  subspaces: [{<<: *ten, models: [smollm3-3b, smollm2-360m]}]
-  natural_errors: [{models: [smollm2-360m], t_entity: last}]
-  attention_heads: [{models: [smollm2-360m], tasks: [boxes], t_entity: last}]
+  grid:
+    - {}
+    - &twenty {tasks: [boxes], n_groups: 20, replicates: 6}
+  group_count: [{tasks: [boxes]}, *twenty]
+  probes: [{models: [smollm2-360m], tasks: [boxes], t_entity: last, replicates: 6}]
+  natural_errors: [{contexts: 2}, {<<: *twenty, contexts: 2}]
+  attention_heads: [{models: [smollm2-360m], contexts: 3, radius: 2}]
