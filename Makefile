@@ -1,12 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint envs/constraints.txt --editable
-STUDY := --configfile workflow/presets/published.yaml
-TABLES := task_table layer_sweep effects_by_position agreement group_count mixture_scores mixture_weights \
-	noise_ceiling within_prompt better_mixture natural_errors attention_heads
-PICTURES := effects_by_position natural_errors attention_heads
+PUBLISHED := published-smollm3 published-smollm2
+SHARED_TABLES := task_table layer_sweep effects_by_position agreement group_count mixture_scores mixture_weights
 
-.PHONY: report install lint test test-slow bench gpu-check published schema
+.PHONY: report install lint test test-slow bench gpu-check published $(PUBLISHED) schema
 
 report: install
 	@$(BIN)/bindlib run
@@ -53,13 +51,25 @@ gpu-check:
 			--replicates 10 --pairs 64 || status=1; \
 	done; exit $$status
 
-published: install
-	$(BIN)/snakemake $(TABLES) $(STUDY)
-	$(BIN)/snakemake $(STUDY)
-	mkdir -p results/published
-	cp results/report/scorecard.csv $(TABLES:%=results/report/%.csv) results/published/
-	$(BIN)/snakemake $(PICTURES:%=results/figures/%.svg) $(STUDY)
-	cp $(PICTURES:%=results/figures/%.svg) results/published/
+published: $(PUBLISHED)
+
+published-smollm3: PRESET := smollm3
+published-smollm3: PAGES := results/studies/smollm3
+published-smollm3: TABLES := $(SHARED_TABLES) positional_confusion reflexive_pointer length_control filler_padding \
+	paraphrases position_probes robustness noise_ceiling authors_data subspaces
+published-smollm3: PICTURES := effects_by_position subspaces
+
+published-smollm2: PRESET := published
+published-smollm2: PAGES := results
+published-smollm2: TABLES := $(SHARED_TABLES) noise_ceiling within_prompt better_mixture natural_errors attention_heads
+published-smollm2: PICTURES := effects_by_position natural_errors attention_heads
+
+$(PUBLISHED): published-%: install
+	$(BIN)/bindlib run all $(TABLES) $(PICTURES:%=$(PAGES)/figures/%.svg) \
+		--configfile workflow/presets/$(PRESET).yaml $(OVERLAY)
+	mkdir -p results/published/$*
+	cp $(PAGES)/report/scorecard.csv $(TABLES:%=$(PAGES)/report/%.csv) $(PICTURES:%=$(PAGES)/figures/%.svg) \
+		results/published/$*/
 
 schema: install
 	$(BIN)/python -c "import json, bindlib.study.config as c; print(json.dumps(c.Config.model_json_schema(), indent=2))" \

@@ -8,7 +8,7 @@ import pytest
 
 from tests.studies import ROOT
 
-PAGE, PUBLISHED = ROOT / "docs/findings.md", ROOT / "results/published"
+PAGE, PUBLISHED = ROOT / "docs/findings.md", ROOT / "results/published/smollm2"
 
 # A column's heading → its table, its row there, and its decimals. `field` names a number that has no interval.
 COLUMNS = {
