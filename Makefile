@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint envs/constraints.txt --editable
+STUDY = --configfile workflow/presets/$(PRESET).yaml $(OVERLAY)
 PUBLISHED := published-smollm3 published-smollm2
 SHARED_TABLES := task_table layer_sweep effects_by_position agreement group_count mixture_scores mixture_weights
 
@@ -65,8 +66,8 @@ published-smollm2: TABLES := $(SHARED_TABLES) noise_ceiling within_prompt better
 published-smollm2: PICTURES := effects_by_position natural_errors attention_heads
 
 $(PUBLISHED): published-%: install
-	$(BIN)/bindlib run all $(TABLES) $(PICTURES:%=$(PAGES)/figures/%.svg) \
-		--configfile workflow/presets/$(PRESET).yaml $(OVERLAY)
+	$(BIN)/bindlib run $(TABLES) $(STUDY)
+	$(BIN)/bindlib run all $(PICTURES:%=$(PAGES)/figures/%.svg) $(STUDY)
 	mkdir -p results/published/$*
 	cp $(PAGES)/report/scorecard.csv $(TABLES:%=$(PAGES)/report/%.csv) $(PICTURES:%=$(PAGES)/figures/%.svg) \
 		results/published/$*/
