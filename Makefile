@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint envs/constraints.txt --editable
+# OVERLAY may name a further config file, such as one with your GPUs.
 STUDY = --configfile workflow/presets/$(PRESET).yaml $(OVERLAY)
 PUBLISHED := published-smollm3 published-smollm2
 SHARED_TABLES := task_table layer_sweep effects_by_position agreement group_count mixture_scores mixture_weights

@@ -1,4 +1,4 @@
-"""The tables and main verdicts of docs/findings.md are those of results/published/."""
+"""The tables and main verdicts of docs/findings.md and docs/extensions.md are those of results/published/."""
 
 import re
 from functools import cache
@@ -6,9 +6,21 @@ from functools import cache
 import polars as pl
 import pytest
 
+from bindlib.analysis.claims import CLAIMS
 from tests.studies import ROOT
 
-PAGE, PUBLISHED = ROOT / "docs/findings.md", ROOT / "results/published/smollm2"
+PUBLISHED = ROOT / "results/published"
+TEXT = "\n".join((ROOT / "docs" / page).read_text() for page in ("findings.md", "extensions.md")) + "\n"
+MODELS = {"3B": "smollm3-3b", "360M": "smollm2-360m", "1.7B": "smollm2-1.7b"}
+
+
+def jss(variant):
+    return "mixture_scores", {"variant": variant, "metric": "jss", "field": "value"}, 2
+
+
+def interchange(method):
+    return "subspaces", {"method": method, "rank": 32, "panel": pl.col("mechanism")}, 2
+
 
 # A column's heading → its table, its row there, and its decimals. `field` names a number that has no interval.
 COLUMNS = {
@@ -18,9 +30,18 @@ COLUMNS = {
     "P last": ("effects_by_position", {"effect": "positional", "i_p": pl.col("n") - 1, "field": "value"}, 2),
     "R − L, first target": ("scorecard", {"claim": "reflexive_leads"}, 2),
     "L − R, last target": ("scorecard", {"claim": "lexical_leads"}, 2),
-    "JSS": ("mixture_scores", {"variant": "full", "metric": "jss", "field": "value"}, 2),
-    "Uniform": ("mixture_scores", {"variant": "uniform", "metric": "jss", "field": "value"}, 2),
-    "Prevailing": ("mixture_scores", {"variant": "prevailing_view", "metric": "jss", "field": "value"}, 2),
+    "JSS": jss("full"),
+    "Uniform": jss("uniform"),
+    "Prevailing": jss("prevailing_view"),
+    "Without P": jss("no_positional"),
+    "Without L": jss("no_lexical"),
+    "Without R": jss("no_reflexive"),
+    "Ceiling": ("noise_ceiling", {"curve": "ceiling", "replicates": 6, "field": "value"}, 2),
+    "Whole state": interchange("whole state"),
+    "Learned": interchange("learned"),
+    "Class means": interchange("class means"),
+    "All but the learned": interchange("all but the learned"),
+    "Shuffled labels": interchange("shuffled labels"),
     "Gap to the ceiling": ("noise_ceiling", {"curve": "gap", "rows": pl.col("rows").max().over("n")}, 3),
     "Share closed": ("better_mixture", {"quantity": "closed"}, 2),
     "Overlap, R with P": ("within_prompt", {"active": "reflexive", "other": "positional"}, 2),
@@ -33,50 +54,67 @@ COLUMNS = {
 
 
 @cache
-def published(name):
-    return pl.read_csv(PUBLISHED / f"{name}.csv", infer_schema_length=None)
+def published(study, name):
+    return pl.read_csv(PUBLISHED / study / f"{name}.csv", infer_schema_length=None)
 
 
-def cell(heading, model, task, t_entity, n):
+def cell(heading, model, task, t_entity, n, mechanism=None):
     name, chosen, decimals = COLUMNS[heading]
+    if model != "gemma":
+        rows = published(MODELS[model].partition("-")[0], name).filter(model=MODELS[model], task=task)
+    elif name == "mixture_scores":
+        rows = published("smollm3", "authors_data")
+    else:
+        return ""
     fields = [chosen["field"]] if "field" in chosen else ["value", "low", "high"]
-    rows = published(name).filter(**{key: value for key, value in chosen.items() if key != "field"})
-    rows = rows.filter(model=f"smollm2-{model.lower()}", task=task, t_entity=int(t_entity), n=int(n))
+    chosen = chosen | {"t_entity": int(t_entity), "n": int(n)} | ({"mechanism": mechanism} if mechanism else {})
+    rows = rows.filter(**{key: value for key, value in chosen.items() if key != "field"})
     if (found := rows.select(fields).unique()).is_empty():
         return ""
     ((value, *interval),) = [[f"{number:.{decimals}f}".replace("-", "−") for number in row] for row in found.rows()]
     return value + (f" [{', '.join(interval)}]" if interval else "")
 
 
-def tables():
-    for block in re.findall(r"^\| Model .*?\|\n\n", PAGE.read_text() + "\n", re.DOTALL | re.MULTILINE):
+def tables(first_heading):
+    for block in re.findall(rf"^\| {first_heading} .*?\|\n\n", TEXT, re.DOTALL | re.MULTILINE):
         header, _, *rows = ([text.strip() for text in line[1:-1].split("|")] for line in block.strip().splitlines())
         yield header, rows
 
 
 def test_each_number_in_a_table_is_the_published_one():
-    assert {heading for header, _ in tables() for heading in header[4:]} == set(COLUMNS)
-    for header, rows in tables():
+    assert {heading for header, _ in tables("Model") for heading in header[4:]} == {*COLUMNS, "Mechanism"}
+    for header, rows in tables("Model"):
+        keys = 4 + ("Mechanism" in header)
         for row in rows:
-            assert row[4:] == [cell(heading, *row[:4]) for heading in header[4:]]
+            assert row[keys:] == [cell(heading, *row[:keys]) for heading in header[keys:]]
 
 
 def test_every_condition_that_passed_the_gate_is_shown():
-    passed = published("task_table").filter("passed").select("model", "task", "t_entity", "n").cast(pl.String)
-    for _, rows in list(tables())[:2]:
-        assert sorted((f"smollm2-{row[0].lower()}", *row[1:4]) for row in rows) == sorted(passed.rows())
+    judged = [published(study, "task_table").filter("passed") for study in ("smollm3", "smollm2")]
+    passed = [row for one in judged for row in one.select("model", "task", "t_entity", "n").cast(pl.String).rows()]
+    shown = [row for header, rows in tables("Model") if "Accuracy" in header for row in rows]
+    assert sorted((MODELS[row[0]], *row[1:4]) for row in shown) == sorted(passed)
+
+
+def test_every_claim_has_the_outcome_that_the_3b_model_got():
+    def outcome(name):
+        found = set(published("smollm3", "scorecard").filter(claim=name)["outcome"])
+        return next(worst for worst in ("fails", "undecided", "holds") if worst in found)
+
+    ((_, rows),) = tables("Claim")
+    assert {row[0]: row[1] for row in rows} == {claim.statement: outcome(name) for name, claim in CLAIMS.items()}
 
 
 @pytest.mark.parametrize("claim", ["u_shape", "mixed", "reflexive_leads", "prevailing_view", "probes"])
-def test_what_is_said_to_replicate_holds_wherever_it_was_judged(claim):
-    assert set(published("scorecard").filter(claim=claim)["outcome"]) - {"not run"} == {"holds"}
+def test_what_is_said_to_replicate_on_the_small_models_holds_wherever_it_was_judged(claim):
+    assert set(published("smollm2", "scorecard").filter(claim=claim)["outcome"]) - {"not run"} == {"holds"}
 
 
 @pytest.mark.parametrize("claim", ["lexical_leads", "lexical_term", "group_count"])
-def test_what_is_said_not_to_replicate_holds_nowhere(claim):
-    outcomes = set(published("scorecard").filter(claim=claim)["outcome"])
+def test_what_is_said_not_to_replicate_on_them_holds_nowhere(claim):
+    outcomes = set(published("smollm2", "scorecard").filter(claim=claim)["outcome"])
     assert "fails" in outcomes and "holds" not in outcomes
 
 
 def test_the_published_folder_is_under_five_megabytes():
-    assert sum(path.stat().st_size for path in PUBLISHED.iterdir()) < 5e6
+    assert sum(path.stat().st_size for path in PUBLISHED.rglob("*")) < 5e6

@@ -1,4 +1,4 @@
-# The study behind docs/findings.md. `make published` runs it and copies its tables to results/published/.
+# The study of two small models in docs/findings.md. `make published-smollm2` runs it and publishes its tables.
 study: {models: [smollm2-360m, smollm2-1.7b], tasks: [boxes, music], t_entity: all, n_groups: 10, replicates: 12}
 experiments:
   grid:

@@ -1,5 +1,5 @@
-# SmolLM3-3B in the paper's prompt style, with the experiments behind all 15 claims. `make published` runs it for
-# docs/findings.md. Its sizes were fixed before any of its results were seen.
+# SmolLM3-3B in the paper's prompt style, with the experiments behind all 15 claims. `make published-smollm3` runs it
+# for docs/findings.md. Its sizes were fixed before any of its results were seen.
 name: smollm3
 models:
   # bfloat16 is the checkpoint's own precision. It wants a GPU, or a CPU with AVX-512 BF16 or AMX.
