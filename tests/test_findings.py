@@ -89,10 +89,13 @@ def test_each_number_in_a_table_is_the_published_one():
             assert row[keys:] == [cell(heading, *row[:keys]) for heading in header[keys:]]
 
 
-def test_every_condition_that_passed_the_gate_is_shown():
-    judged = [published(study, "task_table").filter("passed") for study in ("smollm3", "smollm2")]
+@pytest.mark.parametrize(
+    ("heading", "studies"), [("Accuracy", ["smollm3", "smollm2"]), ("Gap to the ceiling", ["smollm2"])]
+)
+def test_every_condition_that_passed_the_gate_is_shown(heading, studies):
+    judged = [published(study, "task_table").filter("passed") for study in studies]
     passed = [row for one in judged for row in one.select("model", "task", "t_entity", "n").cast(pl.String).rows()]
-    shown = [row for header, rows in tables("Model") if "Accuracy" in header for row in rows]
+    shown = [row for header, rows in tables("Model") if heading in header for row in rows]
     assert sorted((MODELS[row[0]], *row[1:4]) for row in shown) == sorted(passed)
 
 
