@@ -10,12 +10,13 @@ import polars as pl
 import pytest
 import torch
 
+from bindlib import BindlibError
 from bindlib.designs import draw_replicate
 from bindlib.store.runs import Run
 from bindlib.store.specs import Design, ModelSpec, RunSpec
 from tests.datasets import LAYER, dataset
 from tests.scripted import result
-from tests.studies import BUILT_IN
+from tests.studies import BUILT_IN, study
 
 N, HIDDEN, RANK = 10, 48, 5
 MECHANISMS = ("positional", "lexical", "reflexive")
@@ -116,3 +117,27 @@ def test_two_subspaces_at_once_are_compared_with_the_cell_in_which_the_third_kee
     data = FIGURE.plot([result("subspaces", run(), tables), grid]).data.filter(pl.col("group of") == "positional")
     assert data.filter(source="mixture")["value"].to_list() == [1, 1, 1]
     assert data.filter(pl.col("panel").str.starts_with("positional +"), source="measured")["value"].min() > 0.6
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ({"n_groups": 3}, "`n_groups` must be 4 or more, not 3"),
+        ({"replicates": 3}, "`replicates` must be 4 or more, not 3"),
+        ({"contexts": 1}, "`contexts` must be 2 or more, not 1"),
+        ({"steps": 0}, "`steps` must be 1 or more, not 0"),
+        ({"ranks": []}, "`ranks`"),
+        ({"ranks": [0, 4]}, "`ranks` must list numbers from 1 to 480"),
+        ({"ranks": [41], "replicates": 4, "contexts": 2}, "`ranks` must list numbers from 1 to 40"),
+    ],
+)
+def test_a_size_that_cannot_work_is_refused_while_planning_and_stops_no_other_target(entry, cause):
+    planned = study({"experiments": {"subspaces": [entry]}})
+    planned.require_runnable("mixture_scores")
+    with pytest.raises(BindlibError, match=cause):
+        planned.require_runnable("subspaces")
+
+
+def test_the_smallest_sizes_are_planned():
+    entry = {"n_groups": 4, "replicates": 4, "contexts": 2, "steps": 1, "ranks": [16]}
+    assert len(study({"experiments": {"subspaces": [entry]}}).requests["subspaces"]) == 1

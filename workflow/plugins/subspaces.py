@@ -29,15 +29,25 @@ TEST_ROWS = 100  # of a replicate
 Bases = dict[tuple[str, str], np.ndarray]  # by mechanism and method
 
 
+def checked(plain: Any, entry: dict[str, Any], _: Any) -> list[Any]:
+    """The one run of a condition. Sizes that cannot work are refused here, before any model is loaded."""
+    least = {"n_groups": 4, "replicates": len(SPLITS), "contexts": 2, "steps": 1}
+    given = entry | {"n_groups": plain.n_groups, "contexts": plain.contexts or plain.n_groups}
+    for key, bound in least.items():
+        if given[key] < bound:
+            raise BindlibError(f"`{key}` must be {bound} or more, not {given[key]}.")
+    states = sum(split_of(at) == TRAINING for at in range(given["replicates"])) * given["contexts"] * plain.n_groups
+    if not given["ranks"] or not all(1 <= rank <= states for rank in given["ranks"]):
+        raise BindlibError(f"`ranks` must list numbers from 1 to {states}, the number of training states.")
+    return [plain]
+
+
 def design(builder: plugin.Builder) -> pa.Table:
     """Some contexts that bind the same words differently, each asked every question. Tests add absent answers.
 
     Any two prompts of the first kind form a pair, so the rows are chosen later. The one row here only names a prompt.
     """
-    n, rng, settings = builder.n, builder.rng, builder.settings
-    if n < 4 or builder.contexts < 2 or min(settings["ranks"], default=0) < 1 or settings["steps"] < 1:
-        raise BindlibError("`subspaces` needs n_groups of 4 or more, two contexts, and ranks and steps of 1 or more.")
-    is_new = split_of(builder.replicate) == NEW
+    n, rng, is_new = builder.n, builder.rng, split_of(builder.replicate) == NEW
     (*keys, _), (*targets, absent) = builder.draw(n + 1, half=int(is_new))
 
     def shuffled(items: Sequence[Any]) -> list[Any]:
@@ -177,8 +187,6 @@ def outside(basis: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
 
 def study(run: plugin.Run, tails: Callable[[Sequence[int]], list[plugin.Tail]]) -> dict[str, pl.DataFrame]:
     spec, layer = run.spec, run.spec.layer or 0
-    if len(run.sources) < len(SPLITS):
-        raise BindlibError(f"`subspaces` needs {len(SPLITS)} replicates or more, and 12 for intervals.")
     settings, early = json.loads(spec.design.settings), layer // 2
     replicates = zip(run.replicates(), tails([early, layer]), strict=True)
     draws = [draw_of(prompts, tail, spec.design.t_entity) for (prompts, _), tail in replicates]
@@ -357,6 +365,7 @@ EXPERIMENT = plugin.Experiment(
     inherits=lambda config: {"n_groups": [min(10, max(4, config.study.n_groups))]},
     design=design,
     cost=cost,
+    variants=checked,
     figures=[
         plugin.Figure(
             "subspaces",
