@@ -64,7 +64,7 @@ published-smollm3: PICTURES := effects_by_position subspaces
 published-smollm2: PRESET := published
 published-smollm2: PAGES := results
 published-smollm2: TABLES := $(SHARED_TABLES) noise_ceiling within_prompt better_mixture natural_errors attention_heads \
-	position_probes subspaces
+	position_probes robustness subspaces
 published-smollm2: PICTURES := effects_by_position natural_errors attention_heads
 
 $(PUBLISHED): published-%: install

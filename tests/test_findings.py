@@ -69,7 +69,7 @@ def cell(heading, model, task, t_entity, n, mechanism=None):
     fields = [chosen["field"]] if "field" in chosen else ["value", "low", "high"]
     chosen = chosen | {"t_entity": int(t_entity), "n": int(n)} | ({"mechanism": mechanism} if mechanism else {})
     rows = rows.filter(**{key: value for key, value in chosen.items() if key != "field"})
-    if (found := rows.select(fields).unique()).is_empty():
+    if (found := rows.select(fields).drop_nulls(fields[0]).unique()).is_empty():
         return ""
     ((value, *interval),) = [[f"{number:.{decimals}f}".replace("-", "−") for number in row] for row in found.rows()]
     return value + (f" [{', '.join(interval)}]" if interval else "")
@@ -119,5 +119,10 @@ def test_what_is_said_not_to_replicate_on_them_holds_nowhere(claim):
     assert "fails" in outcomes and "holds" not in outcomes
 
 
-def test_the_published_folder_is_under_five_megabytes():
-    assert sum(path.stat().st_size for path in PUBLISHED.rglob("*")) < 5e6
+def test_lexical_leads_in_a_small_model_under_only_one_other_choice():
+    leads = published("smollm2", "robustness").filter(claim="lexical_leads", outcome="holds")
+    assert leads.select("model", "task").rows() == [("smollm2-1.7b", "boxes")]
+
+
+def test_the_published_folder_is_under_ten_megabytes():
+    assert sum(path.stat().st_size for path in PUBLISHED.rglob("*")) < 10e6

@@ -9,3 +9,5 @@ experiments:
   subspaces: [*smallest]
   natural_errors: [{contexts: 2}, {<<: *twenty, contexts: 2}]
   attention_heads: [{models: [smollm2-360m], contexts: 3, radius: 2}]
+  # Chosen after the results above, to see whether our defaults keep the lexical mechanism from leading.
+  robustness: [{t_entity: last, contexts: 4, replicates: 5, shifts: [-1, 0]}]
