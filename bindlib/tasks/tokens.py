@@ -6,7 +6,7 @@ from functools import cached_property
 from os.path import commonprefix
 from typing import Any
 
-from tokenizers import Tokenizer
+from tokenizers import Tokenizer, models
 
 from bindlib.errors import BindlibError
 from bindlib.store.specs import Style
@@ -47,8 +47,10 @@ class Tokenization:
         """`encode`, for prompts with a long common beginning, of which only the first is tokenized whole.
 
         The others' endings are joined to it between two tokens that all of them and the whole first one agree on.
+        That is for BPE alone: Unigram chooses between equally good splits by the rounding of all scores before them.
         """
-        if (start := len(commonprefix(prompts)) - _OVERLAP) > _OVERLAP and len(prompts) > 2:
+        start = len(commonprefix(prompts)) - _OVERLAP
+        if start > _OVERLAP and len(prompts) > 2 and isinstance(self.backend.model, models.BPE):
             (whole,), endings = self.encode(prompts[:1]), self.pieces([prompt[start:] for prompt in prompts])
             seam = len(commonprefix(endings)) // 2
             if seam >= 3 and whole[-len(endings[0]) + seam - 1 :] == endings[0][seam - 1 :]:

@@ -126,10 +126,13 @@ def test_prompts_that_begin_alike_get_the_tokens_that_each_would_get_alone(kind)
     def text(length):
         return "".join(rng.choice(list("aab  c.é"), length))
 
-    backend = Tokenizer(models.Unigram() if kind == "unigram" else models.BPE())
+    backend = Tokenizer(models.BPE())
     backend.pre_tokenizer = pre_tokenizers.ByteLevel() if kind == "bytes" else pre_tokenizers.Metaspace(split=False)
-    trainer = trainers.UnigramTrainer if kind == "unigram" else trainers.BpeTrainer
-    backend.train_from_iterator([text(60) for _ in range(200)], trainer(vocab_size=200, show_progress=False))
+    if kind == "unigram":  # its trainer takes no seed. "aaa" has two best splits, between which rounding decides.
+        backend.model = models.Unigram([(piece, -rng.uniform(2, 3)) for piece in [*"abc.é▁", "aa", "▁▁"]])
+    else:
+        trainer = trainers.BpeTrainer(vocab_size=200, show_progress=False)
+        backend.train_from_iterator([text(60) for _ in range(200)], trainer)
     tokens = Tokenization(backend.to_str(), [0], [], None, None)
     for _ in range(200):
         beginning = text(rng.integers(80, 200))
