@@ -10,7 +10,7 @@ from bindlib.analysis.effects import label
 from bindlib.store.setups import Setup
 from bindlib.store.specs import Design
 from tests.report.browser import check_report, shown
-from tests.report.study import build, grid
+from tests.report.study import ABOUTS, build, grid
 from tests.scripted import one_hot, result, scripted_run, verdict
 
 pytestmark = pytest.mark.xdist_group("reading")
@@ -61,6 +61,17 @@ def click_in_legend(page, name):
 
 def test_no_page_overprints_or_is_cut_at_any_width(report):
     assert len(check_report(report)) == 9
+
+
+def test_no_long_name_or_path_widens_a_page(tmp_path, monkeypatch):
+    long = "checkpoint_" * 7  # a name may have 80 characters
+    for name, about in ABOUTS.items():
+        monkeypatch.setitem(ABOUTS, name, replace(about, command=f"bindlib run {name} --configfile /{long}/a.yaml"))
+    passed = replace(scripted(long, "boxes", 2)[1], task=long, setup=Setup(f"/{long}", "0123abc"))
+    fitted = replace(grid(5)[1], model=long, task=long, setup=passed.setup)
+    failed = replace(passed, model=f"{long}2", verdict=verdict(failure=long), failure=long, tables={})
+    report = build(tmp_path, {"effects_by_position": [passed, failed], "mixture_scores": [fitted]})
+    assert check_report(report) == ["effects_by_position", "explorer", "index", "mixture_scores"]
 
 
 def test_panels_stack_on_a_phone(report, page):
