@@ -9,12 +9,15 @@ import pyarrow as pa
 from bindlib.api.arguments import require, whole
 from bindlib.api.models import LoadedModel, running, within
 from bindlib.api.scans import ScanResult
+from bindlib.engine.forms import together, tokens_of
 from bindlib.engine.guard import TOLERANCES
 from bindlib.engine.reference import continuations
+from bindlib.engine.rows import NONE
 from bindlib.errors import BindlibError
 from bindlib.running.runner import Runner
 from bindlib.store.runs import Run
 from bindlib.store.schemas import PATCHES, PROMPTS, Replicate
+from bindlib.store.specs import Forms
 
 MAX_ROWS = 1000
 MAX_TOKENS = 200
@@ -31,10 +34,10 @@ def generate(model: LoadedModel, result: Run | ScanResult, rows: Any, *, tokens:
     `rows` is a part of that frame, or a list of row numbers. The patch stays where it is while the model writes on.
     """
     require(result, Run | ScanResult, "result", "a run, or what bindlib.scan returns")
-    is_run, steps, count = isinstance(result, Run), whole(tokens, "tokens", 1), whole(top, "top", 1)
+    steps, count = whole(tokens, "tokens", 1), whole(top, "top", 1)
     table = result.patches if isinstance(result, Run) else result.rows
     chosen = _chosen(table, rows)
-    keys = _KEYS[Run if is_run else ScanResult]
+    keys = _KEYS[Run if isinstance(result, Run) else ScanResult]
     if not 1 <= len(chosen) <= MAX_ROWS or steps > MAX_TOKENS:
         raise BindlibError(
             f"Asked for {steps} tokens in {len(chosen):,} rows. Take up to {MAX_TOKENS} in 1 to {MAX_ROWS}."
@@ -48,8 +51,8 @@ def generate(model: LoadedModel, result: Run | ScanResult, rows: Any, *, tokens:
             one = _of_run(result, row) if isinstance(result, Run) else _of_scan(model, result, row)
             _require_fitting(runner, one, steps)
             logits, greedy = continuations(examined, one, steps)
-            if is_run:
-                _require_same(logits[one.prompts["candidate_ids"][0].as_py()].numpy(), row, examined.spec.dtype)
+            if isinstance(result, Run):
+                _require_same(_candidates(logits.numpy(), one, result.spec.forms), row, examined.spec.dtype)
             shares, ids = logits.softmax(0).topk(min(count, len(logits)))
             text = tokenization.backend.decode(greedy, False)
             written.append((tokenization.names(ids.tolist()), shares.tolist(), text))
@@ -90,6 +93,13 @@ def _require_fitting(runner: Runner, one: Replicate, steps: int) -> None:
         raise BindlibError(
             f"tokens is {steps}, but the prompt has {len(prompts[0]):,} of the context's {limit:,}. Lower it."
         )
+
+
+def _candidates(logits: np.ndarray, one: Replicate, forms: Forms) -> np.ndarray:
+    """Their logits as the run scores them, from those of the whole vocabulary."""
+    candidates, extra = one.prompts["candidate_ids"][0].as_py(), one.patches["extra_ids"][0].as_py() or []
+    tokens = tokens_of(np.array([candidates + extra]), forms)
+    return together(np.where(tokens == NONE, np.nan, logits[tokens]))[0, : len(candidates)]
 
 
 def _require_same(logits: np.ndarray, row: pl.DataFrame, dtype: str) -> None:

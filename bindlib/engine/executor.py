@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -14,6 +14,7 @@ from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 from bindlib.engine.cache_pass import can_step
 from bindlib.engine.failures import FAILURES, cause_of, explaining
 from bindlib.engine.fast import Plan, run_fast
+from bindlib.engine.forms import together, with_forms
 from bindlib.engine.guard import compare
 from bindlib.engine.limits import Inexact, is_separable, largest_exact_batch, require_fixed_frequencies
 from bindlib.engine.model import Model
@@ -24,6 +25,7 @@ from bindlib.engine.submodules import find_submodules
 from bindlib.engine.witness import require_landed
 from bindlib.errors import BindlibError
 from bindlib.store.schemas import Replicate, build_table, with_columns
+from bindlib.store.specs import Forms
 
 _DIAGNOSED_ROWS = 16  # per replicate, beside the clean runs
 _SMALLEST_BATCH = 16
@@ -40,8 +42,8 @@ class Prepared:
 class Executor:
     """One job's use of a model. It remembers the batch size that fits and the longest prompt checked."""
 
-    def __init__(self, model: Model, batch_tokens: int | None = None) -> None:
-        self.model = model
+    def __init__(self, model: Model, batch_tokens: int | None = None, forms: Forms = ()) -> None:
+        self.model, self.forms = model, forms
         self.batch_tokens = batch_tokens or (1024 if model.device.type == "cpu" else 16384)
         self.checked_length = 0
         self.largest_error = 0.0
@@ -54,6 +56,7 @@ class Executor:
         diagnose = np.arange(len(patches) + len(clean)) >= len(patches)
         diagnose[np.random.default_rng(0).permutation(len(patches))[:_DIAGNOSED_ROWS]] = True
         tokens, rows = parse(prompts, pa.concat_tables([patches, clean]), diagnose, len(self.model.blocks))
+        rows = with_forms(rows, self.forms) if self.forms else rows
         is_known = self.checked_length and self._is_fast(rows)
         return Prepared(
             replicate, tokens, rows, Plan(self.model, tokens, rows, self.batch_tokens) if is_known else None
@@ -68,10 +71,14 @@ class Executor:
             find_submodules(self.model, name, rows.hooked_layers or [0])
         readings, originals = self._read(prepared), pc.unique(patches["original_id"])
         self._require_finite(rows, readings)
+        n = rows.candidates.shape[1]
+        if tokens_each := max(map(len, self.forms), default=0):
+            readings = replace(readings, logits=together(readings.logits.reshape(len(rows), -1, tokens_each)))
+            n //= tokens_each
 
-        results = _columns(rows, readings)
+        results = _columns(readings, n)
         of_prompt = results[len(patches) :].take(pc.index_in(prompts["prompt_id"], originals))
-        best = pa.array(np.nanargmax(readings.logits[len(patches) :, : rows.candidates.shape[1]], axis=1))
+        best = pa.array(np.nanargmax(readings.logits[len(patches) :, :n], axis=1))
         prompts = with_columns(
             prompts,
             correct=pc.equal(best.take(pc.index_in(prompts["prompt_id"], originals)), prompts["query_group"]),
@@ -149,14 +156,14 @@ class Executor:
             )
 
 
-def _columns(rows: Rows, readings: Readings) -> pa.Table:
+def _columns(readings: Readings, n: int) -> pa.Table:
     def lists(flat: np.ndarray, lengths: np.ndarray) -> pa.Array:
         return pa.ListArray.from_arrays(np.r_[0, np.cumsum(lengths)], flat, mask=pa.array(lengths == 0))
 
     def logits(part: np.ndarray) -> pa.Array:
         return lists(part[~np.isnan(part)], (~np.isnan(part)).sum(axis=1))
 
-    candidates, extra = np.hsplit(readings.logits, [rows.candidates.shape[1]])
+    candidates, extra = np.hsplit(readings.logits, [n])
     values = [item.ravel() for item in readings.values if item is not None]
     sizes = np.array([0 if item is None else item.size for item in readings.values])
     return pa.table(

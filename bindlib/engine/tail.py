@@ -15,6 +15,7 @@ from torch import Tensor
 
 from bindlib.engine.attention import attend
 from bindlib.engine.forest_pass import Bank, ForestPass
+from bindlib.engine.forms import tokens_of
 from bindlib.engine.guard import TOLERANCES
 from bindlib.engine.interface import MaskRule, attending
 from bindlib.engine.limits import Inexact, is_separable, largest_exact_batch, require_fixed_frequencies, scoring_of
@@ -24,6 +25,7 @@ from bindlib.engine.reference import run_reference
 from bindlib.engine.rows import NONE, Record, parse
 from bindlib.errors import BindlibError, NotApplicable
 from bindlib.store.schemas import PATCHES, build_table
+from bindlib.store.specs import Forms
 
 _ROWS_AT_ONCE = 256
 
@@ -52,7 +54,10 @@ class _KeepingPass(ForestPass):
 class Tail:
     """Prompts are known by their row in the table."""
 
-    def __init__(self, model: Model, prompts: pa.Table, layers: Sequence[int], batch_tokens: int = 1024) -> None:
+    def __init__(
+        self, model: Model, prompts: pa.Table, layers: Sequence[int], batch_tokens: int = 1024, forms: Forms = ()
+    ) -> None:
+        self._forms = forms
         if outside := [layer for layer in layers if not 0 <= layer < len(model.blocks)]:
             raise BindlibError(
                 f"{model.spec.source} has the layers 0 to {len(model.blocks) - 1}, and not {outside[0]}."
@@ -89,7 +94,15 @@ class Tail:
         return self._states[layer]
 
     def logits(self, layer: int, states: Any, prompts: np.ndarray, tokens: np.ndarray) -> Tensor:
-        """[row, item] of `tokens`, with each row's state in its prompt's last token. It is on the CPU, in float32."""
+        """[row, item] of `tokens`, with each row's state in its prompt's last token. It is on the CPU, in float32.
+
+        Where the run scores a word by all its forms, so does this.
+        """
+        forms = tokens_of(np.asarray(tokens), self._forms)
+        logits = self._logits(layer, states, prompts, forms.clip(0).reshape(len(forms), -1)).view(forms.shape)
+        return logits.masked_fill(torch.from_numpy(forms == NONE), -torch.inf).logsumexp(2)
+
+    def _logits(self, layer: int, states: Any, prompts: np.ndarray, tokens: np.ndarray) -> Tensor:
         states = torch.as_tensor(states)
         with torch.set_grad_enabled(states.requires_grad), fast_products(self._model.device):
             parts = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(prompts), _ROWS_AT_ONCE))
@@ -105,7 +118,7 @@ class Tail:
             scored = rows.candidates[:, rows.candidates[0] != NONE]
             with torch.inference_mode():
                 expected = run_reference(model, tokens, rows).logits[:, : scored.shape[1]]
-            error = np.abs(self.logits(layer, states[-1:], np.zeros(1, np.int64), scored).numpy() - expected).max()
+            error = np.abs(self._logits(layer, states[-1:], np.zeros(1, np.int64), scored).numpy() - expected).max()
             if not error <= TOLERANCES[model.spec.dtype] * max(1, np.abs(expected).max()):
                 raise Inexact(model, f"its last token, run alone from layer {layer}, is {error:.2g} off a whole pass")
 

@@ -35,7 +35,7 @@ def run_settings(result: Result) -> dict[str, object]:
     design["design"], further = design.pop("kind"), design.pop("offsets", None)
     design |= json.loads(design.pop("settings", "{}"))  # a plugin's own
     return (
-        {"prompt": result.verdict.localized.style, "form": result.verdict.form, "offsets": setup.offsets}
+        {"prompt": result.verdict.localized.style, "form": result.verdict.form, "offsets": result.offsets}
         | ({"further_offsets": further} if further else {})
         | dict(sorted(design.items()))
         | {"replicates": result.replicates, "seed": setup.seed}

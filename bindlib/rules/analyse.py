@@ -5,14 +5,10 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import polars as pl
-
-from bindlib.analysis import scan as summary
 from bindlib.errors import BindlibError, NotApplicable
 from bindlib.rules.fetch import open_runner, require_same_commit
 from bindlib.rules.job import alone, require_some_success
 from bindlib.store.files import read_record
-from bindlib.store.parquet import header_of, open_table
 from bindlib.store.results import write_tables
 from bindlib.store.runs import Run, open_run
 from bindlib.store.schemas import PROMPTS
@@ -20,7 +16,6 @@ from bindlib.study.batches import Batch, failure_among, note_failure
 from bindlib.study.code import imported
 from bindlib.study.jobs import RESULTS, StudyModel, Table
 from bindlib.study.progress import Progress
-from bindlib.study.scans import Scan
 from bindlib.study.study import Study
 
 if TYPE_CHECKING:
@@ -61,20 +56,7 @@ def _tails(model: StudyModel, run: Run, layers: Sequence[int]) -> list["Tail"]:
 
     tails = []
     for prompts, _ in run.replicates():
-        tails.append(Tail(loaded, prompts.to_arrow().cast(PROMPTS), layers))
+        tails.append(Tail(loaded, prompts.to_arrow().cast(PROMPTS), layers, forms=run.spec.forms))
         if len(tails) == 1:
             tails[0].check()
     return tails
-
-
-def summarize(scan: Scan) -> None:
-    if failure := failure_among(chunk.path for chunk in scan.missing):
-        raise failure
-    files = [open_table(chunk.path) for chunk in scan.chunks]
-    if len({header_of(file)["commit"] for file in files}) > 1:
-        raise BindlibError(f"{scan.folder} holds rows of two commits of {scan.model.name}. Delete it and run again.")
-    rows = pl.concat(
-        pl.DataFrame(file.read()).with_columns(pl.col("pair") + chunk.pairs.start)
-        for chunk, file in zip(scan.chunks, files, strict=True)
-    )
-    write_tables(scan.manifest, summary.tabulate(rows), None)

@@ -1,13 +1,11 @@
 """The dataset rule: build a run's first replicate from the tokenizer alone, before any costly job."""
 
-from bindlib.errors import BindlibError, within
+from bindlib.errors import BindlibError
 from bindlib.rules.fetch import open_runner
 from bindlib.running.runner import longest_prompt, promptings
-from bindlib.running.scanning import scan_dataset
 from bindlib.store.files import write_record
 from bindlib.store.specs import canonical
 from bindlib.study.jobs import Planned
-from bindlib.study.scans import Scan
 
 
 def try_dataset(run: Planned) -> None:
@@ -27,11 +25,3 @@ def try_dataset(run: Planned) -> None:
             write_record(run.dataset, tried | {"longest_prompt": longest, "dropped": dataset.lexicon.dropped})
             return
     raise faults[0]
-
-
-def try_pairs(scan: Scan) -> None:
-    runner = open_runner(scan.model)
-    with within(f"In `scans.{scan.name}`"):
-        pairs = scan_dataset(runner, scan.spec).tokenize(scan.pairs)
-    about = {"model": scan.model.name, "site": scan.spec.site}
-    write_record(scan.dataset, {"about": about, "tokens": runner.fetched.tokenization.names(pairs[0].original)})

@@ -78,7 +78,7 @@ def _loader(model: StudyModel, commit: str | None) -> Callable[[], "Model"]:
 
 def _require_unchanged(model: StudyModel) -> None:
     """A folder may be overwritten while a job is queued, or while it runs on weights that are mapped from disk."""
-    if origin_of(model.spec.source, DIGESTS) != model.spec.origin:
+    if origin_of(model.spec.source, DIGESTS, model.settings.options) != model.spec.origin:
         raise BindlibError(
             f"The files of {model.spec.source} have changed since the build began. Run it again once they are final."
         )

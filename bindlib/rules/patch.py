@@ -7,15 +7,13 @@ from tempfile import NamedTemporaryFile
 
 from bindlib.designs.builder import Dataset
 from bindlib.errors import BindlibError, NotApplicable
-from bindlib.rules.datasets import try_pairs
 from bindlib.rules.fetch import open_runner, require_same_commit
 from bindlib.rules.job import alone, require_some_success
+from bindlib.rules.scans import compute_chunk, is_missing
 from bindlib.running import devices
 from bindlib.running.runner import Runner, promptings
-from bindlib.running.scanning import run_pairs, scan_dataset
-from bindlib.store.files import read_record, whole_files, write_record
+from bindlib.store.files import read_record, write_record
 from bindlib.store.layout import missing_replicates, run_folder
-from bindlib.store.parquet import write_table
 from bindlib.store.stamps import checksum
 from bindlib.store.verdicts import parse_verdict
 from bindlib.study.batches import Batch, failure_among, note_failure
@@ -79,9 +77,7 @@ def resolve(run: Planned, runner: Runner) -> tuple[Dataset, str | None]:
 def _missing(item: Shard | Chunk, runner: Runner) -> list[int]:
     """On the way, a run is linked to its folder."""
     if isinstance(item, Chunk):
-        if not item.scan.dataset.exists():  # a bad pair in any chunk stops its scan before the model is loaded
-            try_pairs(item.scan)
-        return [] if whole_files(item.path.parent, [item.path.name]) else [0]
+        return [0] if is_missing(item, runner) else []
     verdict = checksum(item.run.condition.verdict)
     dataset, failure = resolve(item.run, runner)
     folder = None if failure else run_folder(runner.name, runner.spec_of(dataset))
@@ -93,9 +89,7 @@ def _compute(batch: Batch, units: list[Unit], runner: Runner) -> None:
     for at, own in groupby(units, lambda unit: unit[0]):
         with alone((item := batch.work[at]).path):
             if isinstance(item, Chunk):
-                dataset = scan_dataset(runner, item.scan.spec)
-                (rows,) = run_pairs(runner, dataset, dataset.tokenize(item.scan.pairs[item.pairs]), item.scan.name)
-                write_table(item.path, rows, about=runner.provenance(item.scan.spec))
+                compute_chunk(item, runner)
             else:
                 _compute_run(item.run, [replicate for _, replicate in own], runner)
 

@@ -26,6 +26,7 @@ class Result:
     failure: str | None  # why the run was not made; it then has no tables
     tables: Mapping[str, pl.DataFrame]
     setup: Setup = field(default_factory=Setup)
+    offsets: tuple[int, ...] | None = (-1,)  # the verdict's tokens; None if this design does not patch them
 
     @property
     def n_roles(self) -> int:

@@ -11,7 +11,6 @@ class Setup:
     checkpoint: str = ""  # a hub name or a folder
     commit: str = ""  # on the hub, or the digest of a folder's files
     dtype: str = "float32"
-    offsets: tuple[int, ...] = (-1,)
     seed: int = 0
     others: dict[str, Any] = field(
         default_factory=dict

@@ -12,6 +12,7 @@ from typing import Any, Literal, get_args
 Style = Literal["paper", "prefill", "completion"]
 Form = Literal["spaced", "bare", "spaced_capitalized", "bare_capitalized"]
 FORMS: tuple[Form, ...] = get_args(Form)
+Forms = tuple[tuple[int, ...], ...]  # for each word, its scored token and then the first tokens of its other forms
 Dtype = Literal["float32", "bfloat16", "float16"]
 Engine = Literal["fast", "reference"]
 
@@ -51,6 +52,7 @@ class Prompting:
     form: Form = "spaced"
     instruction: str | None = None  # replaces the task's own
     offsets: tuple[int, ...] = (-1,)
+    all_forms: bool = False  # whether the other forms are scored together with `form`
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,7 @@ class RunSpec:
     versions: tuple[int, int | str]  # the engine's and the design's
     frame: str | None = None  # the digest of any further text in the prompts, such as a chat template's
     untied: bool = False  # whether an adapter parts the head from the embedding that it was tied to
+    forms: Forms = ()  # if all of them are scored
 
     @property
     def essential(self) -> "RunSpec":

@@ -57,6 +57,9 @@ class Verdict:
     layer_failure: str | None  # why there is none
     rises: list[Rise]  # the evidence, by layer
     runs: list[str] = field(default_factory=list)
+    all_forms: bool = False  # whether a word's other forms are scored together with `form`
+    offsets: list[int] = field(default_factory=lambda: [-1])  # the tokens that are patched
+    unjudged: str | None = None  # why the patches at ℓ do not bear out or refute any claim
 
     @property
     def passed(self) -> bool:

@@ -2,8 +2,10 @@
 
 import hashlib
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from bindlib.errors import BindlibError
 from bindlib.store.adapters import base_of
@@ -14,7 +16,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _MODEL_FILES = {".safetensors", ".bin", ".json", ".txt", ".model", ".jinja", ".tiktoken", ".py"}
 
 
-def origin_of(source: str, cache: Path | None = None) -> str:
+def origin_of(source: str, cache: Path | None = None, options: Mapping[str, Any] | None = None) -> str:
     """`cache` keeps each file's digest by path, size and time, so that weights are read only once."""
     folder = Path(source).expanduser()
     if not folder.is_dir():

@@ -5,7 +5,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 from bindlib.store.setups import Setup
-from bindlib.store.specs import from_the_end
 from bindlib.study.jobs import StudyModel, Table
 from bindlib.study.series import place_of
 
@@ -20,7 +19,6 @@ def setup_of(model: StudyModel, commit: str | None, tables: Sequence[Table] = ()
         checkpoint=Path(settings.source).as_posix(),  # `./weights/` and `weights` are one folder
         commit=commit or (origin if origin != settings.source else ""),
         dtype=settings.dtype,
-        offsets=from_the_end(settings.offsets),
         seed=config.seed,
         others=settings.model_dump(include=_SHOWN, exclude_defaults=True) | judging,
         gate=config.gate.model_dump(),

@@ -188,7 +188,7 @@ def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Stud
     for where, section in sections:
         for name in (name for name in expanded(config, section["models"]) if name not in origins):
             _check_model(config, name, where)
-            origins[name] = origin_of(config.models[name].source, DIGESTS)
+            origins[name] = origin_of(config.models[name].source, DIGESTS, config.models[name].options)
 
     asked: list[tuple[str, str, list[Any]]]
     asked = [("study", key, config.study.t_entity) for key in _task_keys(config.study.tasks)]
