@@ -17,11 +17,11 @@ models:
     # engine: fast             or reference: whole forward passes, for models that `fast` refuses
     # options: {}              further arguments of transformers' from_pretrained
     # trust_remote_code: false
-    # form: auto               the scored form: spaced, bare, spaced_capitalized, bare_capitalized
+    # form: auto               the likeliest, or all; or one of spaced, bare, spaced_capitalized, bare_capitalized
     # instruction: null        replaces each task's instruction in the chat styles
     # system: null             a system turn, in the chat styles
     # template_arguments: {}   further variables of the chat template, such as {reasoning_effort: low}
-    # offsets: [-1]            the tokens to patch, counted from the prompt's end
+    # offsets: auto            the last token, or as many as carry the signal; or a list from the end, such as [-1]
     # published_layer: null    a layer from the literature, printed beside the one found
     # beyond_context: false    allow prompts longer than the model's context
     # gpus: null               per patch job; null takes compute.gpus
@@ -58,6 +58,7 @@ scans: {} # your own prompt pairs, such as {ioi: {model: gpt2, pairs: ioi.csv, s
 
 # The prompt style and ℓ are found once per model, on this task at its last target. The gate repeats the
 # sweep in each condition, with these replicates and its own contexts, and lowers ℓ where retrieval begins earlier.
+# Where it must try longer endings than the last token, it does so at these sizes.
 localization: {task: boxes, replicates: 4, contexts: 4}
 
 # Clean accuracy, per model, task and target, on replicates × contexts × n_groups questions.

@@ -28,9 +28,12 @@ def within(place: str) -> Iterator[None]:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """One message and the exit status 1, in place of a traceback."""
+    """One message and an exit status, in place of a traceback."""
     try:
         yield
     except BindlibError as error:
         print(f"Error: {error}", file=sys.stderr)
         raise SystemExit(1) from None
+    except KeyboardInterrupt:
+        print("Interrupted by Ctrl-C. Finished work is kept: give the same command to go on.", file=sys.stderr)
+        raise SystemExit(130) from None

@@ -10,4 +10,4 @@ with job() as (study, output, listing):
     if listing:
         patch_as_rank(read_batch(study, output), Path(*listing))
     else:
-        patch(read_batch(study, output))
+        patch(study, read_batch(study, output))

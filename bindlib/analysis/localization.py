@@ -4,12 +4,12 @@ A pointer is of no use in a prompt that lacks what it points at, but a retrieved
 where the patch raises the logit of an answer that the original lacks, even if that answer seldom wins yet.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 import polars as pl
 
-from bindlib.analysis.effects import ABSENT, NO_EFFECT, possible_effects, shares, tabulate
+from bindlib.analysis.effects import ABSENT, NO_EFFECT, label, possible_effects, shares, tabulate
 from bindlib.analysis.intervals import ratio
 from bindlib.store.runs import Run
 from bindlib.store.verdicts import Rise
@@ -24,26 +24,20 @@ class Localization:
     failure: str | None  # why there is no layer, with the evidence
     shares: pl.DataFrame  # by layer and effect, over all i_P, of the patches whose answer the original has
     rises: list[Rise]  # by layer
+    offsets: list[int] = field(default_factory=lambda: [-1])  # the tokens to patch there
 
 
 def find_layer(run: Run) -> Localization:
     """From an `absent` run over the layers, with the conditions none and target."""
     counts, n = tabulate(run)["effects_by_position"], run.spec.design.n_groups
     table = shares(counts.filter(condition="none"), possible_effects(n), ["layer"])
-    rises = _rises(run, shares(counts.filter(condition="target"), [ABSENT], ["layer"]))
-
-    def failed(evidence: str) -> Localization:
-        return Localization(None, f"No binding layer was found: {evidence}.", table, rises)
-
+    rises = rises_of(run)
     if (start := retrieval_start(rises)) is None:
-        return failed(
-            f"even at the last of {rises[-1].layer + 1} layers the patch raises an absent answer's logit by only "
-            f"{rises[-1].value:.2f}, where retrieval takes {RETRIEVAL_RISE}"
+        failure = (
+            f"No binding layer was found: even at the last of {rises[-1].layer + 1} layers the patch raises an absent "
+            f"answer's logit by only {rises[-1].value:.2f}, where retrieval takes {RETRIEVAL_RISE}."
         )
-    if (unchanged := without_effect(table, start - 1)) > MAJORITY:
-        return failed(
-            f"retrieval begins at layer {start}, but at layer {start - 1} {unchanged:.0%} of patches have no effect"
-        )
+        return Localization(None, failure, table, rises)
     return Localization(start - 1, None, table, rises)
 
 
@@ -71,8 +65,15 @@ def without_effect(by_layer: pl.DataFrame, layer: int) -> float:
     return float(by_layer.filter(effect=NO_EFFECT, layer=layer)["value"].sum())
 
 
-def _rises(run: Run, wins: pl.DataFrame) -> list[Rise]:
+def without_effect_by_ending(run: Run) -> dict[int, float]:
+    """The share of patches with no effect, by the number of tokens that they write, from the fewest on."""
+    rows = label(run.patches).filter("distinct").group_by(length=pl.col("positions").list.len())
+    return dict(rows.agg((pl.col("effect") == NO_EFFECT).mean()).sort("length").rows())
+
+
+def rises_of(run: Run) -> list[Rise]:
     """Each layer's rise is from the lowest level up to it, since the level can dip before retrieval."""
+    wins = shares(tabulate(run)["effects_by_position"].filter(condition="target"), [ABSENT], ["layer"])
     above_candidates = pl.col("extra_logits").list.first().cast(pl.Float64) - pl.col("logits").list.mean()
     sums = pl.concat(
         patches.filter(condition="target")

@@ -1,8 +1,8 @@
 """`bindlib run`: run the packaged workflow, show its progress, and end with what it found."""
 
+import signal
 import sys
 import time
-from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import chdir
 from math import nan
@@ -44,7 +44,7 @@ def run(arguments: Sequence[str]) -> int:
     write_atomically(log, b"")
     with chdir(folder):
         study = read_study(config)
-    figures, display = _figures(study, own), Display(log, lambda: _model_seconds(study, own))
+    figures, display = study.figures_for(own.targets or ["all"]), Display(log, lambda: _model_seconds(study, figures))
     if any(getattr(own, flag) for flag in WORDY):
         log.unlink()
         status = _snakemake(_without_first("--verbose", command))  # given twice, it is Snakemake's own
@@ -64,11 +64,25 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _snakemake(command: list[str]) -> int:
+    """Snakemake takes Ctrl-C for a failure of its running jobs, so it is noted here and raised again."""
+    pressed = []
+
+    def interrupt(*_: object) -> None:
+        pressed.append(True)
+        raise KeyboardInterrupt
+
+    earlier, status = signal.getsignal(signal.SIGINT), 0
+    if earlier is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, interrupt)
     try:
         snakemake.main(command)
     except SystemExit as ended:
-        return int(ended.code or 0)
-    return 0
+        status = int(ended.code or 0)
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    if pressed:
+        raise KeyboardInterrupt
+    return status
 
 
 def _close(display: Display, status: int) -> None:
@@ -79,14 +93,9 @@ def _close(display: Display, status: int) -> None:
         say(f"Done: {display.total} job{'s' * (display.total > 1)}." if display.total else "Nothing to be done.")
 
 
-def _figures(study: Study, given: Namespace) -> list[str]:
-    """A target may be the path of a figure's file."""
-    return [figure for target in given.targets or ["all"] for figure in study.figures_of(Path(target).stem)]
-
-
-def _model_seconds(study: Study, given: Namespace) -> float:
+def _model_seconds(study: Study, figures: list[str]) -> float:
     """No rate tells how long a training takes."""
-    figures, progress = _figures(study, given), Progress(study)
+    progress = Progress(study)
     tables = (table for figure in figures for _, some in study.needs(figure) for table in some)
     will_train = any(table.analysis.uses_model and not progress.is_whole(table) for table in tables)
     seconds = sum(line.left.seconds for line in plan(study, figures)) if figures else 0

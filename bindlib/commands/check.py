@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from bindlib.running.evaluator import Clean, Evaluator, best_style
-from bindlib.running.runner import Runner, promptings
+from bindlib.running.runner import Runner
 from bindlib.store.specs import Design, Style
 from bindlib.study.config import Config, GateConfig, ModelConfig, validate
 from bindlib.study.jobs import model_spec
+from bindlib.study.preparation import promptings
 from bindlib.study.series import expanded, with_checkpoints
 from bindlib.tasks.files import load_task
 from bindlib.tasks.task import Task
@@ -101,7 +102,13 @@ def _open(settings: ModelConfig, config: Config) -> Runner:
     spread = {"device_map": "balanced"} if device == "cuda" and settings.gpus_per_copy > 1 else {}
     model = models.load(spec, fetched.commit, device, **spread)
     return Runner(
-        settings.source, spec, fetched, lambda: model, config.seed, None, compute.batch_tokens, settings.beyond_context
+        settings.source,
+        spec,
+        fetched,
+        lambda: model,
+        seed=config.seed,
+        batch_tokens=compute.batch_tokens,
+        beyond_context=settings.beyond_context,
     )
 
 

@@ -5,14 +5,13 @@ from dataclasses import astuple, dataclass, replace
 from math import nan
 
 from bindlib.designs.kind import Kind, Size
-from bindlib.rules.fetch import open_runner
-from bindlib.rules.patch import resolve
-from bindlib.store.layout import missing_replicates, run_folder
+from bindlib.store.layout import missing_files
 from bindlib.store.specs import Design
 from bindlib.study.cost import reference_tokens, replicate_bytes
-from bindlib.study.jobs import RESULTS, Planned, Request, StudyModel
+from bindlib.study.jobs import Planned, Request, StudyModel
 from bindlib.study.preparation import clean_design
 from bindlib.study.rates import seconds_per_token
+from bindlib.study.resolving import open_subject, resolve
 from bindlib.study.scans import Chunk, Scan
 from bindlib.study.study import Study
 from bindlib.tasks.task import Task
@@ -79,8 +78,8 @@ class _Ledger:
 
     def __init__(self, model: StudyModel, kinds: dict[str, Kind]) -> None:
         self.model, self.kinds = model, kinds
-        self.runner = open_runner(model) if model.fetched.exists() else None
-        self.fetched = self.runner.fetched if self.runner else None
+        self.subject = open_subject(model) if model.fetched.exists() else None
+        self.fetched = self.subject.fetched if self.subject else None
         self.pace = seconds_per_token(model) or nan
         self.entered: dict[Planned, int] = {}
 
@@ -107,14 +106,14 @@ class _Ledger:
             own = range(self.entered.get(run, 0), request.replicates)
             self.entered[run] = max(own.start, own.stop)
             shared += own.start > 0
-            if not (runner := self.runner) or not run.condition.verdict.exists():  # ℓ is unknown
+            if not (subject := self.subject) or not run.condition.verdict.exists():  # ℓ is unknown
                 left += self._work(task, run.design, len(own), is_sure=run.design.shifts == (0,))
                 continue
-            dataset, failure = resolve(run, runner)
+            dataset, failure = resolve(run, subject)
             if failure:
                 stopped += 1
                 continue
-            missing = len(missing_replicates(RESULTS / run_folder(runner.name, runner.spec_of(dataset)), own))
+            missing = len(missing_files(subject.files(dataset, subject.spec_of(dataset), own)))
             design = replace(run.design, shifts=(0,) * len(dataset.layers), layers=())  # only their number counts
             done, left = done + self._work(task, design, len(own) - missing), left + self._work(task, design, missing)
         return Line(self.model.name, name, done, left, shared, stopped)

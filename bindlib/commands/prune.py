@@ -10,10 +10,10 @@ from pathlib import Path
 from bindlib.errors import BindlibError
 from bindlib.store.files import read_record
 from bindlib.store.reuse import stored_spec
-from bindlib.store.specs import RunSpec
+from bindlib.store.specs import Design, RunSpec
 from bindlib.study.folders import STUDIES
 from bindlib.study.jobs import RESULTS
-from bindlib.study.preparation import clean_design
+from bindlib.study.preparation import clean_design, ending_designs
 from bindlib.study.records import thaw
 from bindlib.study.study import Study
 
@@ -111,14 +111,25 @@ def _reusable(study: Study, specs: dict[Path, RunSpec | None]) -> Iterator[Path]
     judged |= {model.localization for model in study.models.values() if not model.localized.exists()}
     for condition in judged:
         clean = clean_design(config.gate, condition.n_groups, condition.t_entity)
-        waiting += [(condition, design) for design in (clean, *condition.sweeps)]
+        sizes = condition.t_entity, config.localization.contexts
+        endings = [design for sweep in condition.sweeps for design in ending_designs(sweep.n_groups, *sizes)]
+        waiting += [(condition, design) for design in (clean, *condition.sweeps, *endings)]
     waiting += [(of, replace(design, layer_step=1, fine=False)) for of, design in waiting if design.fine]
     models = {name: replace(model.spec, revision=None) for name, model in study.models.items()}
-    wanted = {(of.model.name, of.task.words(design), design, config.seed) for of, design in waiting}
+    wanted = {(of.model.name, of.task.words(design), _settled(design), config.seed) for of, design in waiting}
     for path, spec in specs.items():
         name = path.parts[2]
-        if spec and spec.essential.model == models.get(name) and (name, spec.words, spec.design, spec.seed) in wanted:
+        if (
+            spec
+            and spec.essential.model == models.get(name)
+            and (name, spec.words, _settled(spec.design), spec.seed) in wanted
+        ):
             yield path
+
+
+def _settled(design: Design) -> Design:
+    """Without what only a job can know: the endings and layers that a gate tries, and what seeds a plugin."""
+    return replace(design, offsets=(), layers=(), settings="{}")
 
 
 def _leftovers() -> Iterator[Path]:

@@ -86,7 +86,8 @@ def show_check(checked: "Checked") -> None:
         table = _table("prompt", "accuracy", "95% interval", "scored form", "its probability", "writes most")
         for style, clean in checked.by_style.items():
             interval = "{:.2f} to {:.2f}".format(*clean.interval or (0, 1))
-            form, written = clean.dataset.prompting.form, " ".join(map(repr, clean.top_tokens))
+            prompting, written = clean.dataset.prompting, " ".join(map(repr, clean.top_tokens))
+            form = "all" if prompting.all_forms else prompting.form
             table.add_row(style, f"{clean.accuracy:.2f}", interval, form, f"{clean.mass:.2g}", written)
         _CONSOLE.print(table)
         questions = checked.gate.replicates * checked.gate.contexts * design.n_groups

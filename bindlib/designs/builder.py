@@ -36,6 +36,7 @@ class Dataset:
     n_heads: int
     layer: int | None  # ℓ
     seed: int
+    settings: str = "{}"  # JSON: what a plugin's design is given
     gives_lead: bool = True  # False lets the model show how it would begin the answer
 
     def __post_init__(self) -> None:
@@ -73,6 +74,16 @@ class Dataset:
         return min(map(len, self.lexicon.pools)) >= words_needed(self.design)
 
     @property
+    def tokens_after_question(self) -> int:
+        """How many of a prompt's last tokens hold no word of its question, whichever words that names."""
+        pools, counts = self.lexicon.pools, []
+        for at in range(max(map(len, pools))):
+            prompt = self.writer.ask(self.writer.context([tuple(pool[at % len(pool)] for pool in pools)]), 0)
+            asking = [start < prompt.question_end for start, _ in self.tokenization.spans(prompt.text)]
+            counts.append(len(self.encode([prompt.text])[0]) - np.flatnonzero(asking)[-1] - 1)
+        return int(min(counts))
+
+    @property
     def at_every_layer(self) -> "Dataset":
         """The same prompts, in a sweep that leaves no layer out."""
         return replace(self, design=replace(self.design, layer_step=1, fine=False), layer=None)
@@ -96,6 +107,22 @@ class Dataset:
         return sorted(layer for layer in asked if 0 <= layer < self.n_layers)
 
 
+class Settings(dict[str, Any]):
+    """A plugin's settings, which note the keys that are looked up."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        super().__init__(values)
+        self.looked_up: set[str] = set()
+
+    def __getitem__(self, key: str) -> Any:
+        self.looked_up.add(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.looked_up.add(key)
+        return super().get(key, default)
+
+
 class Builder:
     """One replicate in the making. Prompts are known by their row, until `rows` gives them their ids."""
 
@@ -103,7 +130,7 @@ class Builder:
         self.dataset, self.replicate = dataset, replicate
         self.design = design = dataset.design
         self.n = design.n_groups
-        self.settings = json.loads(design.settings)
+        self.settings = Settings(json.loads(dataset.settings))
         self.contexts = design.contexts or self.n
         require_enough(dataset.task, dataset.lexicon.pools, design, dataset.lexicon.dropped)
         # What is done with the prompts is left out, so the same ones serve at any layer, dtype, shard and world size.

@@ -92,3 +92,8 @@ class Kind:
     version: int | str = 1  # raise it when the prompts or rows change; a plugin's is the digest of its code
     uses_offsets: bool = True
     aligned: bool = False  # whether each pool keeps only words of one length in tokens
+
+    @property
+    def is_plugin(self) -> bool:
+        """No version can vouch for a user's code and all that it reads, so its replicates are known by their draws."""
+        return isinstance(self.version, str)

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bindlib.errors import BindlibError, NotApplicable
-from bindlib.rules.fetch import open_runner, require_same_commit
-from bindlib.rules.job import alone, require_some_success
+from bindlib.rules.fetch import open_runner
+from bindlib.rules.job import making, require_some_success
 from bindlib.store.files import read_record
+from bindlib.store.links import read_link
 from bindlib.store.results import write_tables
-from bindlib.store.runs import Run, open_run
+from bindlib.store.runs import Run, open_linked
 from bindlib.store.schemas import PROMPTS
-from bindlib.study.batches import Batch, failure_among, note_failure
+from bindlib.study.batches import Batch, failure_among
 from bindlib.study.code import imported
-from bindlib.study.jobs import RESULTS, StudyModel, Table
+from bindlib.study.jobs import RESULTS, Planned, StudyModel, Table
 from bindlib.study.progress import Progress
+from bindlib.study.resolving import require_same_commit
 from bindlib.study.study import Study
 
 if TYPE_CHECKING:
@@ -23,28 +24,30 @@ if TYPE_CHECKING:
 
 
 def tabulate(study: Study, batch: Batch) -> None:
-    opened = cache(open_run)
+    opened = cache(_open)
     for table in batch.work:
-        table.manifest.unlink(missing_ok=True)
-        note_failure(table.path, None)
-        with alone(table.path):
+        with making(table.manifest):
             analyse(study, table, opened)
     require_some_success(batch)
 
 
-def analyse(study: Study, table: Table, opened: Callable[[Path, int], Run] = open_run) -> None:
-    if pending := Progress(study).pending_shards(table):
+def _open(run: Planned, replicates: int) -> Run:
+    return open_linked(RESULTS, read_record(run.link), replicates)
+
+
+def analyse(study: Study, table: Table, opened: Callable[[Planned, int], Run] = _open) -> None:
+    if (pending := Progress(study).pending_shards(table)) or not (link := read_link(table.run.link)):
         fault = failure_among(shard.path for shard in pending)
         raise fault or BindlibError(f"Some replicates of {table.run.stem} are missing. Run the workflow again.")
-    link, tables = read_record(table.run.link), {}
-    if not (failure := link["failure"]):
-        run = opened(RESULTS / link["folder"], table.replicates)
-        tails = [partial(_tails, table.model, run)] * table.analysis.uses_model
+    tables, failure = {}, link.failure
+    if not failure:
+        run = opened(table.run, table.replicates)
+        tails = [partial(_tails, table.model, run)] if table.analysis.uses_model else []
         try:
             tables = imported(table.analysis.tabulate)(run, *table.settings, *tails)
         except NotApplicable as reason:
             failure = str(reason)
-    write_tables(table.manifest, tables, failure, link["folder"])
+    write_tables(table.manifest, tables, failure, link.identity(table.replicates))
 
 
 def _tails(model: StudyModel, run: Run, layers: Sequence[int]) -> list["Tail"]:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from bindlib.errors import BindlibError, LoadError
 from bindlib.running.devices import placement
-from bindlib.running.runner import Fetched, Runner
+from bindlib.running.runner import Runner
 from bindlib.store.files import read_record, write_record
-from bindlib.study.jobs import DIGESTS, RESULTS, StudyModel
+from bindlib.study.jobs import DIGESTS, StudyModel
 from bindlib.study.origins import origin_of
 from bindlib.study.rates import note_rate
-from bindlib.tasks.tokens import Tokenization
+from bindlib.study.resolving import open_subject
 
 if TYPE_CHECKING:
     from bindlib.engine.model import Model
@@ -33,29 +33,13 @@ def fetch(model: StudyModel) -> None:
 
 def open_runner(model: StudyModel) -> Runner:
     """torch is imported, and the weights are loaded, only if the runner finds work."""
-    stored = read_record(model.fetched)
-    del stored["source"]
-    fetched = Fetched(tokenization=Tokenization(**stored.pop("tokenization")), **stored)
-    config = model.config
+    subject = open_subject(model)
     return Runner(
-        model.name,
-        model.spec,
-        fetched,
-        _loader(model, fetched.commit),
-        config.seed,
-        RESULTS,
-        config.compute.batch_tokens,
-        model.settings.beyond_context,
-        partial(note_rate, model),
+        **vars(subject),
+        load=_loader(model, subject.fetched.commit),
+        batch_tokens=model.config.compute.batch_tokens,
+        clock=partial(note_rate, model),
     )
-
-
-def require_same_commit(runner: Runner, localized_at: str | None) -> None:
-    if localized_at != runner.fetched.commit:
-        raise LoadError(
-            f"{runner.name} was localized at commit {localized_at}, but is now at {runner.fetched.commit}, and "
-            "results of two commits are never mixed. Set its `revision` to the one that you want."
-        )
 
 
 def _loader(model: StudyModel, commit: str | None) -> Callable[[], "Model"]:

@@ -2,16 +2,18 @@
 
 from dataclasses import asdict, replace
 
-from bindlib.analysis.localization import MAJORITY, RETRIEVAL_RISE, Localization, retrieval_start, without_effect
-from bindlib.rules.fetch import open_runner, require_same_commit
-from bindlib.rules.job import alone
+from bindlib.analysis.localization import RETRIEVAL_RISE, Localization, retrieval_start
+from bindlib.rules.fetch import open_runner
+from bindlib.rules.job import making
 from bindlib.rules.localize import localize
+from bindlib.running.endings import Ending, choose_ending
 from bindlib.running.evaluator import Clean, Evaluator
 from bindlib.running.runner import Runner
 from bindlib.store.files import read_record, write_record
 from bindlib.store.verdicts import LOW_ACCURACY, Localized, Rise, Verdict
-from bindlib.study.batches import Batch, note_failure
+from bindlib.study.batches import Batch
 from bindlib.study.jobs import Condition
+from bindlib.study.resolving import require_same_commit
 
 _LOW_MASS = 0.5
 
@@ -23,9 +25,7 @@ def gate(batch: Batch) -> None:
     localized = Localized(**read_record(model.localized))
     require_same_commit(runner, localized.commit)
     for condition in batch.work:
-        condition.verdict.unlink(missing_ok=True)
-        note_failure(condition.path, None)
-        with alone(condition.path):
+        with making(condition.verdict):
             _judge(condition, localized, replace(runner, folders=set()))
 
 
@@ -34,15 +34,16 @@ def _judge(condition: Condition, localized: Localized, runner: Runner) -> None:
     evaluator = Evaluator(runner, model.settings, config.gate, condition.n_groups)
     clean = evaluator.clean(task, condition.t_entity, localized.style)
     failure = _failure(clean, localized, evaluator, model.localization_task.name)
-    layer, layer_failure, rises, warnings = localized.layer, localized.failure, [], _warnings(clean, evaluator)
+    layer, rises, warnings = localized.layer, [], _warnings(clean, evaluator)
+    ending = Ending(model.settings.given_offsets or (-1,))
     if not failure:
         near = None if condition.is_localization else localized.layer
         found = evaluator.sweep(task, condition.sweeps, localized.style, config.localization.replicates, near)
-        (layer, layer_failure), rises = _layer(localized, found), found.rises
+        layer, rises = _layer(localized, found), found.rises
         if layer is not None:
+            ending = choose_ending(evaluator, clean.dataset, layer, found, config.localization)
             warnings += _layer_warnings(layer, found, localized, evaluator)
-        elif localized.layer is not None:
-            warnings.append(f"it has no ℓ at n = {evaluator.n_groups}. {layer_failure}")
+            warnings += [ending.warning] if ending.warning else []
     lexicon = clean.dataset.lexicon
     verdict = Verdict(
         localized=localized,
@@ -60,9 +61,12 @@ def _judge(condition: Condition, localized: Localized, runner: Runner) -> None:
         example=clean.example,
         example_answer=clean.example_answer,
         layer=layer,
-        layer_failure=layer_failure,
+        layer_failure=localized.failure,
         rises=rises,
         runs=sorted(evaluator.runner.folders),
+        all_forms=clean.dataset.prompting.all_forms,
+        offsets=list(ending.offsets),
+        unjudged=ending.unjudged,
     )
     write_record(condition.verdict, asdict(verdict))
 
@@ -83,18 +87,19 @@ def _failure(clean: Clean, localized: Localized, evaluator: Evaluator, localizat
     return failure
 
 
-def _layer(localized: Localized, found: Localization) -> tuple[int | None, str | None]:
-    """The condition's ℓ, or why it has none. It is the model's, unless that was found and comes too late here."""
-    start = retrieval_start(found.rises)
-    if localized.layer is None or localized.layer_is_set or start is None or start > localized.layer:
-        return localized.layer, localized.failure
-    return found.layer, found.failure and f"{found.failure} Set `layer` for this model to go on."
+def _layer(localized: Localized, found: Localization) -> int | None:
+    """The condition's ℓ is the model's, unless that was found and comes too late here."""
+    if localized.layer is None or localized.layer_is_set or found.layer is None:
+        return localized.layer
+    return min(localized.layer, found.layer)
 
 
 def _warnings(clean: Clean, evaluator: Evaluator) -> list[str]:
     warnings = []
     if clean.accuracy < evaluator.gate.warn_accuracy:
         warnings.append(f"{LOW_ACCURACY} {clean.accuracy:.2f} at n = {evaluator.n_groups}.")
+    if clean.dataset.prompting.all_forms:
+        warnings.append("no one form holds most of the probability, so each candidate is scored by all of its forms.")
     if clean.mass < _LOW_MASS:
         warnings.append(f"{clean.what_it_writes}.")
     if evaluator.settings.prompt == "auto" and (fault := clean.dataset.tokenization.chat_fault):
@@ -110,8 +115,6 @@ def _layer_warnings(layer: int, found: Localization, localized: Localized, evalu
         )
     if doubt := _doubt(layer, found.rises):
         warnings.append(f"at n = {n} {doubt}, so part of the reflexive effect may be the retrieved answer itself.")
-    if found.rises and (unchanged := without_effect(found.shares, layer)) > MAJORITY:
-        warnings.append(f"at n = {n}, {unchanged:.0%} of patches at ℓ have no effect, so ℓ may come before binding.")
     if (published := evaluator.settings.published_layer) is not None:
         warnings.append(f"ℓ is {layer} here, and {published} in published work.")
     return warnings

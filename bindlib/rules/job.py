@@ -34,6 +34,18 @@ def alone(work: Path) -> Iterator[None]:
         note_failure(work, error)
 
 
+@contextmanager
+def making(record: Path) -> Iterator[None]:
+    """`alone`, for an item that is one record. An earlier one goes only on failure, as another build may read it."""
+    note_failure(record, None)
+    with alone(record):
+        try:
+            yield
+        except BindlibError:
+            record.unlink(missing_ok=True)
+            raise
+
+
 def require_some_success(batch: Batch) -> None:
     if all(failure_among([item.path]) for item in batch.work):
         raise BindlibError(f"This job could do none of its work on {batch.model.name}, as said above.")

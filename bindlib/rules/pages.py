@@ -11,13 +11,15 @@ from bindlib.figures.settings import with_settings, with_setup
 from bindlib.report.exports import files_of, write_export
 from bindlib.report.figure_page import About, write_figure
 from bindlib.store.files import read_record, write_atomically
+from bindlib.store.links import read_link
 from bindlib.store.results import Result, Tables, read_tables
 from bindlib.store.stamps import checked_copy, stamped
-from bindlib.store.verdicts import parse_verdict
+from bindlib.store.verdicts import Verdict, parse_verdict
 from bindlib.study.batches import failure_among
 from bindlib.study.catalogue import AUTHORS
 from bindlib.study.code import imported
 from bindlib.study.folders import EXPORTS
+from bindlib.study.jobs import Planned
 from bindlib.study.overlays import command_for
 from bindlib.study.progress import Progress
 from bindlib.study.setups import setup_of
@@ -42,8 +44,16 @@ def results_of(needs: Needs) -> list[Result]:
             tables, failure = tables | found, reason or failure
         names = (request.experiment, condition.model.name, condition.task.name)
         setup = setup_of(condition.model, verdict.localized.commit, analyses)
-        results.append(Result(*names, request.run.design, request.replicates, verdict, failure, tables, setup))
+        sized = request.run.design, request.replicates
+        results.append(Result(*names, *sized, verdict, failure, tables, setup, _offsets(request.run, verdict)))
     return results
+
+
+def _offsets(run: Planned, verdict: Verdict) -> tuple[int, ...] | None:
+    """Whether a plugin's design patches the verdict's tokens shows only in what it draws."""
+    link = read_link(run.link) if run.kind.is_plugin else None
+    is_patched = link.patches_offsets if link else run.kind.uses_offsets
+    return tuple(verdict.offsets) if is_patched else None
 
 
 def draw(study: Study, name: str, stamp: Path) -> None:

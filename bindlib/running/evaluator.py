@@ -6,14 +6,16 @@ import numpy as np
 import polars as pl
 
 from bindlib.analysis.intervals import estimate_in, proportion
-from bindlib.analysis.localization import Localization, find_layer, is_settled
+from bindlib.analysis.localization import MAJORITY, Localization, find_layer, is_settled
 from bindlib.designs.builder import Dataset
-from bindlib.running.runner import Runner, promptings
-from bindlib.store.runs import Run, as_matrix, softmax
-from bindlib.store.specs import FORMS, Design, Form, Prompting, Style
+from bindlib.running.runner import Runner
+from bindlib.store.runs import Run, as_matrix
+from bindlib.store.specs import FORMS, Design, Prompting, Style
 from bindlib.study.config import GateConfig, ModelConfig
-from bindlib.study.preparation import clean_design
+from bindlib.study.preparation import clean_design, promptings
 from bindlib.tasks.task import Task, require_enough
+
+_OTHER_FORMS = 0.1  # of the probability; where they hold less, scoring them too would hardly change a number
 
 
 @dataclass(frozen=True)
@@ -52,15 +54,23 @@ class Evaluator:
         return Run(self.runner.spec_of(dataset), self.runner.run(dataset, range(replicates)))
 
     def prompting(self, task: Task, t_entity: int, style: Style) -> Prompting:
-        """With the scored form that holds most probability on one replicate, unless a setting fixes it."""
+        """With the scored form that holds most probability on one replicate, unless a setting fixes it.
+
+        Where that is not most of the probability, and the other forms hold a part of the rest, all are scored.
+        """
         candidates = promptings(self.settings, style)
         datasets = [self._dataset(task, t_entity, prompting) for prompting in candidates]
         if len(usable := [dataset for dataset in datasets if dataset.has_enough_words]) < 2:
             chosen = (usable or [max(datasets, key=lambda dataset: len(dataset.lexicon.token))])[0]
             require_enough(task, chosen.lexicon.pools, chosen.design, chosen.lexicon.dropped)
             return candidates[datasets.index(chosen)]
-        mass = _mass_by_form(self.run(replace(usable[0], gives_lead=False), 1).patches)
-        return candidates[datasets.index(max(usable, key=lambda dataset: mass[dataset.prompting.form]))]
+        tokens, shares = _first_tokens(self.run(replace(usable[0], gives_lead=False), 1))
+        mass = dict(zip(FORMS, _mass_by_form(tokens, shares / shares.sum(axis=(1, 2), keepdims=True)), strict=True))
+        best = max(usable, key=lambda dataset: mass[dataset.prompting.form])
+        at = FORMS.index(best.prompting.form)
+        is_split = _mass_by_form(tokens, shares)[at] <= MAJORITY and _mass_beside(at, tokens, shares) >= _OTHER_FORMS
+        # After a lead the answer has begun, and so its form is settled.
+        return replace(candidates[datasets.index(best)], all_forms=bool(is_split) and not best.lexicon.lead)
 
     def clean_dataset(self, task: Task, t_entity: int, style: Style) -> Dataset:
         return self._dataset(task, t_entity, self.prompting(task, t_entity, style))
@@ -115,9 +125,28 @@ def best_style(found: dict[Style, Clean], gate: GateConfig) -> Style:
     return max(found, key=lambda style: (not found[style].is_unread(gate), found[style].accuracy))
 
 
-def _mass_by_form(rows: pl.DataFrame) -> dict[Form, float]:
-    """Each form's mean share of the probability that all the forms hold together."""
-    shares = softmax(as_matrix(rows["extra_logits"])).reshape(len(rows), len(FORMS), -1)
-    by_form = as_matrix(rows["extra_ids"]).reshape(shares.shape)
-    is_repeat = np.tril(by_form[..., :, None] == by_form[..., None, :], -1).any(axis=-1)
-    return dict(zip(FORMS, (shares * ~is_repeat).sum(axis=2).mean(axis=0), strict=True))
+def _first_tokens(run: Run) -> tuple[np.ndarray, np.ndarray]:
+    """[prompt, form, group] of a clean run: each candidate's first token in each form, and its probability."""
+    rows, shape = run.patches, (len(run.patches), len(FORMS), -1)
+    scored = as_matrix(rows["logits"]).astype(np.float64)
+    # The candidates' logits and their share of the vocabulary give the softmax's denominator.
+    mass = run.prompts["clean_mass"].to_numpy().astype(np.float64).clip(np.finfo(np.float32).tiny)
+    denominator = np.logaddexp.reduce(scored, axis=1) - np.log(mass)
+    shares = np.exp(as_matrix(rows["extra_logits"]) - denominator[:, None])
+    return as_matrix(rows["extra_ids"]).reshape(shape), shares.reshape(shape)
+
+
+def _mass_by_form(tokens: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """A token with which several candidates begin counts once."""
+    is_repeat = np.tril(tokens[..., :, None] == tokens[..., None, :], -1).any(axis=-1)
+    return (shares * ~is_repeat).sum(axis=2).mean(axis=0)
+
+
+def _mass_beside(form: int, tokens: np.ndarray, shares: np.ndarray) -> float:
+    """What the other forms add to one, without the tokens that two candidates share."""
+    total = 0.0
+    for ids, probabilities in zip(tokens, shares, strict=True):
+        for token in np.setdiff1d(ids, ids[form]):
+            if (ids == token).any(axis=0).sum() == 1:
+                total += probabilities[ids == token][0]
+    return total / len(tokens)

@@ -77,7 +77,7 @@ def read_whole(path: Path) -> bytes:
     if not path.exists():
         raise BindlibError(f"{path} is missing. Run the workflow again to compute it.")
     if not is_whole(path, content := path.read_bytes()):
-        _set_aside(path)
+        set_aside(path)
         raise BindlibError(f"{path} is damaged and was set aside. Run the workflow again to recompute it.")
     return content
 
@@ -101,14 +101,14 @@ def whole_files(folder: Path, names: Iterable[str]) -> set[str]:
                 checked[name] = state
                 whole.add(name)
             else:
-                _set_aside(path)
+                set_aside(path)
     if checked != known:
         with suppress(BindlibError):  # only a cache, and results may be read-only
             write_record(folder / _CHECKED, checked)
     return whole
 
 
-def _set_aside(path: Path) -> None:
+def set_aside(path: Path) -> None:
     with suppress(OSError):
         path.replace(path.with_suffix(".damaged"))
 

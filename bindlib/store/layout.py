@@ -1,6 +1,6 @@
 """Where a run's replicates lie, and which of them are still missing."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from pathlib import Path
 
 from bindlib.store.files import whole_files
@@ -20,7 +20,7 @@ def replicate_file(folder: Path, replicate: int) -> Path:
     return folder / f"{replicate:04d}.parquet"
 
 
-def missing_replicates(folder: Path, wanted: Iterable[int]) -> list[int]:
-    names = {replicate_file(folder, replicate).name: replicate for replicate in wanted}
-    whole = whole_files(folder, names)
-    return [replicate for name, replicate in names.items() if name not in whole]
+def missing_files(paths: Sequence[Path]) -> list[Path]:
+    """Those files of one folder that are absent or damaged."""
+    whole = whole_files(paths[0].parent, [path.name for path in paths]) if paths else set()
+    return [path for path in paths if path.name not in whole]

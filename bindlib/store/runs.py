@@ -1,7 +1,7 @@
 """Read a run's prompts and patches as polars frames."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import polars as pl
 
 from bindlib.errors import BindlibError
 from bindlib.store.layout import replicate_file
+from bindlib.store.links import Link
 from bindlib.store.parquet import header_of, open_table, read_replicate
 from bindlib.store.schemas import Replicate
 from bindlib.store.specs import RunSpec, parse_run_spec
@@ -57,7 +58,7 @@ class Run:
 
     def _read(self, path: Path) -> Replicate:
         file = open_table(path)
-        if (found := parse_run_spec(header_of(file)["spec"])) != self.spec:
+        if (found := parse_run_spec(header_of(file)["spec"])).without_plugin != self.spec.without_plugin:
             raise BindlibError(
                 f"{path} is of another spec or commit ({found.commit}) than its run ({self.spec.commit}). "
                 "Delete it and run the workflow again."
@@ -81,5 +82,17 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def open_run(folder: Path, replicates: int) -> Run:
-    files = [replicate_file(folder, replicate) for replicate in range(replicates)]
+    return _opened([replicate_file(folder, replicate) for replicate in range(replicates)])
+
+
+def open_linked(results: Path, record: dict[str, Any], replicates: int) -> Run:
+    """From a link's record. A plugin's run has its settings as they are configured."""
+    link = Link(**record)
+    if len(files := link.paths(results, replicates)) < replicates:
+        raise BindlibError(f"{link.folder} has {len(files)} of {replicates} replicates. Run the workflow again.")
+    spec = _opened(files).spec
+    return Run(replace(spec, design=replace(spec.design, settings=link.settings or spec.design.settings)), files)
+
+
+def _opened(files: list[Path]) -> Run:
     return Run(parse_run_spec(header_of(open_table(files[0]))["spec"]), files)

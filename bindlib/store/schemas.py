@@ -3,6 +3,8 @@
 Groups, layers and token positions count from 0. A negative position counts from the prompt's end.
 """
 
+import hashlib
+import json
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,6 +84,14 @@ class Replicate(NamedTuple):
 
     prompts: pa.Table
     patches: pa.Table
+
+
+def digest_of_draw(replicate: Replicate) -> str:
+    """Of all that a design has drawn, whether or not the engine has added its results."""
+    prompts = replicate.prompts.select(PROMPTS.names[: PROMPTS.names.index("clean_logits")])
+    patches = replicate.patches.select(PATCHES.names[: PATCHES.names.index("logits")])
+    drawn = prompts.to_pydict(), patches.to_pydict()
+    return hashlib.sha256(json.dumps(drawn).encode()).hexdigest()[:12]
 
 
 def build_table(schema: pa.Schema, rows: int, /, **columns: Any) -> pa.Table:

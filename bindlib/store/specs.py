@@ -76,7 +76,7 @@ class Design:
     keep_ties: bool = False  # a sample of the grid keeps the pairs whose indices agree
     score_counterfactuals: bool = False  # run them unpatched too, to know which are answered correctly
     width: int = 1  # `crossed` only: this many sets of originals meet as many sets of counterfactuals
-    settings: str = "{}"  # JSON: a plugin's own
+    settings: str = "{}"  # JSON: a plugin's own; in a stored spec, those that seed its draws
     fine: bool = False  # with `layer_step`: also every layer from a quarter of the depth before ℓ on
 
     @property
@@ -96,7 +96,7 @@ class RunSpec:
     prompting: Prompting
     layer: int | None  # ℓ, if the design needs it
     seed: int
-    versions: tuple[int, int | str]  # the engine's and the design's
+    versions: tuple[int, int | str]  # the engine's, and the design's; a plugin's is the digest of its first draw
     frame: str | None = None  # the digest of any further text in the prompts, such as a chat template's
     untied: bool = False  # whether an adapter parts the head from the embedding that it was tied to
     forms: Forms = ()  # if all of them are scored
@@ -108,6 +108,11 @@ class RunSpec:
         return replace(
             self, model=replace(self.model, revision=None), prompting=replace(self.prompting, instruction=instruction)
         )
+
+    @property
+    def without_plugin(self) -> "RunSpec":
+        """Without a plugin's settings and version, which change no number unless they change what is drawn."""
+        return replace(self, design=replace(self.design, settings="{}"), versions=(self.versions[0], ""))
 
 
 @dataclass(frozen=True)

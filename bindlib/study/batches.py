@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
+from uuid import uuid4
 
 from bindlib.errors import BindlibError
 from bindlib.store.files import read_record, write_record
@@ -16,6 +17,7 @@ from bindlib.study.study import Study
 Rule = Literal["gate", "patch", "tabulate"]
 
 _LISTINGS = Path(".snakemake", "bindlib-batches")
+_BUILD = uuid4().hex  # in each marker's name, since a build deletes its markers and another may have the same work
 _FAILURES = RESULTS / "jobs" / "failures"
 
 
@@ -30,7 +32,7 @@ class Batch:
 
     @cached_property
     def marker(self) -> Path:
-        return RESULTS / "jobs" / self.model.name / f"{self.rule}-{digest(self._paths)}.done"
+        return RESULTS / "jobs" / self.model.name / f"{self.rule}-{digest(self._paths, _BUILD)}.done"
 
     @property
     def conditions(self) -> list[Condition]:

@@ -13,6 +13,7 @@ from bindlib.designs.kind import Kind
 from bindlib.errors import BindlibError
 from bindlib.study.code import PACKAGE, code_of
 from bindlib.study.experiment import Analysis, Experiment, Figure
+from bindlib.study.neighbours import Neighbours
 from bindlib.study.overlays import HOME
 from bindlib.study.plugins import load_plugin, names_in
 
@@ -33,23 +34,28 @@ def _built_in() -> list[Experiment]:
     names = (module.name for module in iter_modules([str(PACKAGE / "experiments")]))
     experiments = [import_module(f"bindlib.experiments.{name}").EXPERIMENT for name in names]
     bundled = sorted((HOME / "workflow" / "plugins").glob("*.py"))
-    experiments += [load_plugin(str(path), path.read_text(encoding="utf-8")) for path in bundled]
+    experiments += [load_plugin(str(path), path.read_text(encoding="utf-8"), Neighbours()) for path in bundled]
     return sorted(experiments, key=lambda experiment: experiment.figures[0].rank)
 
 
 class Catalogue:
-    def __init__(self, plugins: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, plugins: Mapping[str, str] | None = None, neighbours: Mapping[str, Neighbours] | None = None
+    ) -> None:
         """`plugins` holds each file's source, by its path."""
         self.experiments: dict[str, Experiment] = {}
         self.figures: dict[str, Figure] = {}
         self.needs: dict[str, dict[str, list[Analysis]]] = {}  # figure → experiment → its analyses
         self.kinds = dict(KINDS)
+        self.of_plugins: set[str] = set()  # the figures of the user's plugins
         self.broken: dict[str, str] = {}  # the names in a plugin that failed → why
         for experiment in _built_in():
             self._add(experiment)
         for path, source in (plugins or {}).items():
             try:
-                self._add(self._checked(load_plugin(path, source), path))
+                experiment = load_plugin(path, source, (neighbours or {}).get(path, Neighbours()))
+                self._add(self._checked(experiment, path))
+                self.of_plugins |= {figure.name for figure in experiment.figures}
             except BindlibError as error:
                 stem = re.sub(r"\W", "_", Path(path).stem)
                 names = [name for name in (stem, *names_in(source)) if name not in {*self.figures, *_TAKEN}]

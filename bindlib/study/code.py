@@ -9,6 +9,8 @@ from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
+from bindlib.store.specs import digest
+
 PACKAGE = Path(__file__).parent.parent
 _DRAWING = ("bindlib.figures", "bindlib.report", "bindlib.analysis", "bindlib.store.runs")
 
@@ -20,7 +22,9 @@ def imported(function: Any) -> Callable[..., Any]:
 @cache
 def code_of(function: Any) -> str:
     """Of a "module:name", or of a plugin's function, which knows its own."""
-    return code_digest([function.partition(":")[0]], []) if isinstance(function, str) else function.code
+    return (
+        digest(function, code_digest([function.partition(":")[0]], [])) if isinstance(function, str) else function.code
+    )
 
 
 def code_digest(modules: list[str], files: list[Path]) -> str:

@@ -24,6 +24,7 @@ from bindlib.store.specs import (
     ProbeSettings,
     ScanSpec,
     Style,
+    from_the_end,
 )
 from bindlib.store.text import Unquoted
 
@@ -88,7 +89,7 @@ class ModelConfig(Section):
     instruction: str | None = None
     system: str | None = None
     template_arguments: Arguments = {}
-    offsets: Offsets = [-1]
+    offsets: Literal["auto"] | Offsets = "auto"
     layer: Index | Literal["auto"] = "auto"
     published_layer: Index | None = None
     beyond_context: bool = False
@@ -96,6 +97,10 @@ class ModelConfig(Section):
     gpus_per_copy: Positive = 1
     memory_gb: Positive = 16
     minutes: Positive = 120
+
+    @property
+    def given_offsets(self) -> tuple[int, ...] | None:
+        return None if self.offsets == "auto" else from_the_end(self.offsets)
 
     @field_validator("options")
     @classmethod

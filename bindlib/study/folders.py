@@ -43,5 +43,9 @@ class Folders:
     def packed(self, figure: str) -> Path:
         return self.home / "jobs" / "packed" / figure
 
+    def refusal(self, figure: str) -> Path:
+        """Never made: its job says why a plugin's target cannot be built."""
+        return self.home / "jobs" / "refused" / figure
+
     def page(self, target: str) -> Path:
         return self.report / "index.html" if target in ("all", "everything") else self.figures / f"{target}.html"

@@ -16,7 +16,7 @@ from bindlib.study.experiment import Analysis
 from bindlib.study.preparation import sweep_designs
 from bindlib.tasks.task import Task
 
-VERDICT_VERSION = 2  # of how a style, a scored form and ℓ are chosen, and how the gate judges
+VERDICT_VERSION = 3  # of how a style, the scored forms, ℓ and the patched tokens are chosen, and how the gate judges
 
 RESULTS = Path("results")
 DIGESTS = RESULTS / "models" / "digests.json"  # of local models' files

@@ -16,11 +16,19 @@ from bindlib.study.code import PACKAGE
 HOME = (PACKAGE / "bundled" if (PACKAGE / "bundled").is_dir() else PACKAGE.parent).resolve()
 CONFIG = Path("config.yaml")
 DEFAULTS = HOME / CONFIG
+_UNPACKED = "results/studies/*/config.yaml"
 
 
 def merge_config(files: Sequence[Path], values: Sequence[str] = ()) -> dict[str, Any]:
-    """Mappings merge and lists replace. A section with nothing in it changes nothing."""
-    return reduce(_overlaid, [*map(read_overlay, (DEFAULTS, *files)), *map(_read_value, values)])
+    """Mappings merge and lists replace. A section with nothing in it changes nothing.
+
+    An unpacked study's config is whole, so of the files before it only the resources count.
+    """
+    merged: dict[str, Any] = {}
+    for path in (DEFAULTS, *files):
+        below = {"compute": merged.get("compute") or {}} if path.absolute().match(_UNPACKED) else merged
+        merged = _overlaid(below, read_overlay(path))
+    return reduce(_overlaid, map(_read_value, values), merged)
 
 
 def read_overlay(path: Path) -> dict[str, Any]:

@@ -1,17 +1,19 @@
 """What of a study is already done: which replicates are stored, and which pages are current."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
+from bindlib.errors import BindlibError
 from bindlib.store.files import read_record, whole_files
-from bindlib.store.layout import missing_replicates
+from bindlib.store.links import Link, read_link
 from bindlib.store.setups import Setup
 from bindlib.store.specs import digest
 from bindlib.store.stamps import checksum, is_stamped
 from bindlib.study.catalogue import AUTHORS
 from bindlib.study.code import PACKAGE, code_digest, code_of
 from bindlib.study.jobs import RESULTS, Condition, Planned, Shard, Table
+from bindlib.study.resolving import link_of, open_subject
 from bindlib.study.setups import setup_of
 from bindlib.study.study import Needs, Study
 
@@ -19,11 +21,14 @@ from bindlib.study.study import Needs, Study
 class Progress:
     """What the results folder holds of a study, as it is when each thing is first asked."""
 
-    def __init__(self, study: Study, targets: Callable[[], Iterable[str]] = tuple) -> None:
-        self.study = study
+    def __init__(self, study: Study, targets: Callable[[], Iterable[str]] = tuple, is_planning: bool = False) -> None:
+        """While a build is planned, plugins' designs are drawn, since any file that they read may have changed."""
+        self.study, self.is_planning = study, is_planning
         self.targets = targets  # of the build that is being planned; Snakemake knows them only after the rules
+        self.relinked: dict[Planned, Link] = {}  # the links that this build must write before its jobs read them
         self._missing: dict[Planned, set[int]] = {}
         self._judged: dict[Condition, bool] = {}
+        self._subject = cache(open_subject)
 
     def is_judged(self, condition: Condition) -> bool:
         """Whether it has a verdict, and one that follows from its model's localization as that is now."""
@@ -37,13 +42,25 @@ class Progress:
     def missing(self, run: Planned) -> set[int]:
         """The replicates that the study wants of a run, and that are absent, damaged or of an earlier verdict."""
         if run not in self._missing:
-            wanted = range(self.study.shards[run][-1].replicates.stop)
-            link = read_record(run.link) if run.link.exists() and self.is_judged(run.condition) else {}
-            if not link or link.get("verdict") != checksum(run.condition.verdict):
-                self._missing[run] = set(wanted)
-            else:
-                self._missing[run] = set(missing_replicates(RESULTS / link["folder"], wanted) if link["folder"] else ())
+            link, wanted = self._link(run), self.study.replicates_of(run)
+            self._missing[run] = link.missing(RESULTS, wanted) if link else set(range(wanted))
         return self._missing[run]
+
+    def _link(self, run: Planned) -> Link | None:
+        if not self.is_judged(run.condition):
+            return None
+        stored, model = read_link(run.link), run.condition.model
+        if stored and stored.verdict != checksum(run.condition.verdict):
+            stored = None
+        if not (self.is_planning and run.kind.is_plugin and model.fetched.exists()) or (stored and stored.failure):
+            return stored
+        try:
+            link = link_of(run, self._subject(model), self.study.replicates_of(run))
+        except BindlibError:  # the job that draws it will say why
+            return None
+        if not (stored and stored.covers(link)):
+            self.relinked[run] = link
+        return link
 
     def pending_shards(self, table: Table) -> list[Shard]:
         return [shard for shard in self.study.shards_of(table) if self.missing(table.run) & set(shard.replicates)]
@@ -51,14 +68,16 @@ class Progress:
     def is_whole(self, table: Table) -> bool:
         if self.pending_shards(table) or not has_tables(table.manifest):
             return False
-        manifest, link = read_record(table.manifest), read_record(table.run.link)
-        return manifest["run"] == link["folder"] and link["failure"] in (None, manifest["failure"])
+        manifest, link = read_record(table.manifest), read_link(table.run.link)
+        if not link or table.run in self.relinked:
+            return False
+        return manifest["run"] == link.identity(table.replicates) and link.failure in (None, manifest["failure"])
 
     def beside(self, figure: str) -> Needs:
         """What a figure shows without needing it: the tables that are built, or that this build makes anyway."""
         if not (wanted := self.study.beside(figure)):
             return []
-        built = [name for target in self.targets() for name in self.study.figures_of(target)]
+        built = self.study.figures_for(self.targets())
         coming = {path for name in built for path in _files(self.study.needs(name))}
         return [need for need in wanted if all(table.manifest in coming or self.is_whole(table) for table in need[1])]
 
@@ -119,22 +138,20 @@ class Progress:
 
     @cached_property
     def reported(self) -> list[str]:
-        """The figures in the report of `all`: the default ones, and any other that is current."""
-        return [name for name, figure in self.study.figures.items() if figure.default or self._is_at_hand(name)]
-
-    @cached_property
-    def everything(self) -> list[str]:
-        asked = self.study.figures_of("everything")
+        """The figures in the report: the default ones, those that this build is asked for, and any that is current."""
+        asked = set(self.study.figures_for(["all", *self.targets()])) - self.study.failed_plugins.keys()
         return [name for name in self.study.figures if name in asked or self._is_at_hand(name)]
 
     def _is_at_hand(self, figure: str) -> bool:
         """The authors' fits outlast a change of the models that are drawn beside them, which costs only a drawing."""
         return self.has_outside(figure) if figure == AUTHORS else self.is_current(figure)
 
-    def report_stamp(self, figures: list[str]) -> Path:
-        code = code_digest(["bindlib.report.site"], _page_files())
-        key = digest([self.stamps[name].name for name in figures], list(self.study.figures), code)
-        return self.study.folders.stamps / f"report-{key}"
+    def report_stamp(self, target: str) -> Path:
+        """Its name is needed before the targets are known, so only its content says which figures are shown."""
+        key = digest(
+            [stamp.name for stamp in self.stamps.values()], code_digest(["bindlib.report.site"], _page_files())
+        )
+        return self.study.folders.stamps / f"report-{target}-{key}"
 
 
 def _files(needs: Needs) -> list[Path]:

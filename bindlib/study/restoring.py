@@ -9,23 +9,22 @@ import yaml
 
 from bindlib.errors import BindlibError
 from bindlib.store.files import is_safe_name, write_atomically
-from bindlib.study.catalogue import Catalogue
 from bindlib.study.study import Inputs
 from bindlib.tasks.files import builtin_tasks
 from bindlib.tasks.task import Task
 
 
 def write_config(inputs: Inputs, name: str, folder: Path) -> Path:
-    """It spells out every setting but `compute`, so that it means the same study over anyone's config.yaml."""
+    """It spells out every setting but `compute`, which is all that it takes from the receiver's config.yaml."""
 
     def written(file: str, text: str) -> str:
-        if not is_safe_name(Path(file).stem) or Path(file).name != file:
+        if not all(is_safe_name(Path(part).stem) for part in file.split("/")):
             raise BindlibError(f"The study names a file {file!r}, which cannot be written.")
         write_atomically(folder / "inputs" / file, text.encode())
         return str(folder / "inputs" / file)
 
     config: dict[str, Any] = inputs.config.model_dump(mode="json", exclude={"compute"}) | {"name": name}
-    config["experiments"] = {key: [{}] for key in Catalogue().experiments if key not in config["scans"]} | {
+    config["experiments"] = {
         key: [entry.model_dump(mode="json", exclude_none=True) for entry in entries]
         for key, entries in inputs.config.experiments.items()
     }
@@ -36,6 +35,9 @@ def write_config(inputs: Inputs, name: str, folder: Path) -> Path:
             section["tasks"] = [moved.get(key, key) for key in section["tasks"]]
     config["localization"]["task"] = moved.get(config["localization"]["task"], config["localization"]["task"])
     config["plugins"] = [written(f"plugin_{at}.py", source) for at, source in enumerate(inputs.plugins.values())]
+    for neighbours in inputs.neighbours.values():
+        for module, source in neighbours.modules.items():
+            written(module, source)
     for scan, pairs in inputs.pairs.items():
         config["scans"][scan]["pairs"] = written(f"{scan}.jsonl", "".join(json.dumps(asdict(p)) + "\n" for p in pairs))
     write_atomically(

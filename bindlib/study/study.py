@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise, product
@@ -21,6 +21,7 @@ from bindlib.study.entries import entries_of, with_typed_entries
 from bindlib.study.experiment import Analysis, Experiment, Settings
 from bindlib.study.folders import Folders
 from bindlib.study.jobs import DIGESTS, Condition, Planned, Request, Shard, StudyModel, Table, model_spec
+from bindlib.study.neighbours import Neighbours, neighbours_of
 from bindlib.study.origins import origin_of
 from bindlib.study.scans import Scan
 from bindlib.study.series import expanded, with_checkpoints
@@ -42,12 +43,13 @@ class Inputs:
     authors: str | None = None  # the origin of their data
     plugins: dict[str, str] = field(default_factory=dict)  # each file's source
     pairs: dict[str, list[Pair]] = field(default_factory=dict)  # of each scan
+    neighbours: dict[str, Neighbours] = field(default_factory=dict)  # of each plugin
 
 
 class Study:
     def __init__(self, inputs: Inputs, catalogue: Catalogue | None = None) -> None:
         self.inputs, self.config, self.tasks, self.flags = inputs, inputs.config, inputs.tasks, inputs.flags
-        self.catalogue = catalogue = catalogue or Catalogue(inputs.plugins)
+        self.catalogue = catalogue = catalogue or Catalogue(inputs.plugins, inputs.neighbours)
         config, localized_on = self.config, self.tasks[self.config.localization.task]
         self.folders = Folders(config.name)
         self.authors = AuthorsData(config, inputs.authors)
@@ -93,8 +95,24 @@ class Study:
     def figures_of(self, target: str) -> list[str]:
         """`everything` works offline, so it takes the authors' data only if the config says where they are."""
         if target == "everything":
-            return [name for name in self.figures if name != AUTHORS or self.config.authors_data]
+            sound = (name for name in self.figures if name not in self.failed_plugins)
+            return [name for name in sound if name != AUTHORS or self.config.authors_data]
         return [name for name, figure in self.figures.items() if target == name or (target == "all" and figure.default)]
+
+    def figures_for(self, targets: Iterable[str]) -> list[str]:
+        """A target may also be the path of one of a figure's files, or of the report."""
+        names = ["all" if self.folders.report in Path(name).parents else Path(name).stem for name in targets]
+        return list(dict.fromkeys(figure for name in names for figure in self.figures_of(name)))
+
+    @cached_property
+    def failed_plugins(self) -> dict[str, str]:
+        """Why each of the plugins' targets cannot be built, of those that cannot."""
+        needs = (
+            (name, experiment)
+            for name in sorted(self.catalogue.of_plugins)
+            for experiment in self.catalogue.needs[name]
+        )
+        return self.catalogue.broken | {name: self.faults[one] for name, one in needs if one in self.faults}
 
     def no_such_target(self, target: str) -> BindlibError:
         known = ["all", "everything", "fetch", *self.figures, *self.catalogue.broken]
@@ -125,6 +143,10 @@ class Study:
             breaks = sorted({*range(0, max(counts), size), *counts})
             shards[run] = [Shard(run, range(start, stop)) for start, stop in pairwise(breaks)]
         return shards
+
+    def replicates_of(self, run: Planned) -> int:
+        """The most that any experiment asks for."""
+        return self.shards[run][-1].replicates.stop
 
     def shards_of(self, table: Table) -> list[Shard]:
         return [shard for shard in self.shards[table.run] if shard.replicates.start < table.replicates]
@@ -175,7 +197,8 @@ def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Stud
     config = _with_scanned_models(with_checkpoints(validate(given)))
     with within("In `plugins`"):
         plugins = {path: read_text(Path(path).expanduser()) for path in config.plugins}
-    catalogue = Catalogue(plugins)
+        neighbours = {path: neighbours_of(Path(path).expanduser(), source) for path, source in plugins.items()}
+    catalogue = Catalogue(plugins, neighbours)
     known = [*catalogue.experiments, *catalogue.broken]
     if unknown := [name for name in config.experiments if name not in known]:
         raise BindlibError(f"There is no setting `experiments.{unknown[0]}`. {choose_from(unknown[0], known)}")
@@ -197,7 +220,8 @@ def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Stud
             with within(f"In `{where}`"):
                 tasks[key].require_fit(Design("crossed", config.study.n_groups, t_entity))
     pairs = {name: read_pairs(scan.pairs) for name, scan in config.scans.items()}
-    return Study(Inputs(config, tasks, origins, flags or [], origin_of_data(config), plugins, pairs), catalogue)
+    inputs = Inputs(config, tasks, origins, flags or [], origin_of_data(config), plugins, pairs, neighbours)
+    return Study(inputs, catalogue)
 
 
 def _with_scanned_models(config: Config) -> Config:

@@ -17,6 +17,7 @@ from snakemake.settings.types import DeploymentMethod
 
 from bindlib.errors import BindlibError, plain_errors
 from bindlib.store.files import read_record, write_atomically
+from bindlib.store.links import write_link
 from bindlib.store.specs import digest
 from bindlib.store.stamps import is_stamped
 from bindlib.study.authors import AuthorsData
@@ -27,7 +28,7 @@ from bindlib.study.jobs import RESULTS, StudyModel, Table
 from bindlib.study.overlays import flags_of, merge_config
 from bindlib.study.pending import Pending
 from bindlib.study.progress import Progress, has_tables
-from bindlib.study.records import frozen_path, record, thaw
+from bindlib.study.records import frozen_path, record, require_same_weights, thaw
 from bindlib.study.scans import Scan
 from bindlib.study.study import Study, read_study
 
@@ -50,25 +51,22 @@ class Build:
             else:
                 self.study = _read(workflow.config_settings)
                 self.frozen = frozen_path(self.study)
-                for fault in dict.fromkeys(self.study.catalogue.broken.values()):
+                require_same_weights(self.study)
+                for fault in dict.fromkeys(self.study.failed_plugins.values()):
                     print(f"Warning: a plugin is left out. {fault}", file=sys.stderr)
-        self.progress, self.folders = Progress(self.study, self._targets), self.study.folders
+        self.progress, self.folders = Progress(self.study, self._targets, not self.is_queued), self.study.folders
         self._is_recorded = False
 
-    @property
-    def reported(self) -> list[str]:
+    def reported(self, _: Any) -> list[str]:
         with plain_errors():
             return self.progress.reported
-
-    @property
-    def everything(self) -> list[str]:
-        with plain_errors():
-            return self.progress.everything
 
     def start(self) -> None:
         self._record()
         for batch in self.pending.batches.values():
             batch.write()
+        for run, link in self.progress.relinked.items():
+            write_link(run.link, link)
         os.environ[_FROZEN] = str(self.frozen)
         if self.uses_conda:
             _IMPORTS.mkdir(exist_ok=True)
@@ -152,6 +150,11 @@ class Build:
 
     def figure_inputs(self, name: str) -> list[Any]:
         progress = self.progress
+        if name in {*self.study.catalogue.of_plugins, *self.study.failed_plugins} and self._has_others(name):
+            if settings := self.workflow.execution_settings:
+                settings.keep_going = True  # a plugin that fails stops only its own targets
+            if name in self.study.failed_plugins:
+                return [str(self.folders.refusal(name))]
         with plain_errors():
             self.study.require_runnable(name)
             needs = self.study.needs(name)
@@ -163,6 +166,10 @@ class Build:
             ]
             return self._wire([*gates, *tables, *progress.outside(name)], outputs, progress.is_current(name))
 
+    def _has_others(self, figure: str) -> bool:
+        """Whether the build is asked for another figure that can be made."""
+        return bool(set(self.study.figures_for(self._targets())) - {figure, *self.study.failed_plugins})
+
     def export_inputs(self, wildcards: Any) -> list[Any]:
         progress, name = self.progress, wildcards.figure
         file = self.folders.figures / f"{name}.{wildcards.suffix}"
@@ -171,10 +178,11 @@ class Build:
             current = progress.is_current(name) and is_stamped(self.folders.figures, stamp, shows)
             return self._wire([progress.stamps[name]], [file], current)
 
-    def report_inputs(self, figures: list[str]) -> list[Any]:
+    def report_inputs(self, target: str) -> list[Any]:
         progress = self.progress
         with plain_errors():
-            stamp, shows = progress.report_stamp(figures), progress.made_from(figures, "site")
+            figures = progress.reported
+            stamp, shows = progress.report_stamp(target), progress.made_from(figures, "site")
             current = all(map(progress.is_current, figures)) and is_stamped(self.folders.report, stamp, shows)
             outputs = [stamp, self.folders.report / "index.html"]
             return self._wire([progress.stamps[name] for name in figures], outputs, current)
@@ -186,10 +194,7 @@ class Build:
             ("fetch_model", "localize", "gate", "patch", "tabulate", "models", "runs"),
         )
         is_forced = forcing.forceall or any(part in upstream for name in forcing.forcerun for part in Path(name).parts)
-        # A target may be a figure's name, or the path of one of its files or of the report.
-        names = ["all" if self.folders.report in Path(name).parents else Path(name).stem for name in self._targets()]
-        figures = [figure for name in names for figure in self.study.figures_of(name)]
-        return Pending(self.progress, figures, is_forced)
+        return Pending(self.progress, self.study.figures_for(self._targets()), is_forced)
 
     def _job(self, output: Path) -> Any:
         authors = self.study.authors

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from os.path import commonprefix
 
-from bindlib.store.specs import Form
+from bindlib.store.specs import FORMS, Form, Forms
 from bindlib.tasks.prompts import Writer
 
 
@@ -15,6 +15,7 @@ class Lexicon:
     dropped: dict[str, str]  # word → why
     lead: str  # what the prompt gives of every answer, so that the scored tokens differ
     ending: tuple[int, list[int]]  # how many of a prompt's last tokens change once an answer follows, and into what
+    forms: Forms = ()  # if all of them are scored
 
     def ended(self, ids: list[int]) -> list[int]:
         return ids[: len(ids) - self.ending[0]] + self.ending[1]
@@ -43,7 +44,20 @@ def build_lexicon(writer: Writer, aligned: bool = False) -> Lexicon:
             same = len(commonprefix([alone, asked]))
             words = _usable(writer, _past(asked, answered), aligned)
             lexicons.append(Lexicon(*words, lead, (len(alone) - same, asked[same:])))
-    return max(lexicons, key=lambda lexicon: len(lexicon.token))
+    lexicon = max(lexicons, key=lambda lexicon: len(lexicon.token))
+    return replace(lexicon, forms=_forms(writer, lexicon.token)) if writer.prompting.all_forms else lexicon
+
+
+def _forms(writer: Writer, scored: dict[str, int]) -> Forms:
+    """A token of white space alone, or a special one, begins too much else to count for a word."""
+    tokenization, answers = writer.tokenization, [answer_tokens(writer, form) for form in FORMS]
+    forms = []
+    for word, own in scored.items():
+        firsts = [first for tokens in answers for first in tokens[word][:1] if first not in tokenization.reserved]
+        forms.append(
+            tuple(dict.fromkeys([own, *(one for one in firsts if tokenization.backend.decode([one]).strip())]))
+        )
+    return tuple(forms)
 
 
 def _answered(writer: Writer, form: Form) -> tuple[str, dict[str, list[int]]]:

@@ -1,5 +1,6 @@
 """Write contexts and questions, and remember which characters each entity occupies."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,6 +12,8 @@ from bindlib.tasks.tokens import Tokenization
 
 Group = tuple[str, ...]
 Span = tuple[int, int]
+
+_WORD = re.compile(r"\w+")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Prompt:
     query_group: int
     text: str
     query_spans: list[Span]  # the entities that the question names
+    question_end: int  # where its last word ends; a stem asks the question too
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,8 @@ class Writer:
         return Context(groups, text + task.end, spans)
 
     def ask(self, context: Context, query_group: int) -> Prompt:
-        text, spans = self._question(context, query_group)
-        return Prompt(context, query_group, text.rstrip(" ") + self.lead, spans)
+        text, spans, end = self._question(context, query_group)
+        return Prompt(context, query_group, text.rstrip(" ") + self.lead, spans, end)
 
     def written(self, word: str, form: Form) -> str:
         """An answer, with the space before it. A space that ends a stem belongs to the answer's first token."""
@@ -69,7 +73,7 @@ class Writer:
         space = stem.removeprefix(stem.rstrip(" ")) or " " * form.startswith("spaced")
         return space + (word[0].upper() + word[1:] if form.endswith("capitalized") else word)
 
-    def _question(self, context: Context, query_group: int) -> tuple[str, list[Span]]:
+    def _question(self, context: Context, query_group: int) -> tuple[str, list[Span], int]:
         task, style = self.task, self.prompting.style
         target, group = task.target(self.t_entity), context.groups[query_group]
         text = context.text + task.space
@@ -78,12 +82,15 @@ class Writer:
             given = self.prompting.instruction
             text += self._spaced(task.instruction) if given is None else given and given + task.space
             text, spans = self._append(text, target.question, group)
+            asked = text
             text = self._spaced(text) + task.cue if style == "paper" and task.cue else text
             text += self._frame()[1]
         if style != "paper":
             text, in_stem = self._append(text, target.stem, group)
-            spans += in_stem
-        return text, spans
+            spans, asked = spans + in_stem, text
+        # An entity may be a sign, so the search for the last word begins after them.
+        end = spans[-1][1]
+        return text, spans, max((word.end() for word in _WORD.finditer(asked, end)), default=end)
 
     def _spaced(self, text: str) -> str:
         return text + self.task.space if text[-1:].strip() else text

@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from bindlib.analysis.localization import find_layer, is_settled
+from bindlib.analysis.localization import find_layer, is_settled, without_effect
 from bindlib.designs import draw_replicate
 from bindlib.store.verdicts import Rise
 from bindlib.study.preparation import sweep_designs
@@ -63,17 +63,15 @@ def test_a_rise_that_falls_back_is_not_retrieval():
     assert localized(retrieving(N, [0, 0, 1, 2.8, 2.8, 1, 8, 8])).layer == 5
 
 
-@pytest.mark.parametrize(
-    ("script", "evidence"),
-    [
-        (answering(P, N), "at the last of 8 layers"),
-        (answering(staged(4, 4), N), "at layer 3 100% of patches have no effect"),
-    ],
-)
-def test_without_a_binding_layer_the_failure_gives_the_evidence(script, evidence):
-    found = localized(script)
+def test_without_a_binding_layer_the_failure_gives_the_evidence():
+    found = localized(answering(P, N))
     assert found.layer is None
-    assert evidence in found.failure
+    assert "at the last of 8 layers" in found.failure
+
+
+def test_the_layer_before_retrieval_is_found_even_if_the_last_token_carries_nothing_there():
+    found = localized(answering(staged(4, 4), N))
+    assert (found.layer, without_effect(found.shares, 3)) == (3, 1)
 
 
 def test_the_pointer_test_shares_no_prompt_with_the_sweeps_that_choose_the_layer():

@@ -8,6 +8,7 @@ from bindlib.rules.fetch import fetch
 from bindlib.rules.gate import gate
 from bindlib.rules.localize import localize
 from bindlib.rules.patch import patch
+from bindlib.store.links import write_link
 from bindlib.study.pending import Pending
 from bindlib.study.progress import Progress
 from bindlib.study.records import record
@@ -31,8 +32,12 @@ def build(study, figure="effects_by_position"):
         for stage, job, output in steps:
             if not output.exists():
                 stage(job)
-    for batch in sorted(Pending(Progress(study), [figure], False).batches.values(), key=lambda batch: batch.rule):
-        {"gate": gate, "patch": patch, "tabulate": partial(tabulate, study)}[batch.rule](batch)
+    progress = Progress(study, is_planning=True)
+    batches = Pending(progress, [figure], False).batches.values()
+    for run, link in progress.relinked.items():
+        write_link(run.link, link)
+    for batch in sorted(batches, key=lambda batch: batch.rule):
+        {"gate": gate, "patch": partial(patch, study), "tabulate": partial(tabulate, study)}[batch.rule](batch)
     for table in (table for _, tables in needs for table in tables if table.analysis.heavy):
         analyse(study, table)
     record(study, has_succeeded=True)

@@ -87,16 +87,13 @@ def test_a_condition_that_retrieves_later_keeps_the_models_layer(rises):
     assert [result.verdict.layer for result in judged()] == [1, 1]
 
 
-def test_a_condition_that_retrieves_before_any_patch_has_an_effect_is_not_patched(rises):
-    rises |= {4: [0, 0, 0, 9], 6: [0, 9, 9, 9]}
-    usual, early = judged()
-    assert usual.failure is None and "retrieval begins at layer 1" in early.failure
-    assert "it has no ℓ at n = 6" in " ".join(early.verdict.warnings)
-
-
 @pytest.mark.parametrize(
     ("layer", "planted", "warning"),
-    [(0, [0, 0, 0, 9], "at ℓ have no effect"), (2, [0, 3.5, 0, 9], "falls back"), (2, [0, 0, 0, 0], "never stays")],
+    [
+        (0, [0, 0, 0, 9], "at ℓ have no effect"),
+        (2, [0, 3.5, 0, 9], "falls back"),
+        (2, [0, 0, 0, 0], "never stays"),
+    ],
 )
 def test_a_layer_that_is_not_shown_to_lie_between_binding_and_retrieval_has_a_warning(rises, layer, planted, warning):
     rises |= {4: [0, 0, 0, 9], 6: planted}

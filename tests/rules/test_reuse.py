@@ -1,16 +1,21 @@
 """Replicates are reused exactly when they are still right."""
 
+import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
+import tokenizers
 
 import bindlib
-from bindlib.designs.builder import Dataset
+from bindlib.designs.builder import Builder, Dataset
 from bindlib.running import random_model
 from bindlib.store.files import read_record, write_record
+from bindlib.store.schemas import with_columns
 from bindlib.store.specs import RunSpec
 from bindlib.study.progress import Progress
+from tests.conftest import save_tiny_model
 from tests.rules.built import SIZES, TINY, build, study_of
 
 
@@ -55,6 +60,46 @@ def test_a_run_stored_without_its_frame_is_taken_up_only_if_its_prompts_are_the_
     run = bindlib.load_run("results")
     assert (run.sources[:2] == earlier) == is_reused and run.patches["replicate"].max() == 2
     assert stored.items() < replicates().items()
+
+
+def stored_by(release, monkeypatch, study):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("bindlib.running.runner.__version__", release)
+        earlier.setattr("bindlib.study.jobs.VERDICT_VERSION", 0)
+        build(study())
+    return replicates()
+
+
+@pytest.mark.parametrize(
+    ("release", "scales", "is_kept"), [("1.0.0", True, False), ("1.0.0", False, True), ("1.1.0", True, True)]
+)
+def test_replicates_of_a_model_that_1_0_ran_wrongly_are_computed_again(monkeypatch, release, scales, is_kept):
+    config = save_tiny_model(Path("model")) / "config.json"
+    config.write_text(
+        json.dumps(json.loads(config.read_text()) | {"floor_scale": 8192, "attn_temperature_tuning": scales})
+    )
+    stored = stored_by(release, monkeypatch, partial(tiny, source="model"))
+    build(tiny(source="model"))
+    assert replicates().keys() == stored.keys()
+    assert {replicates()[path] == time for path, time in stored.items()} == {is_kept}
+
+
+def test_only_the_replicates_that_1_1_split_otherwise_are_computed_again(monkeypatch):
+    monkeypatch.setattr("bindlib.running.faulty.models.BPE", tokenizers.models.Unigram)  # so the tiny model's is none
+    prompt_table = Builder.prompt_table
+
+    def missplit(builder):
+        table = prompt_table(builder)
+        if (builder.design.kind, builder.replicate) != ("crossed", 1):
+            return table
+        return with_columns(table, token_ids=[[*ids[:-1], 9, ids[-1]] for ids in table["token_ids"].to_pylist()])
+
+    with monkeypatch.context() as release:
+        release.setattr(Builder, "prompt_table", missplit)
+        stored = stored_by("1.1.0", monkeypatch, tiny)
+    build(tiny())
+    run = bindlib.load_run("results")
+    assert [path for path, time in stored.items() if replicates()[path] != time] == run.sources[1:]
 
 
 def test_a_table_is_not_current_once_its_verdict_names_another_layer():

@@ -10,7 +10,7 @@ import pytest
 from bindlib.designs import draw_replicate
 from bindlib.errors import BindlibError
 from bindlib.store import files
-from bindlib.store.layout import missing_replicates, replicate_file
+from bindlib.store.layout import missing_files, replicate_file
 from bindlib.store.parquet import header_of, open_table, read_replicate, write_replicate
 from bindlib.store.runs import open_run
 from bindlib.store.specs import Design, ModelSpec, Prompting, RunSpec, canonical, digest, parse_run_spec
@@ -20,6 +20,10 @@ DESIGN = Design("crossed", 3, 2, shifts=(0, 1))
 SPEC = RunSpec(
     ModelSpec("a/b", "a/b"), "abc", "boxes", "words", DESIGN, Prompting("paper", offsets=(-1, -4)), 5, 0, (1, 1)
 )
+
+
+def missing_replicates(folder, replicates):
+    return [int(path.stem) for path in missing_files([replicate_file(folder, at) for at in replicates])]
 
 
 @pytest.fixture(scope="module")

@@ -54,9 +54,9 @@ def test_two_tabulators_without_names_do_not_share_a_table():
 
 
 @pytest.mark.parametrize(("old", "new"), [('"moved"', '"put"'), ("WORDS.pop()", "WORDS.pop(0)")])
-def test_an_edit_that_reaches_the_design_indirectly_makes_a_new_run(old, new):
+def test_an_edit_that_reaches_the_design_indirectly_is_planned_anew(old, new):
     assert run_of(planned()).stem != run_of(planned(old, new)).stem
-    assert run_of(planned()).stem == run_of(planned("return {}", "return dict()")).stem
+    assert run_of(planned()).stem == run_of(planned("return {}", "return {}  # nothing")).stem
 
 
 def test_a_job_reads_a_plugins_settings_as_the_build_did():

@@ -81,11 +81,28 @@ def test_an_edit_reruns_just_what_it_reaches(project):
     edit(project, "# unpatched", "# as it is")
     assert not project.build("moved", "-n")
     edit(project, "what the counterfactual answers", "its own answer")
-    assert project.build("moved", "-n") == {"moved": 1}
-    edit(project, '"other"', '"another"')
-    assert project.build("moved", "-n") == {"tabulate": 1, "moved": 1}
+    assert project.build("moved") == {"dataset": 1, "tabulate": 1, "moved": 1}
+    assert "its own answer" in (project.results / "figures/moved.json").read_text() and not project.build("moved", "-n")
     edit(project, "permutation(n)", "permutation(n)[::-1]")
     assert project.build("moved", "-n") == {"dataset": 1, "patch": 1, "tabulate": 1, "moved": 1}
+
+
+def test_a_report_shows_a_scan_that_the_same_build_makes(project):
+    write_pairs(project.folder, PAIRS[:3])
+    asked = project.run("mine", "all", "-n")
+    assert "stamps/mine-" in asked[asked.index("rule all:") :]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("OUTCOMES = [", "OUTCOMES = 1 / 0 or ["), ("label(run.patches)", "1 / 0")],
+    ids=["import", "table"],
+)
+def test_a_failing_plugin_does_not_stop_the_other_targets_of_its_build(project, old, new):
+    edit(project, old, new)
+    write_pairs(project.folder, PAIRS[:3])
+    assert "ZeroDivisionError" in project.run("moved", "mine", "--cores", "1", succeeds=False)
+    assert project.numbers("mine")["pairs"].max() == 3
 
 
 def test_its_design_gets_its_settings_and_the_models_offsets(project):

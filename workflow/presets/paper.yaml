@@ -26,8 +26,8 @@ models:
   llama-3.1-70b-it:
     {source: meta-llama/Llama-3.1-70B-Instruct, prompt: paper, dtype: bfloat16, published_layer: 35, gpus: 4,
      gpus_per_copy: 4, memory_gb: 180}
-  # The authors' own layer and scored form, to trace a mismatch with the paper.
-  gemma-2-2b-it-authors: {<<: *gemma2b, layer: 18, form: spaced, published_layer: null}
+  # The authors' own layer, token and scored form, to trace a mismatch with the paper.
+  gemma-2-2b-it-authors: {<<: *gemma2b, layer: 18, offsets: [-1], form: spaced, published_layer: null}
 
 study:
   models:

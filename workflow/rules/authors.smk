@@ -8,7 +8,7 @@ rule fetch_authors:
     input:
         build.reads(CELLS),
     output:
-        CELLS,
+        update(CELLS),
     log:
         "results/logs/authors/cells-{key}.log",
     localrule: True
@@ -24,7 +24,7 @@ rule fit_authors:
     input:
         build.reads(FITS, lambda authors: [authors.cells]),
     output:
-        FITS,
+        update(FITS),
     log:
         "results/logs/authors/fits-t{t_entity}-{key}.log",
     conda:

@@ -37,6 +37,21 @@ for figure in build.study.catalogue.broken.keys() - build.study.figures.keys():
             lambda wildcards, name=figure: build.figure_inputs(name),
 
 
+rule _refused:
+    """Fails in place of such a target, where the build has others to go on with."""
+    output:
+        str(build.folders.refusal("{figure}")),
+    log:
+        str(LOGS / "refused/{figure}.log"),
+    localrule: True
+    conda:
+        "../../envs/analysis.yaml"
+    params:
+        reason=lambda wildcards: f"Error: {build.study.failed_plugins[wildcards.figure]}",
+    shell:
+        "printf '%s\\n' {params.reason:q} | tee {log:q}; exit 1"
+
+
 rule image:
     """One figure for a paper: results/figures/<figure>.svg, .pdf or .png, or its table as .tex or .md."""
     input:

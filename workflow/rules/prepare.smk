@@ -1,4 +1,6 @@
 # All that comes before patching: models, datasets, localization and the gate.
+#
+# All studies share these outputs. `update` keeps Snakemake from deleting one that another build is reading.
 
 FETCHED = "results/models/{model}/{key}.json"
 DATASET = "results/datasets/{model}/{task}/{run}-{key}.json"
@@ -18,7 +20,7 @@ rule fetch_model:
     input:
         build.reads(FETCHED),
     output:
-        FETCHED,
+        update(FETCHED),
     log:
         "results/logs/fetch/{model}/{key}.log",
     benchmark:
@@ -36,7 +38,7 @@ rule dataset:
     input:
         build.reads(DATASET, lambda run: [run.condition.model.fetched]),
     output:
-        DATASET,
+        update(DATASET),
     log:
         "results/logs/dataset/{model}/{task}/{run}-{key}.log",
     priority: 10  # a prompt that is too long is found before any patching
@@ -53,7 +55,7 @@ use rule dataset as pairs with:
     input:
         build.reads(PAIRS, lambda scan: [scan.model.fetched]),
     output:
-        PAIRS,
+        update(PAIRS),
     log:
         "results/logs/dataset/{model}/scans/{scan}-{key}.log",
 
@@ -66,7 +68,7 @@ rule localize:
     input:
         build.reads(LOCALIZED, lambda model: [model.fetched]),
     output:
-        LOCALIZED,
+        update(LOCALIZED),
     log:
         "results/logs/localize/{model}/{task}/{key}.log",
     benchmark:

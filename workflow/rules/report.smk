@@ -2,12 +2,12 @@
 
 
 rule all:
-    """The default figures, and a report that also shows any other figure that is current."""
+    """The default figures, and a report that also shows any other figure that is current or asked for."""
     input:
-        lambda wildcards: build.report_inputs(build.reported),
+        lambda wildcards: build.report_inputs("all"),
     output:
         index=f"{REPORT}/index.html",
-        stamp=str(build.progress.report_stamp(build.reported)),
+        stamp=str(build.progress.report_stamp("all")),
     log:
         f"{LOGS}/report.log",
     localrule: True
@@ -22,13 +22,10 @@ rule all:
 
 use rule all as everything with:
     input:
-        lambda wildcards: build.report_inputs(build.everything),
+        lambda wildcards: build.report_inputs("everything"),
     output:
         index=f"{REPORT}/index.html",
-        stamp=str(build.progress.report_stamp(build.everything)),
-    params:
-        command=build.command("report"),
-        figures=build.everything,
+        stamp=str(build.progress.report_stamp("everything")),
 
 
 localrules:
