@@ -5,6 +5,7 @@ from dataclasses import asdict
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
@@ -64,4 +65,8 @@ def fit_mixture(probabilities: Run | ArrayLike, *, seed: int | None = None, **se
         means, default = mixture.checked_means(probabilities), 0
     drawn = default if seed is None else whole(seed, "seed", 0)
     found = mixture.fit_means(means, chosen, drawn)
+    if not np.isfinite([found.jss, found.w_pos, *found.w_lex, *found.w_ref, *found.sigma]).all():
+        raise BindlibError(
+            f"The fit gives values that are not finite at learning_rate {chosen.learning_rate}. Lower it."
+        )
     return MixtureFit(partial(tabulate_means, means, chosen, drawn, has_logits=is_run), **asdict(found))
