@@ -8,37 +8,67 @@ from bindlib.store.results import Tables
 
 SITE = ["layer", "position", "head"]
 CLEAN = ["original_logits", "counterfactual_logits"]
+MIN_MASS = 0.01  # of a pair's answers, after the prompt that gives them more
 
 
-def tabulate(rows: pl.DataFrame) -> Tables:
-    """The share is 0 where a patch changes nothing, and 1 where it gives the counterfactual's logit difference."""
-    original, counterfactual = map(_difference, CLEAN)
-    moves = rows.select(*SITE, replicate="pair", moved=_difference("logits") - original, gap=counterfactual - original)
-    shuffled = np.random.default_rng(0).permutation(rows["pair"].n_unique())  # or a cycle of templates meets the folds
-    moves = moves.with_columns(replicate=shuffled[rows["pair"].to_numpy()])
-    summary = ratio(moves, SITE, "moved", "gap").drop("moved", "gap")
-    counts = moves.group_by(SITE).agg(pairs=(pl.col("gap") != 0).sum().cast(pl.Int64)).sort(SITE)
+def tabulate(rows: pl.DataFrame, layouts: pl.DataFrame) -> Tables:
+    """The share is 0 where a patch changes nothing, and 1 where it gives the counterfactual's score.
+
+    A position from the start is summed within each layout. The others are summed over all, and then have no layout.
+    """
+    original, counterfactual = map(_score, CLEAN)
+    rows = rows.join(layouts.select("layout", "pair").explode("pair"), on="pair", maintain_order="left")
+    if "mass" not in rows.columns:  # Rows that were stored without it are still right.
+        rows = rows.with_columns(mass=pl.lit(None, pl.Float32))
+    is_apart = (pl.col("position") >= 0) | (len(layouts) == 1)
+    # The pairs are shuffled, since templates that take turns could otherwise each fill a fold of the jackknife.
+    shuffled = np.random.default_rng(0).permutation(rows["pair"].n_unique())
+    moves = rows.select(
+        *SITE,
+        layout=pl.when(is_apart).then("layout"),
+        replicate=shuffled[rows["pair"].to_numpy()],
+        moved=_score("logits") - original,
+        gap=counterfactual - original,
+    )
+    keys = ["layout", *SITE]
+    shares = ratio(moves, keys, "moved", "gap").drop("moved", "gap")
+    counts = moves.group_by(keys).agg(pairs=(pl.col("gap") != 0).sum().cast(pl.Int64)).sort(keys)
+    summary = counts.join(shares, on=keys, how="left", nulls_equal=True, maintain_order="left")
+    pairs = rows.unique("pair", maintain_order=True).with_columns(gap=counterfactual - original)
     return {
-        "rows": rows.drop(CLEAN),
-        "pairs": rows.unique("pair", maintain_order=True).select("pair", *CLEAN, gap=counterfactual - original),
-        "summary": counts.join(summary, on=SITE, how="left", nulls_equal=True, maintain_order="left"),
+        "rows": rows.select("pair", *SITE, "logits"),
+        "pairs": pairs.select("pair", *CLEAN, "gap", "layout", "mass"),
+        "summary": summary.select(pl.exclude("layout"), "layout"),
+        "layouts": layouts.select("layout", "tokens"),
     }
 
 
-def doubts(pairs: pl.DataFrame) -> list[str]:
+def doubts(pairs: pl.DataFrame, metric: str) -> list[str]:
     """Why the shares may mean little."""
+    found = []
+    if len(faint := pairs.filter(pl.col("mass") < MIN_MASS).sort("mass", "pair")):
+        found.append(
+            f"The candidates hold only {faint['mass'][0]:.2g} of the probability in pair {faint['pair'][0]}, and under "
+            f"{MIN_MASS} in {len(faint):,} of the {len(pairs):,} pairs. Check that their answers begin with a space "
+            "where they need one, and that their prompts do not end with one."
+        )
+    if 0 < (single := int((pairs["original_logits"].list.len() == 1).sum())) < len(pairs):
+        found.append(
+            f"Of the {len(pairs):,} pairs, {single:,} have one answer and count by its log-probability, and the others "
+            "by their logit difference, so the shares mix two measures. Scan the two kinds apart."
+        )
     rising, falling = int((pairs["gap"] > 0).sum()), int((pairs["gap"] < 0).sum())
     if not rising + falling:
-        return ["No counterfactual changes the logit difference, so there is nothing to restore."]
+        found.append(f"No counterfactual changes the {metric}, so there is nothing to restore.")
     if rising and falling:
-        return [
-            f"The counterfactual raises the logit difference in {rising} pairs and lowers it in {falling}, so they "
-            "cancel in the shares. List first, in every pair, the answer that the counterfactual should give."
-        ]
-    return []
+        found.append(
+            f"The counterfactual raises the {metric} in {rising} pairs and lowers it in {falling}, so they cancel in "
+            "the shares. In every pair, begin the answers with the one that the counterfactual should give."
+        )
+    return found
 
 
-def _difference(column: str) -> pl.Expr:
-    """The first answer's logit minus the mean of the others', if there are any."""
+def _score(column: str) -> pl.Expr:
+    """The first answer's logit minus the mean of the others'. A single answer's is its log-probability already."""
     logits = pl.col(column).cast(pl.List(pl.Float64)).list
     return logits.first() - logits.slice(1).list.mean().fill_null(0)

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from bindlib.api.arguments import require, whole
+from bindlib.api.early_scans import open_early
 from bindlib.api.runs import Run
 from bindlib.api.scans import ScanResult
 from bindlib.errors import BindlibError
 from bindlib.store.files import read_record
 from bindlib.store.results import read_tables
-from bindlib.store.runs import open_run
+from bindlib.store.runs import open_linked
 
 
 def load_run(results: str | Path, experiment: str = "grid", *, study: str | None = None, **choice: object) -> Any:
@@ -26,7 +27,7 @@ def load_run(results: str | Path, experiment: str = "grid", *, study: str | None
     if len(scans) > 1:
         raise BindlibError(f"The studies {list(scans.values())} have a scan {experiment!r}. Choose one with `study`.")
     if scans:
-        return _scan(experiment, *(folder / name for name in next(iter(scans))))
+        return _scan(folder, experiment, *(folder / name for name in next(iter(scans))))
     return _run(folder, _entry(studies, experiment, choice))
 
 
@@ -90,11 +91,13 @@ def _studies(results: Path, wanted: str | None) -> dict[str, dict[str, Any]]:
     return studies if wanted is None else {wanted: studies[wanted]}
 
 
-def _scan(name: str, manifest: Path, dataset: Path) -> ScanResult:
+def _scan(results: Path, name: str, manifest: Path, dataset: Path) -> ScanResult:
     if not (manifest.exists() and dataset.exists()):
         raise BindlibError(f"The scan {name!r} has not run. Build it first.")
-    described = read_record(dataset)
-    return ScanResult(read_tables(manifest)[0], described["tokens"], described["about"])
+    tables, described = read_tables(manifest)[0], read_record(dataset)
+    if "layouts" not in tables:
+        return open_early(results, name, manifest, tables, described)
+    return ScanResult(tables, described["about"])
 
 
 def _run(results: Path, entry: dict[str, Any]) -> Run:
@@ -103,5 +106,5 @@ def _run(results: Path, entry: dict[str, Any]) -> Run:
         raise BindlibError(f"{experiment!r} has not run for {condition}. Build its figure first.")
     if (record := read_record(link))["failure"]:
         raise BindlibError(f"{experiment!r} did not run for {condition}: {record['failure']}")
-    stored = open_run(results / record["folder"], entry["replicates"])
+    stored = open_linked(results, record, entry["replicates"])
     return Run(stored.spec, stored.sources)

@@ -13,7 +13,8 @@ from bindlib.designs.scan import PAIRS_AT_ONCE
 from bindlib.errors import BindlibError
 from bindlib.running.scanning import run_pairs, scan_dataset
 from bindlib.study.config import ScanSettings, validate
-from bindlib.tasks.pairs import read_pairs
+from bindlib.tasks.layouts import layouts_of
+from bindlib.tasks.pairs import metric_of, read_pairs
 
 
 def scan(
@@ -27,7 +28,8 @@ def scan(
 ) -> ScanResult:
     """Write each counterfactual's states into its original, one layer and one position or head at a time.
 
-    `pairs` is a list, a data frame, or a CSV or JSON Lines file, with `original`, `counterfactual` and `answers`.
+    `pairs` is a list, a data frame, or a file, with `original`, `counterfactual` and `answers`.
+    A pair counts by the logit difference of its answers, or by the log-probability of its only one.
     `site` is "residual", "heads", "attention" or "module:" and the name of a block's submodule.
     `positions` is "each", "all" at once, "last", or a list; a negative one counts from the end.
     With a `basis`, [hidden, rank], only the part of the residual stream within its span is patched.
@@ -35,17 +37,22 @@ def scan(
     spec = validate({"site": site, "positions": _plain(positions), "layers": _plain(layers)}, ScanSettings).spec
     if basis is not None and site != "residual":
         raise BindlibError(f"site is {site!r}, but a basis is one of the residual stream. Leave either out.")
+    unused: list[str] = []
+    pairs = read_pairs(pairs, unused.append)
+    for warning in unused:
+        warnings.warn(warning, stacklevel=2)
     with running(within(model, basis)) as runner:
         dataset = scan_dataset(runner, spec)
-        tokenized = dataset.tokenize(read_pairs(pairs))
+        tokenized = dataset.tokenize(pairs)
         rows = pl.concat(
             pl.DataFrame(chunk).with_columns(pl.col("pair") + at * PAIRS_AT_ONCE)
             for at, chunk in enumerate(run_pairs(runner, dataset, tokenized, "scan"))
         )
-    tables, tokens = summary.tabulate(rows), dataset.tokenization.names(tokenized[0].original)
-    for doubt in summary.doubts(tables["pairs"]):
+    tables = summary.tabulate(rows, pl.DataFrame(layouts_of(pairs, dataset.tokenization)))
+    about = {"model": runner.name, "site": site, "metric": metric_of(pairs)}
+    for doubt in summary.doubts(tables["pairs"], about["metric"]):
         warnings.warn(doubt, stacklevel=2)
-    return ScanResult(tables, tokens, {"model": runner.name, "site": site}, (model, dataset, tokenized), basis)
+    return ScanResult(tables, about, (model, dataset, tokenized), basis)
 
 
 def _plain(given: Any) -> Any:

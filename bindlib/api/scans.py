@@ -1,6 +1,6 @@
 """What a scan gives, in Python or from a results folder."""
 
-from collections.abc import Sequence
+import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -14,37 +14,60 @@ from bindlib.store.results import Tables
 if TYPE_CHECKING:
     import plotly.graph_objects as go
 
+MAX_PANELS = 6
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ScanResult:
     _tables: Tables
-    _tokens: Sequence[str]  # of the first original
-    _about: dict[str, str]
+    _about: dict[str, str]  # the model, the site and the metric
     _origin: Any = None  # the model, the dataset and the pairs, if it was run in this process
     _basis: Any = None  # within which it was patched
 
     def __repr__(self) -> str:
         about = ", ".join([self._about["model"], f"site={self._about['site']!r}"])
-        return f"ScanResult({about}, pairs={len(self.pairs)}, rows={len(self.rows)})"
+        layouts = self.pairs["layout"].n_unique()
+        several = f", layouts={layouts}" if layouts > 1 else ""
+        return f"ScanResult({about}, pairs={len(self.pairs)}{several}, rows={len(self.rows)})"
 
     @property
     def rows(self) -> pl.DataFrame:
-        """pair, layer, position, head, and the logits of the pair's answers under that patch."""
+        """pair, layer, position, head, and the answers' logits under that patch; of one answer, its log-probability."""
         return self._tables["rows"]
 
     @property
     def pairs(self) -> pl.DataFrame:
-        """Each pair's logits with no patch, and the `gap` between its two prompts' logit differences."""
+        """Each pair's logits with no patch, the `gap` between its prompts' scores, its `layout`, and its `mass`."""
         return self._tables["pairs"]
 
     def summary(self) -> pl.DataFrame:
-        """By layer, position and head: the share of the gap that the patch restores, with its interval over pairs."""
+        """By layout, layer, position and head: the share of the gap that is restored, with its interval over pairs."""
         return self._tables["summary"].drop("error", "freedom")
 
-    def plot(self, position: int | None = None) -> "go.Figure":
-        """The summary as a heat map. Heads that were patched at several positions need one `position`."""
-        chart = heat_map.scan(self._tables, self._tokens, self._about)
-        views = {view.selectors.get("position", "None"): view for view in chart.views}
-        if str(position) not in views:
-            raise BindlibError(f"position is {position}. Choose one of: {', '.join(views)}.")
-        return on_its_own(views[str(position)].plot)
+    def plot(self, position: int | None = None, *, layout: int | None = None) -> "go.Figure":
+        """The summary as heat maps: of one `layout`, or of those with the most pairs.
+
+        Heads that were patched at several positions need one `position`.
+        """
+        maps = heat_map.maps_of(self._tables)
+        if layout is not None:
+            layouts = {one.layout for one in maps} - {None}
+            if not layouts:
+                raise BindlibError(f"layout is {layout!r}, but these positions are pooled over all. Leave it out.")
+            if layout not in layouts:
+                raise BindlibError(f"layout is {layout!r}. Choose one from 0 to {len(layouts) - 1}.")
+            maps = [one for one in maps if one.layout == layout]
+        chosen = [one for one in maps if str(one.position) == str(position)]
+        if not chosen:
+            positions = sorted({one.position for one in maps if one.position is not None})
+            remedy = f"Choose one of: {', '.join(map(str, positions))}" if positions else "This plot needs none"
+            raise BindlibError(f"position is {position}. {remedy}.")
+        if len(chosen) > MAX_PANELS:
+            warnings.warn(
+                f"Of {self.pairs['layout'].n_unique():,} layouts, only those with the most pairs are drawn. "
+                "plot(layout=…) draws any.",
+                stacklevel=2,
+            )
+        shown = {one.layout for one in chosen[:MAX_PANELS]}
+        scale = heat_map.scale_of([one for one in maps if one.layout in shown], self._about)
+        return on_its_own(heat_map.drawn(chosen[:MAX_PANELS], self._tables, self._about, scale).plot)

@@ -45,6 +45,16 @@ class Tokenized:
         return {begun: list(tokens) for begun, tokens in steps.items()}
 
 
+def early_fault(pair: Pair, tokenization: Tokenization) -> str | None:
+    """What is wrong with a pair's rows in a chunk whose name has no commit. Those scored `following` as it is."""
+    scored = tokenization.following(pair.original, pair.answers)
+    if len(scored) == len(scored[0]) == 1:
+        return "a single answer is scored by its logit, and not by its log-probability"
+    if scored != list(map(tokenization.spaced_as, pair.answers, scored)):
+        return "an answer is scored with a space before it that it does not have"
+    return None
+
+
 @dataclass(frozen=True)
 class ScanDataset:
     """A scan for one model."""
@@ -71,26 +81,24 @@ class ScanDataset:
 
     def tokenize(self, pairs: Sequence[Pair]) -> list[Tokenized]:
         """Whatever is wrong with a pair is found here, before the model runs."""
-        tokenized = []
+        asked, sites = self.spec.positions, len(self.layers) * len(self.heads)
+        fewest = 1 if isinstance(asked, str) else len(asked)  # positions of a pair that is not yet tokenized
+        tokenized, positions = [], fewest * len(pairs)
         for number, pair in enumerate(pairs):
             with within(f"Pair {number} (counted from 0)"):
                 tokenized.append(self._tokenized(pair))
-        rows = sum(len(pair.positions) for pair in tokenized) * len(self.layers) * len(self.heads)
-        if rows > MAX_ROWS:
-            raise BindlibError(
-                f"This scan has {rows:,} rows, over the limit of {MAX_ROWS:,}. Take fewer pairs or layers."
-            )
+            positions += len(tokenized[-1].positions) - fewest
+            if positions * sites > MAX_ROWS:
+                raise BindlibError(
+                    f"This scan has at least {positions * sites:,} rows, over the limit of {MAX_ROWS:,}. Take fewer "
+                    "pairs, layers or positions."
+                )
         return tokenized
 
     def _tokenized(self, pair: Pair) -> Tokenized:
         tokens = self.tokenization
-        texts = [pair.original, pair.counterfactual, *(pair.original + answer for answer in pair.answers)]
-        original, counterfactual, *answered = tokens.encode(texts)
-        # As it follows the prompt, unless it would merge with the prompt's last token.
-        answers = [
-            ids[len(original) :] if ids[: len(original)] == original else alone
-            for ids, alone in zip(answered, tokens.pieces(pair.answers), strict=True)
-        ]
+        original, counterfactual = tokens.encode([pair.original, pair.counterfactual])
+        answers = list(map(tokens.spaced_as, pair.answers, tokens.following(pair.original, pair.answers)))
         if not all([original, counterfactual, *answers]):
             raise BindlibError("the tokenizer gives one of its texts no token. Correct it.")
         longest, limit = max(len(original), len(counterfactual)) + max(map(len, answers)) - 1, tokens.context_length
@@ -114,9 +122,7 @@ class ScanDataset:
         return {None: list(listed)} if asked == "all" else {at: [at] for at in listed}
 
     def _refuse(self, original: list[int], counterfactual: list[int], shared: int) -> None:
-        parts = (
-            self.tokenization.backend.decode(ids[shared : shared + 3], False) for ids in (original, counterfactual)
-        )
+        parts = (self.tokenization.text(ids[shared : shared + 3]) for ids in (original, counterfactual))
         raise BindlibError(
             f"its original has {len(original)} tokens and its counterfactual {len(counterfactual)}. They part at token "
             f"{shared}, into {' and '.join(map(repr, parts))}. Make them equally long, or count "
@@ -129,7 +135,8 @@ class ScanDataset:
         patches = []
         for pair in pairs:
             sites, source = [site for site in self._sites(pair) if site[2]], len(prompts) + 1  # with no answer begun
-            record = "log_probabilities" if len(pair.steps) > 1 else "logits"
+            # Logits mean something only as differences at one step, since a model may shift them all at will.
+            record = "logits" if len(pair.steps) == 1 and len(pair.answers) > 1 else "log_probabilities"
             for begun, candidates in pair.steps.items():
                 first = len(prompts)
                 prompts += [(ids + list(begun), candidates) for ids in (pair.original, pair.counterfactual)]
@@ -162,6 +169,7 @@ class ScanDataset:
     def rows(self, pairs: Sequence[Tokenized], done: Replicate) -> pa.Table:
         """From the tables with their results. An answer of several tokens has the sum of their log-probabilities."""
         results, start, tables = matrix(done.patches["logits"], np.nan), 0, []
+        masses, first = done.prompts["clean_mass"].to_numpy(), 0
         for number, pair in enumerate(pairs):
             matters = np.array([bool(where) for _, _, where in self._sites(pair)])
             height = 2 + matters.sum()
@@ -173,7 +181,12 @@ class ScanDataset:
                 start += height
             layer, position, head = map(list, zip(*product(self.layers, pair.positions, self.heads), strict=True))
             logits = totals[np.where(matters, 1 + np.cumsum(matters), 0)]
-            clean = {"original_logits": tuple(totals[0].tolist()), "counterfactual_logits": tuple(totals[1].tolist())}
+            clean = {
+                "original_logits": tuple(totals[0].tolist()),
+                "counterfactual_logits": tuple(totals[1].tolist()),
+                "mass": float(masses[first : first + 2].max()),
+            }
+            first += 2 * len(pair.steps)
             tables.append(
                 build_table(
                     SCAN, len(layer), pair=number, layer=layer, position=position, head=head, logits=logits, **clean

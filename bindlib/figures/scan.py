@@ -1,47 +1,118 @@
-"""The heat map of a scan."""
+"""The heat maps of a scan: one for each layout of its pairs, and for heads one for each position too."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import plotly.graph_objects as go
 import polars as pl
 
 from bindlib.analysis.scan import doubts
 from bindlib.figures.chart import Chart, Panel, View
-from bindlib.figures.maps import Scale, around_zero, column_map
-from bindlib.figures.subplots import arranged, lines, overlaid
+from bindlib.figures.maps import Scale, column_map, extent
+from bindlib.figures.subplots import Subplot, arranged, lines, overlaid
 from bindlib.figures.theme import INK, at, plain
 from bindlib.store.results import Tables
 
-_SHARE = "share of the logit difference restored"
+MAX_LAYOUTS = 50  # of a page
+MAX_VIEWS = 200  # of a page, unless its first layout alone has more
 
 
-def scan(tables: Tables, tokens: Sequence[str], about: dict[str, str]) -> Chart:
-    """`tokens` are those of the first original. Heads at several positions get a view for each."""
-    summary = tables["summary"].select(*(pl.lit(value).alias(name) for name, value in about.items()), pl.all())
-    notes = [", ".join(f"{name} {value}" for name, value in about.items()) + ".", *doubts(tables["pairs"])]
-    by_head, scale = summary["head"].is_not_null().any(), around_zero(_SHARE, summary)
-    is_split = by_head and summary["position"].n_unique() > 1
-    views = []
-    for table in summary.partition_by("position", maintain_order=True) if is_split else [summary]:
-        panel = _map(table, "head" if by_head else "position", tokens, scale)
-        selectors = {"position": str(table["position"][0])} if is_split else {}
-        views.append(View(selectors, panel.plot, None, [*notes, *panel.notes]))
-    return Chart(views, summary)
+@dataclass(frozen=True)
+class Map:
+    """The part of a summary that one panel shows."""
+
+    layout: int | None  # None pools all of several layouts
+    position: int | None  # if it shows heads at one of several positions
+    table: pl.DataFrame
+    tokens: Sequence[str | None]
+
+    @property
+    def size(self) -> str:
+        count = self.table["pairs"].max()
+        return "1 pair" if count == 1 else f"{count!s} pairs"
 
 
-def _map(table: pl.DataFrame, x: str, tokens: Sequence[str], scale: Scale) -> Panel:
-    table, title = table.with_columns(rows="pairs"), f"{table['pairs'].max()!s} pairs"
-    if x == "position" and table[x].n_unique() == 1:
-        return arranged([lines(title, table, "layer", "site", {table["site"][0]: INK}, _SHARE)])
+def scan(tables: Tables, about: dict[str, str]) -> Chart:
+    """`about` names the model, the site and the metric."""
+    summary, maps = tables["summary"], maps_of(tables)
+    notes = [
+        ", ".join(f"{name} {value}" for name, value in about.items()) + ".",
+        *doubts(tables["pairs"], about["metric"]),
+    ]
+    layouts = list(dict.fromkeys(one.layout for one in maps))
+    fitting = {one.layout for one in maps[:MAX_VIEWS]} - {one.layout for one in maps[MAX_VIEWS:]}
+    shown = [layouts[0], *(layout for layout in layouts[1:MAX_LAYOUTS] if layout in fitting)]
+    if len(shown) < len(layouts):
+        notes.append(
+            f"Of {tables['pairs']['layout'].n_unique():,} layouts, only those with the most pairs are drawn. The CSV "
+            "holds them all, and in Python plot(layout=…) draws any."
+        )
+    maps = [one for one in maps if one.layout in shown]
+    scale, views = scale_of(maps, about), []
+    for one in maps:
+        selectors, labels = {}, {}
+        if len(layouts) > 1:
+            selectors["layout"] = "all" if one.layout is None else str(one.layout)
+            words = "from the end" if one.layout is None else "".join(map(str, one.tokens))[:60]
+            labels["layout"] = f"{selectors['layout']} ({one.size}): {words}"
+        if one.position is not None:
+            selectors["position"], labels["position"] = str(one.position), _label(one.tokens, one.position)
+        panel = drawn([one], tables, about, scale)
+        views.append(View(selectors, panel.plot, None, [*notes, *panel.notes], labels=labels))
+    return Chart(views, summary.select(*(pl.lit(value).alias(name) for name, value in about.items()), pl.all()))
+
+
+def maps_of(tables: Tables) -> list[Map]:
+    """The layouts with the most pairs come first."""
+    summary, tokens = tables["summary"], dict(tables["layouts"].iter_rows())
+    is_split = summary["head"].is_not_null().any() and summary["position"].n_unique() > 1
+    summary = summary.sort(-pl.col("pairs").max().over("layout"), "layout", maintain_order=True)
+    return [
+        Map(table["layout"][0], table["position"][0] if is_split else None, table, tokens[table["layout"][0]])
+        for table in summary.partition_by(["layout", "position"] if is_split else "layout", maintain_order=True)
+    ]
+
+
+def scale_of(maps: Sequence[Map], about: dict[str, str]) -> Scale:
+    """Only the first layout may stretch it past 1, since a few pairs with a small gap can have any share."""
+    first = extent(*(one.table for one in maps if one.layout == maps[0].layout))
+    reach = max(first, min(1, extent(*(one.table for one in maps))))
+    return Scale(f"share of the {about['metric']} restored", -reach, reach)
+
+
+def drawn(maps: Sequence[Map], tables: Tables, about: dict[str, str], scale: Scale) -> Panel:
+    subplots = []
+    for one in maps:
+        title = one.size
+        if len(tables["layouts"]) > 1:
+            title = f"all layouts: {title}" if one.layout is None else f"layout {one.layout}: {title}"
+        subplots.append(_subplot(title, one, about["site"], scale))
+    return arranged(subplots, columns=2)
+
+
+def _subplot(title: str, one: Map, site: str, scale: Scale) -> Subplot:
+    table = one.table.with_columns(rows="pairs", site=pl.lit(site))
+    by_head = table["head"].is_not_null().any()
+    if not by_head and table["position"].n_unique() == 1:
+        place = table["position"][0]
+        title = title if place is None else f"{title}, at {_label(one.tokens, place)}"
+        return lines(title, table, "layer", "site", {site: INK}, scale.title)
+    if (reach := table["value"].abs().fill_null(0).to_numpy().max()) > scale.high:
+        title = f"{title}; past the colour scale, up to ±{reach:.3g}"
+    if by_head:
+        return column_map(title, table, "head", "layer", scale)
 
     def name_tokens(figure: go.Figure, panel: int) -> None:
-        places = [place for place in table[x].unique().sort() if -len(tokens) <= place < len(tokens)]
-        names = [f"{plain(tokens[place].strip() or repr(tokens[place]))} ({place})" for place in places]
-        step = -(-len(places) // 40) or 1
-        figure.update_xaxes(tickvals=places[::step], ticktext=names[::step], **at(figure, panel))
+        places = table["position"].unique().sort().to_list()
+        places = places[:: -(-len(places) // 40)]
+        names = [plain(_label(one.tokens, place)) for place in places]
+        figure.update_xaxes(tickvals=places, ticktext=names, **at(figure, panel))
 
-    subplot = column_map(title, table, x, "layer", scale)
-    if x == "position":
-        subplot = replace(overlaid(subplot, name_tokens), axes=("position, with the first original's token", "layer"))
-    return arranged([subplot])
+    whose = "its token if all originals share it" if one.layout is None else "the first original's token"
+    subplot = overlaid(column_map(title, table, "position", "layer", scale), name_tokens)
+    return replace(subplot, axes=(f"position, with {whose}", "layer"))
+
+
+def _label(tokens: Sequence[str | None], place: int) -> str:
+    token = tokens[place] if -len(tokens) <= place < len(tokens) else None
+    return f"({place})" if token is None else f"{token.strip() or repr(token)} ({place})"

@@ -1,5 +1,8 @@
 """What the rules do for a scan: check its pairs, compute its chunks, and sum them up."""
 
+import sys
+from functools import cache
+
 import polars as pl
 
 from bindlib.analysis import scan as summary
@@ -7,41 +10,56 @@ from bindlib.errors import BindlibError, within
 from bindlib.rules.fetch import open_runner
 from bindlib.running.runner import Runner
 from bindlib.running.scanning import run_pairs, scan_dataset
-from bindlib.store.files import whole_files, write_record
-from bindlib.store.parquet import header_of, open_table, write_table
+from bindlib.store.files import write_record
+from bindlib.store.parquet import open_table, write_table
 from bindlib.store.results import write_tables
 from bindlib.study.batches import failure_among
 from bindlib.study.scans import Chunk, Scan
+from bindlib.tasks.layouts import layouts_of
+from bindlib.tasks.pairs import metric_of
 
 
 def try_pairs(scan: Scan) -> None:
-    runner = open_runner(scan.model)
     with within(f"In `scans.{scan.name}`"):
-        pairs = scan_dataset(runner, scan.spec).tokenize(scan.pairs)
-    about = {"model": scan.model.name, "site": scan.spec.site}
-    write_record(scan.dataset, {"about": about, "tokens": runner.fetched.tokenization.names(pairs[0].original)})
+        scan_dataset(open_runner(scan.model), scan.spec).tokenize(scan.pairs)
+    about = {"model": scan.model.name, "site": scan.spec.site, "metric": metric_of(scan.pairs)}
+    write_record(scan.dataset, {"about": about})
 
 
 def is_missing(chunk: Chunk, runner: Runner) -> bool:
-    if not chunk.scan.dataset.exists():  # a bad pair in any chunk stops its scan before the model is loaded
-        try_pairs(chunk.scan)
-    return not whole_files(chunk.path.parent, [chunk.path.name])
+    """A bad pair in any chunk stops its scan before the model is loaded."""
+    if not chunk.scan.dataset.exists() and (fault := _fault_of(chunk.scan)):
+        raise BindlibError(fault)
+    return not chunk.scan.files([chunk])
+
+
+@cache
+def _fault_of(scan: Scan) -> str | None:
+    try:
+        try_pairs(scan)
+    except BindlibError as error:
+        return str(error)
+    return None
 
 
 def compute_chunk(chunk: Chunk, runner: Runner) -> None:
     dataset = scan_dataset(runner, chunk.scan.spec)
     (rows,) = run_pairs(runner, dataset, dataset.tokenize(chunk.scan.pairs[chunk.pairs]), chunk.scan.name)
-    write_table(chunk.path, rows, about=runner.provenance(chunk.scan.spec))
+    write_table(chunk.file(runner.fetched.commit), rows, about=runner.provenance(chunk.scan.spec))
 
 
 def summarize(scan: Scan) -> None:
-    if failure := failure_among(chunk.path for chunk in scan.missing):
-        raise failure
-    files = [open_table(chunk.path) for chunk in scan.chunks]
-    if len({header_of(file)["commit"] for file in files}) > 1:
-        raise BindlibError(f"{scan.folder} holds rows of two commits of {scan.model.name}. Delete it and run again.")
-    rows = pl.concat(
-        pl.DataFrame(file.read()).with_columns(pl.col("pair") + chunk.pairs.start)
-        for chunk, file in zip(scan.chunks, files, strict=True)
+    fetched, files = open_runner(scan.model).fetched, scan.files(scan.chunks)
+    if missing := [chunk.path for chunk in scan.chunks if chunk not in files]:
+        unknown = BindlibError(f"Some rows of the scan {scan.name} are missing from {scan.folder}. Run it again.")
+        raise failure_among(missing) or unknown
+    chunks = (
+        pl.DataFrame(open_table(files[chunk]).read()).with_columns(pl.col("pair") + chunk.pairs.start)
+        for chunk in scan.chunks
     )
-    write_tables(scan.manifest, summary.tabulate(rows), None)
+    tables = summary.tabulate(
+        pl.concat(chunks, how="diagonal"), pl.DataFrame(layouts_of(scan.pairs, fetched.tokenization))
+    )
+    for doubt in summary.doubts(tables["pairs"], metric_of(scan.pairs)):
+        print(f"Warning: `scans.{scan.name}`: {doubt}", file=sys.stderr)
+    write_tables(scan.manifest, tables, None, fetched.commit)

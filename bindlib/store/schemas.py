@@ -76,6 +76,7 @@ MODULE = "module"
 SCAN = pa.schema(
     dict.fromkeys(("pair", "layer", "position", "head"), _INT)
     | dict.fromkeys(("logits", "original_logits", "counterfactual_logits"), _FLOATS)  # one per answer
+    | {"mass": pa.float32()}  # of the answers' first tokens, after the prompt that gives them more
 )
 
 

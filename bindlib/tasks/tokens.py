@@ -13,6 +13,7 @@ from bindlib.store.specs import Style
 from bindlib.tasks.chat import chat_frame
 
 _OVERLAP = 48  # characters
+_BEFORE = "\n0=§ZQJXzqjx"  # characters that a following text seldom merges with; a vocabulary may lack some
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,33 @@ class Tokenization:
                 return [whole[: seam - len(endings[0])] + ending[seam:] for ending in endings]
         return self.encode(prompts)
 
+    def following(self, prompt: str, endings: Sequence[str]) -> list[list[int]]:
+        """Each ending's tokens as they follow the prompt, or on their own if they would merge with its last token."""
+        begun, *wholes = self.encode([prompt, *(prompt + ending for ending in endings)])
+        return [
+            whole[len(begun) :] if whole[: len(begun)] == begun else self.pieces([ending])[0]
+            for ending, whole in zip(endings, wholes, strict=True)
+        ]
+
+    def spaced_as(self, ending: str, ids: list[int]) -> list[int]:
+        """An ending's tokens, without the space that SentencePiece puts before a text and after a special token."""
+        if _spaces(self.text(ids)) <= _spaces(ending):
+            return ids
+        others = (self.following(before, [ending])[0] for before in _BEFORE)
+        return next((other for other in others if other and _spaces(self.text(other)) == _spaces(ending)), ids)
+
+    def text(self, ids: Sequence[int]) -> str:
+        """What these tokens add to a text. On their own, SentencePiece would drop their first space."""
+        letter, written = self._letter
+        return self.backend.decode([*letter, *ids], False).removeprefix(written)
+
     def names(self, ids: Sequence[int]) -> list[str]:
-        return [self.backend.decode([token], False) for token in ids]
+        return [self.text([token]) for token in ids]
+
+    @cached_property
+    def _letter(self) -> tuple[list[int], str]:
+        (ids,) = self.pieces(["a"])
+        return ids, self.backend.decode(ids, False)
 
     def spans(self, prompt: str) -> list[tuple[int, int]]:
         """The characters behind each token of `encode`."""
@@ -67,6 +93,10 @@ class Tokenization:
 
     def _lacking(self, ids: list[int]) -> list[int]:
         return [] if ids[: len(self.opening)] == self.opening else self.opening
+
+
+def _spaces(text: str) -> int:
+    return len(text) - len(text.lstrip(" "))
 
 
 def describe_tokenizer(

@@ -1,0 +1,82 @@
+"""Pairs are read as they were meant, or refused for the real cause."""
+
+import json
+
+import polars as pl
+import pytest
+
+from bindlib import BindlibError
+from bindlib.tasks.pairs import Pair, read_pairs
+
+PROMPTS = {"original": "Box A", "counterfactual": "Box B"}
+ROW = PROMPTS | {"answers": ["2020-01-01", " 7"]}
+LINE = json.dumps(ROW)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("list.json", json.dumps([ROW, ROW], indent=2)),
+        ("indented.jsonl", json.dumps(ROW, indent=2) + "\n" + json.dumps(ROW, indent=2)),
+        ("windows.jsonl", f"\ufeff{LINE}\r\n\r\n{LINE}\r\n"),
+        ("lines.txt", f"{LINE}\n{LINE}"),
+        ("titled.csv", "[draft]\noriginal,counterfactual,answer_1,answer_2,,\n" + "Box A,Box B,2020-01-01, 7,,\n" * 2),
+    ],
+)
+def test_a_file_gives_its_texts_exactly(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    assert read_pairs(tmp_path / name, pytest.fail) == [Pair("Box A", "Box B", ("2020-01-01", " 7"))] * 2
+
+
+def test_parquet_is_read(tmp_path):
+    pl.DataFrame([ROW]).write_parquet(tmp_path / "pairs.parquet")
+    assert read_pairs(tmp_path / "pairs.parquet") == read_pairs([ROW])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.json", json.dumps({"prompts": [ROW]}, indent=2), "it has `prompts`, but a pair needs `original`"),
+        ("a.jsonl", f"{LINE}\n# second draft\n{LINE}", "what begins in line 2 is not JSON"),
+        ("a.jsonl", f"{LINE}\n{LINE[:-1]}\n{LINE}", "what begins in line 2 is not JSON"),
+        ("a.jsonl", LINE[:-1] + ', "answers": ["x"]}', "`answers` twice"),
+        ("a.jsonl", json.dumps(ROW | {"original": 3}), "its `original` is 3"),
+        ("a.jsonl", json.dumps(ROW | {"answers": [1, 2]}), r"its answers are \[1, 2\]"),
+        ("a.jsonl", "", "There are 0 pairs"),
+        ("a.csv", "clean,corrupted,answer\na,b,c", "the first is 'clean,corrupted,answer'"),
+        ("a.parquet", LINE, "cannot be read as Parquet"),
+        ("a.xlsx", "PK\xff", "Only .csv, .json, .jsonl and .parquet"),
+    ],
+)
+def test_a_file_is_refused_for_its_real_cause(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content.encode("latin-1"))
+    with pytest.raises(BindlibError, match=cause):
+        read_pairs(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("columns", "dropped"),
+    [
+        ({"answers": ["x"], "wrong_answers": ["y"]}, "wrong_answers"),
+        ({"answer": "x", "Incorrect Answer": "y"}, "Incorrect Answer"),
+        ({"answer": "x", "answer_b": "y"}, "answer_b"),
+        ({"answer": "x", "answer_2": "y"}, "answer"),
+        ({"answers": ["x"], "answer_1": "y"}, "answer_1"),
+        ({"answer_1": "x", "answer1": "y"}, "answer_1"),
+    ],
+)
+def test_answers_that_would_not_be_scored_are_refused_in_any_pair(columns, dropped):
+    with pytest.raises(BindlibError, match=f"Pair 1 .*: `{dropped}` would not be scored"):
+        read_pairs([ROW, PROMPTS | columns])
+
+
+def test_each_row_of_a_frame_may_fill_another_column_of_answers():
+    frame = pl.DataFrame([ROW, PROMPTS | {"answer": "x"}, PROMPTS | {"answer_1": "y"}])
+    assert [pair.answers[0] for pair in read_pairs(frame, pytest.fail)] == ["2020-01-01", "x", "y"]
+
+
+def test_a_build_names_the_columns_that_it_does_not_use_once(tmp_path, capsys):
+    (path := tmp_path / "pairs.csv").write_text("original,counterfactual,answer,,answer_type,n_answers\na,b,x,y,name,1")
+    assert read_pairs(path) == read_pairs(path) == [Pair("a", "b", ("x",))]
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("Warning: ") and "`column 4`, `answer_type`, `n_answers`" in line
