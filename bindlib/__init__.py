@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from bindlib.api.scanning import scan
     from bindlib.api.writing import generate
 
-__version__ = "1.2.0"
+__version__ = "1.3.0"
 __all__ = [
     "BindlibError", "compare", "fit_mixture", "generate", "load_basis", "load_model", "load_run", "localize",
     "patch_grid", "scan",

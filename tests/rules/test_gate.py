@@ -49,13 +49,12 @@ def test_a_failure_at_a_larger_n_stops_only_the_patches_at_that_n():
 
 @pytest.fixture
 def rises(monkeypatch):
-    """The tiny model's sweeps, answered by a script: n groups → the rise at each of its four layers."""
+    """The tiny model's patches, answered by a script: n groups → the rise at each of its four layers."""
     planted, run = {}, Executor.run
 
     def scripted(executor, replicate):
         prompts, patches = run(executor, replicate)
-        if "target" in patches["condition"].to_pylist():
-            n = len(patches["logits"][0])
+        if not patches["layer"].null_count and (n := len(patches["logits"][0])) in planted:
             script = retrieving(n, planted[n], bound_from=1)
             patches = with_columns(patches, **script(pl.DataFrame(patches), np.random.default_rng(0)))
         return Replicate(prompts, patches)
@@ -85,6 +84,13 @@ def test_a_condition_that_retrieves_earlier_is_patched_at_its_own_layer_and_its_
 def test_a_condition_that_retrieves_later_keeps_the_models_layer(rises):
     rises |= {4: [0, 0, 9, 9], 6: [0, 0, 0, 9]}
     assert [result.verdict.layer for result in judged()] == [1, 1]
+
+
+def test_a_condition_that_retrieves_before_any_patch_has_an_effect_is_not_judged(rises):
+    rises |= {4: [0, 0, 0, 9], 6: [0, 9, 9, 9]}
+    usual, early = (result.verdict for result in judged())
+    assert usual.unjudged is None and "At n = 6, 100% of the last token's patches" in early.unjudged
+    assert early.layer == 0 and "no claim about patches is judged" in " ".join(early.warnings)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
-import tokenizers
 
 import bindlib
 from bindlib.designs.builder import Builder, Dataset
@@ -85,7 +85,7 @@ def test_replicates_of_a_model_that_1_0_ran_wrongly_are_computed_again(monkeypat
 
 
 def test_only_the_replicates_that_1_1_split_otherwise_are_computed_again(monkeypatch):
-    monkeypatch.setattr("bindlib.running.faulty.models.BPE", tokenizers.models.Unigram)  # so the tiny model's is none
+    monkeypatch.setattr("bindlib.running.faulty.models", SimpleNamespace(BPE=()))  # so the tiny model's is no BPE
     prompt_table = Builder.prompt_table
 
     def missplit(builder):

@@ -1,9 +1,13 @@
 """`bindlib run` as a person sees it, studies side by side, and one that moves to a colleague."""
 
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
+import time
+from functools import partial
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -13,6 +17,10 @@ import yaml
 
 import bindlib
 from bindlib.commands.pack import unpack
+from bindlib.commands.project import parse, study_of
+from bindlib.commands.prune import recorded_studies, unreached
+from bindlib.store.files import read_record
+from bindlib.study.records import record, require_same_weights, thaw
 from tests.conftest import save_tiny_model
 
 pytestmark = pytest.mark.xdist_group("sharing")
@@ -97,6 +105,58 @@ def test_a_colleague_draws_an_unpacked_study_and_their_own_without_computing(sen
     assert "rule patch" not in command(tmp_path, "run", "effects_by_position", "-n")
     assert (tmp_path / figure).read_bytes() == (sender[0] / figure).read_bytes() and replicates(tmp_path) == before
     assert " 0 files added" in command(tmp_path, "unpack", str(sender[0] / "b.zip"))
+
+
+def test_an_unpacked_study_takes_only_the_resources_of_the_receivers_config(sender, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    mine = {"models": {"tiny": {"options": {"rms_norm_eps": 0.5}}}, "experiments": {"mine": [{}]}, "authors_data": "a"}
+    Path("config.yaml").write_text(yaml.safe_dump(mine | {"plugins": ["gone.py"], "compute": {"threads": 3}}))
+    theirs = study_of(parse(["--configfile", str(unpack(sender[0] / "b.zip", None).config)]))
+    sent = thaw(Path("results", read_record(Path("results/studies/wording-b.json"))["unpacked"])).config
+    assert theirs.config.model_dump(exclude={"compute"}) == sent.model_dump(exclude={"compute"})
+    assert theirs.config.compute.threads == 3
+
+
+def test_what_was_sent_is_kept_whatever_is_built_under_its_name_and_other_weights_are_refused(
+    sender, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(started(tmp_path))
+    flags = ["--configfile", str(unpack(sender[0] / "b.zip", None).config), "--config"]
+    record(study_of(parse([*flags, "seed=5"])), has_succeeded=True)
+    assert not unreached(recorded_studies())
+    with pytest.raises(bindlib.BindlibError, match="sent with other weights of tiny"):
+        require_same_weights(
+            study_of(parse([*flags, f"models={{tiny: {{source: {save_tiny_model(tmp_path / 'm')}}}}}"]))
+        )
+
+
+def paused_after(folder, pattern, *arguments):
+    """A build in a process group of its own, stopped once a file of this pattern is there."""
+    program = [Path(sys.executable).with_name("bindlib"), "run", "effects_by_position", "--cores", "1", *arguments]
+    heeding = partial(signal.signal, signal.SIGINT, signal.default_int_handler)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    build = subprocess.Popen(program, cwd=folder, process_group=0, preexec_fn=heeding, **pipes)
+    while build.poll() is None and not any(folder.glob(pattern)):
+        time.sleep(0.02)
+    build.send_signal(signal.SIGSTOP)
+    return build
+
+
+def test_a_build_that_another_overtakes_succeeds_too(tmp_path):
+    slow = paused_after(started(tmp_path), "results/logs/gate/*/*.log", "--config", "name=slow")
+    try:
+        command(tmp_path, "run", "effects_by_position", "--config", "name=fast")
+    finally:
+        slow.send_signal(signal.SIGCONT)
+    printed = slow.communicate()[0]
+    assert slow.returncode == 0, printed
+
+
+def test_ctrl_c_is_named_as_the_cause(tmp_path):
+    build = paused_after(started(tmp_path), "results/logs/fetch/*/*.log")
+    os.killpg(build.pid, signal.SIGINT)
+    build.send_signal(signal.SIGCONT)
+    assert "Interrupted by Ctrl-C" in build.communicate()[0].splitlines()[-1] and build.returncode == 130
 
 
 def flipped(name, content):

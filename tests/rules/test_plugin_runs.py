@@ -1,0 +1,132 @@
+"""A plugin's replicates are known by what its design draws."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import bindlib
+from bindlib.designs.subject import Subject
+from bindlib.store.layout import replicate_file
+from bindlib.study.progress import Progress
+from tests.rules.built import build, study_of
+
+SOURCE = """
+from pathlib import Path
+from bindlib.plugin import Experiment, Figure
+
+def design(builder):
+    context = builder.context(*builder.draw(builder.n)).followed_by(ENDING)
+    return builder.patch([builder.ask(context, 0)], [builder.ask(context, 1)])
+
+def texts(run):
+    return {"texts": run.prompts.select("text")}
+
+figures = [Figure("mine", "LABEL", "", print, [texts])]
+EXPERIMENT = Experiment("mine", figures, {"word": " Yes.", "steps": 1}, design, lambda size: size.cost(2, 1))
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield
+    sys.modules.pop("beside", None)
+
+
+def planned(ending='" Yes."', label="A title", name=None, **entry):
+    sys.modules.pop("beside", None)  # as in a new process
+    Path("mine.py").write_text(SOURCE.replace("ENDING", ending).replace("LABEL", label))
+    return study_of(plugins=["mine.py"], experiments={"mine": [entry]}, name=name)
+
+
+def built(*given, **more):
+    return build(planned(*given, **more), "mine")
+
+
+def stored():
+    return {path: path.stat().st_mtime_ns for path in Path("results/runs").glob("*/*/mine-*/*.parquet")}
+
+
+def endings(**choice):
+    return [text.split(".")[1] for text in bindlib.load_run("results", "mine", **choice).prompts["text"][::2]]
+
+
+def is_current(study):
+    return Progress(study, is_planning=True).is_whole(study.needs("mine")[0][1][0])
+
+
+def test_an_edit_that_draws_the_same_computes_nothing():
+    built()
+    before = stored()
+    built('" Ye" + "s."', label="Another title", steps=5)
+    assert stored() == before and '"steps": 5' in bindlib.load_run("results", "mine").spec.design.settings
+
+
+def test_a_file_that_the_design_reads_is_followed_there_and_back():
+    for word in (" Yes", " No", " Yes"):
+        Path("word.txt").write_text(word + ".")
+        study = planned('next(Path().glob("*.txt")).read_text()')
+        assert not is_current(study)
+        assert is_current(build(study, "mine")) and endings() == [word] * 2
+    assert len(stored()) == 4
+
+
+def test_a_module_beside_it_can_be_imported_and_its_edits_are_followed():
+    tables = set()
+    for word in (" Yes", " No"):
+        Path("beside.py").write_text(f"def word():\n    return '{word}.'")
+        study = built('__import__("beside").word() or "beside:word"')
+        tables.add(study.needs("mine")[0][1][0].manifest)
+        assert endings() == [word] * 2
+    assert len(tables) == 2
+
+
+def test_an_edit_that_reaches_one_replicate_computes_that_one_and_leaves_another_study_its_own():
+    built(name="before", replicates=3)
+    before = stored()
+    built('" No." if builder.replicate == 2 else " Yes."', name="after", replicates=4)
+    assert before.items() < stored().items() and len(stored()) == 5
+    assert (endings(study="before"), endings(study="after")) == ([" Yes"] * 3, [" Yes", " Yes", " No", " Yes"])
+
+
+def test_a_setting_that_the_design_reads_makes_another_run():
+    built('builder.settings["word"]', word=" No.")
+    built('builder.settings["word"]')
+    assert endings() == [" Yes"] * 2 and len(stored()) == 4
+
+
+def test_a_design_that_draws_otherwise_each_time_is_refused_before_the_model_runs():
+    with pytest.raises(bindlib.BindlibError, match="draws other prompts or rows each time"):
+        built("f\" {__import__('uuid').uuid4().hex}.\"")
+    assert not stored()
+
+
+@pytest.mark.parametrize(("ending", "is_reused"), [('" Yes."', True), ('" No."', False)])
+def test_replicates_that_were_stored_by_code_are_taken_up_if_they_hold_todays_draws(monkeypatch, ending, is_reused):
+    spec_of = Subject.spec_of
+
+    def by_code(subject, dataset):
+        spec = spec_of(subject, dataset)
+        return replace(spec, versions=(1, "of its code")) if dataset.kind.is_plugin else spec
+
+    with monkeypatch.context() as release:  # 1.2 seeded with every setting, and named files by their numbers
+        release.setattr(Subject, "spec_of", by_code)
+        release.setattr("bindlib.study.resolving.seeded", lambda dataset: dataset)
+        for module in ("designs.subject", "running.runner"):
+            release.setattr(f"bindlib.{module}.drawn_file", lambda folder, at, _: replicate_file(folder, at))
+        built(label="Earlier")
+    before = stored()
+    built(ending, replicates=3)
+    assert before.items() < stored().items()
+    assert (set(before) < set(bindlib.load_run("results", "mine").sources)) == is_reused
+
+
+def test_two_analyses_of_one_module_have_a_record_each():
+    one, other = (f'"bindlib.analysis.effects:{name}"' for name in ("tabulate", "label"))
+    Path("two.py").write_text(SOURCE.replace("[texts]", f"[{one}, {other}, texts, lambda run: {{}}]"))
+    ((_, tables),) = study_of(plugins=["two.py"]).needs("mine")
+    assert len({table.manifest for table in tables}) == 4
