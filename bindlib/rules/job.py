@@ -10,6 +10,8 @@ from bindlib.study.batches import Batch, failure_among, note_failure
 from bindlib.study.records import thaw
 from bindlib.study.study import Study
 
+_said: set[str] = set()
+
 
 @contextmanager
 def job() -> Iterator[tuple[Study, Path, list[str]]]:
@@ -30,7 +32,9 @@ def alone(work: Path) -> Iterator[None]:
     except LoadError:
         raise
     except BindlibError as error:
-        print(f"Left undone: {work.stem}. {error}", file=sys.stderr)
+        if str(error) not in _said:  # all the chunks of a scan may fail for one cause
+            print(f"Left undone: {work.stem}. {error}", file=sys.stderr)
+        _said.add(str(error))
         note_failure(work, error)
 
 

@@ -95,7 +95,7 @@ class Progress:
 
     def has_outside(self, figure: str) -> bool:
         if scan := self.study.scans.get(figure):
-            return has_tables(scan.manifest) and scan.dataset.exists() and not scan.missing
+            return has_tables(scan.manifest) and scan.is_summarized
         return all(map(has_tables, self.outside(figure)))
 
     @cached_property

@@ -2,7 +2,10 @@ import pytest
 
 from bindlib.errors import BindlibError
 from bindlib.study.catalogue import Catalogue
+from bindlib.study.folders import Folders
+from bindlib.study.overlays import merge_config
 from bindlib.study.restoring import write_config
+from bindlib.study.study import read_study
 from tests.docs import examples
 from tests.studies import ROOT, study
 
@@ -61,7 +64,8 @@ def test_a_study_written_back_as_files_has_the_same_jobs_over_another_config(tmp
             "scans": {"mine": {"model": "lab/other", "pairs": "pairs.csv"}},
         }
     )
-    config = write_config(sent.inputs, "theirs", tmp_path / "theirs")
-    received = study({"seed": 4, "experiments": {"grid": [{"replicates": 2}]}}, config)
+    config = write_config(sent.inputs, "theirs", Folders("theirs").home)
+    (own := tmp_path / "config.yaml").write_text("{seed: 4, experiments: {grid: [{replicates: 2}]}}")
+    received = read_study(merge_config([own, config]))
     assert received.jobs.keys() == sent.jobs.keys() and received.config.name == "theirs"
     assert sent.tasks["pets.yaml"] in received.tasks.values()
