@@ -1,5 +1,6 @@
 """A task's lists of words or clauses, without what a spreadsheet or an editor left in them."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,8 @@ _TO_KEEP = "If that is meant, list the entries in the task's own file, in quotes
 def read_list(value: Any, where: str, folder: Path, role: str | None = None) -> tuple[str, ...]:
     """An inline list, or the lines of a text file. With a `role`, they are that role's words."""
     if isinstance(value, str):
-        path = BUILTIN / value.removeprefix("builtin/") if value.startswith("builtin/") else folder / value
+        name = os.path.expanduser(value)  # noqa: PTH111, since pathlib's raises on a file named like "~old.txt"
+        path = BUILTIN / name.removeprefix("builtin/") if name.startswith("builtin/") else folder / name
         if not path.is_file():
             raise BindlibError(f"{where} names the file {path}, which is not there. Give a file, or a [list].")
         value = [Unquoted(line.strip()) for line in read_words(path).splitlines() if line.strip()]

@@ -27,6 +27,15 @@ def write(folder, task=TASK, towns=TOWNS, encoding="utf-8"):
     return folder / "pets.yaml"
 
 
+def test_a_list_may_lie_in_the_home_folder_or_have_a_name_that_begins_with_a_tilde(tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    (home / "far.txt").write_text("Lima\nQuito\n")
+    (tmp_path / "~old.txt").write_text("It rains.\n")
+    task = load_task(write(tmp_path, TASK.replace("towns.txt", "~/far.txt") + "fillers: ~old.txt\n"))
+    assert task.pools[1] == ("Lima", "Quito") and task.fillers == ("It rains.",)
+
+
 def test_words_that_yaml_would_convert_stay_words(tmp_path):
     pets, towns = load_task(write(tmp_path)).pools
     assert pets == ("no", "on", "007", "<b>", "{0}", "$(x)", "=1+1", "null")
