@@ -43,8 +43,10 @@ bench: install
 	$(BIN)/python scripts/benchmark_host.py
 	$(BIN)/python scripts/benchmark_drift.py
 
-# Installs nothing: it uses the Python that is at hand, as on a bare GPU image with pytest.
+# Installs nothing: it uses the Python that is at hand, as on a bare GPU image with pytest. Among the engine's tests is
+# a user's first job, which loads a saved checkpoint with no network.
 gpu-check: export PYTHONPATH := $(CURDIR)
+gpu-check: export HF_HUB_OFFLINE := 1
 gpu-check:
 	$(PYTHON) -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no GPU here.')"
 	$(PYTHON) -m pytest --quiet tests/engine; status=$$?; \

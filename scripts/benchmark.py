@@ -27,6 +27,7 @@ from rich.console import Console
 from rich.table import Table
 
 from bindlib.designs.builder import Dataset
+from bindlib.engine.arithmetic import exact_arithmetic
 from bindlib.engine.executor import Executor
 from bindlib.engine.guard import TOLERANCES
 from bindlib.engine.model import Model
@@ -213,7 +214,8 @@ def main(options: argparse.Namespace, scratch: Path) -> dict[str, str]:
 
 if __name__ == "__main__":
     table = Table("Measure", "Result", box=box.MARKDOWN)
-    with tempfile.TemporaryDirectory() as folder:
-        for line in main(arguments(), Path(folder)).items():
+    given = arguments()
+    with tempfile.TemporaryDirectory() as folder, exact_arithmetic(torch.device(given.device)):  # the baselines too
+        for line in main(given, Path(folder)).items():
             table.add_row(*line)
     Console(markup=False, width=120).print(table)

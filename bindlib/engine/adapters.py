@@ -9,6 +9,8 @@ import torch
 from peft import PeftModel, load_peft_weights
 from peft.tuners.tuners_utils import BaseTunerLayer
 
+from bindlib.engine.arithmetic import exact_arithmetic
+
 # How far merging may move a logit, as a share of the largest. In half precision it rounds the adapter's changes.
 _TOLERANCES = {torch.float32: 1e-3, torch.float16: 2e-2, torch.bfloat16: 1e-1}
 
@@ -18,12 +20,12 @@ def merge(network: Any, adapter: Path) -> Any:
     adapted = _attach(network, adapter)
     if adapted.active_peft_config.is_prompt_learning:
         raise ValueError("it adds tokens to the prompt, and cannot be merged into the weights")
-    expected = _probe(adapted)
-    _untie(adapted)
-    with warnings.catch_warnings():
+    with exact_arithmetic(network.device), warnings.catch_warnings():
+        expected = _probe(adapted)
+        _untie(adapted)
         warnings.filterwarnings("ignore", ".*tie_word_embeddings")
         merged = adapted.merge_and_unload()
-    error = float((_probe(merged) - expected).abs().max())
+        error = float((_probe(merged) - expected).abs().max())
     if error > _TOLERANCES[network.dtype] * max(1, float(expected.abs().max())):
         raise ValueError(f"merging its adapter moves a logit by {error:.2g} from PEFT's own")
     return merged

@@ -5,7 +5,7 @@ parent's cache. A step is always one token: given several, some families silentl
 """
 
 from collections import defaultdict
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from copy import deepcopy
 from functools import partial
 from inspect import signature
@@ -19,6 +19,7 @@ from transformers import Cache
 from bindlib.engine.failures import FAILURES
 from bindlib.engine.forest import Forest, grow
 from bindlib.engine.forest_pass import Bank, Read
+from bindlib.engine.memory import is_out_of_memory
 from bindlib.engine.model import Call, Model, replacing_forward
 from bindlib.engine.rows import NONE, Record, Rows
 from bindlib.engine.tiles import split
@@ -148,8 +149,12 @@ def _can_skip(model: Model, layer: int) -> bool:
             call = call.given(hidden[:, None].to(call.hidden.device, copy=True))
             return call.args, call.kwargs
 
-        with model.blocks[layer].register_forward_pre_hook(overwrite, with_kwargs=True), suppress(*FAILURES):
-            outputs = [step(model, ids[:, 3:], ids[:, 3:], deepcopy(caches), count)[0] for count in (0, layer)]
+        try:
+            with model.blocks[layer].register_forward_pre_hook(overwrite, with_kwargs=True):
+                outputs = [step(model, ids[:, 3:], ids[:, 3:], deepcopy(caches), count)[0] for count in (0, layer)]
+        except FAILURES as error:
+            if is_out_of_memory(error):
+                raise
         model.findings.skippable[layer] = bool(outputs) and torch.equal(*outputs)
     return model.findings.skippable[layer]
 

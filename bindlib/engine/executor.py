@@ -1,6 +1,5 @@
 """Tables in, tables out: run a replicate's interventions, and check a few of them against the reference."""
 
-import sys
 import warnings
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
-from accelerate.utils.memory import clear_device_cache, should_reduce_batch_size
 
+from bindlib.engine.arithmetic import exact_arithmetic
 from bindlib.engine.cache_pass import can_step
 from bindlib.engine.failures import FAILURES, cause_of, explaining
 from bindlib.engine.fast import Plan, run_fast
 from bindlib.engine.forms import together, with_forms
 from bindlib.engine.guard import compare
 from bindlib.engine.limits import Inexact, is_separable, largest_exact_batch, require_fixed_frequencies
+from bindlib.engine.memory import halving
 from bindlib.engine.model import Model
 from bindlib.engine.products import fast_products
 from bindlib.engine.reference import run_reference
@@ -28,7 +28,6 @@ from bindlib.store.schemas import Replicate, build_table, with_columns
 from bindlib.store.specs import Forms
 
 _DIAGNOSED_ROWS = 16  # per replicate, beside the clean runs
-_SMALLEST_BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -67,9 +66,10 @@ class Executor:
         """The same tables, with the interventions' results and each original's clean run."""
         prepared = given if isinstance(given, Prepared) else self.prepare(given)
         (prompts, patches), rows = prepared.replicate, prepared.rows
-        if name := str(rows.module[0]):
-            find_submodules(self.model, name, rows.hooked_layers or [0])
-        readings, originals = self._read(prepared), pc.unique(patches["original_id"])
+        with exact_arithmetic(self.model.device):
+            if name := str(rows.module[0]):
+                find_submodules(self.model, name, rows.hooked_layers or [0])
+            readings, originals = self._read(prepared), pc.unique(patches["original_id"])
         self._require_finite(rows, readings)
         n = rows.candidates.shape[1]
         if tokens_each := max(map(len, self.forms), default=0):
@@ -124,25 +124,18 @@ class Executor:
         return readings
 
     def _run_fitting(self, tokens: np.ndarray, rows: Rows, plan: Plan | None = None) -> Readings:
-        while True:
-            try:
-                with fast_products(self.model.device):
-                    if is_separable(self.model):
-                        self.batch_tokens = largest_exact_batch(self.model, self.batch_tokens, tokens.shape[1])
-                    if plan and plan.batch_tokens == self.batch_tokens:
-                        return plan.run()
-                    return run_fast(self.model, tokens, rows, self.batch_tokens)
-            except RuntimeError as error:
-                if not should_reduce_batch_size(error):
-                    raise
-                if self.batch_tokens <= _SMALLEST_BATCH:
-                    raise BindlibError(
-                        f"{self.model.spec.source} runs out of memory at {self.batch_tokens} tokens a batch. "
-                        "Give it more memory or GPUs, or a smaller dtype."
-                    ) from error
-            self.batch_tokens //= 2
-            clear_device_cache(garbage_collection=True)
-            print(f"Out of memory. Going on with {self.batch_tokens} tokens a batch.", file=sys.stderr)
+        model, planned = self.model, [plan] if plan else []
+
+        def run(batch_tokens: int) -> Readings:
+            with fast_products(model.device):
+                if is_separable(model):
+                    batch_tokens = largest_exact_batch(model, batch_tokens, tokens.shape[1])
+                self.batch_tokens = batch_tokens
+                if planned and planned[0].batch_tokens == batch_tokens:
+                    return planned.pop().run()  # a plan runs only once, even if that fails
+                return run_fast(model, tokens, rows, batch_tokens)
+
+        return halving(model.spec, self.batch_tokens, run)
 
     def _require_finite(self, rows: Rows, readings: Readings) -> None:
         """A NaN would otherwise count as a win for the first group."""

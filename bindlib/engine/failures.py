@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from textwrap import shorten
 
+from bindlib.engine.memory import OutOfMemory, is_out_of_memory
 from bindlib.errors import BindlibError
 from bindlib.store.specs import ModelSpec
 
@@ -22,7 +23,10 @@ def explaining(spec: ModelSpec, failure: str = "cannot be loaded") -> Iterator[N
     except BindlibError:
         raise
     except Exception as error:  # safetensors, tokenizers, PEFT and each quantizer raise errors of their own
-        if not spec.trust_remote_code and "trust_remote_code" in str(error):
+        if is_out_of_memory(error):
+            raise OutOfMemory(spec) from error
+        # The library of hub kernels names `trust_remote_code` too, for a setting of its own.
+        if not spec.trust_remote_code and "to allow custom code to be run" in str(error):
             remedy = "read it, then set `trust_remote_code: true` for this model"
             raise BindlibError(f"The model {spec.source} runs its own code: {remedy}.") from error
         raise BindlibError(

@@ -9,6 +9,7 @@ from torch import Tensor
 from bindlib.engine.attention import Scoring
 from bindlib.engine.failures import FAILURES, cause_of
 from bindlib.engine.interface import MaskRule, attending
+from bindlib.engine.memory import is_out_of_memory, retrying
 from bindlib.engine.model import Model, StopForward
 from bindlib.errors import BindlibError, NotApplicable
 
@@ -50,10 +51,11 @@ def require_all_heads(model: Model, layer: int, count: int) -> None:
 
 def is_separable(model: Model) -> bool:
     if model.findings.is_separable is None:
-        model.findings.is_separable = False
-        with suppress(Inexact):
-            _require_separable(model)
+        try:
+            retrying(model.spec, lambda: _require_separable(model))
             model.findings.is_separable = True
+        except Inexact:
+            model.findings.is_separable = False
     return model.findings.is_separable
 
 
@@ -83,6 +85,8 @@ def _require_separable(model: Model) -> None:
                 if output[1:].isnan().any() or inputs[0].isnan().any():
                     raise Inexact(model, f"block {layer} mixes tokens outside attention")
     except FAILURES as error:
+        if is_out_of_memory(error):
+            raise
         raise Inexact(model, f"its blocks cannot run on their own ({cause_of(error)})") from error
 
 

@@ -2,9 +2,13 @@
 
 import json
 import re
-from contextlib import suppress
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -15,10 +19,17 @@ from bindlib.engine.failures import cause_of, explaining
 from bindlib.engine.model import Model, examine
 from bindlib.engine.sources import Files
 from bindlib.errors import BindlibError
+from bindlib.store.adapters import ADAPTER_CONFIG
 from bindlib.store.specs import ModelSpec
 
 # Older checkpoints store causal masks and rotary frequencies, which the model now computes.
 _CONSTANT = re.compile(r"\.((attn|attention)\.(masked_)?bias|causal_mask|inv_freq)$")
+
+# What torch.compile and DistributedDataParallel put into the names of weights. Each pattern is replaced once.
+_WRAPPERS = {r"^(?:_orig_mod\.|module\.)+": "", r"\._orig_mod\.": "."}
+
+# These formats fetch kernels from the hub whatever `use_kernels` says, unless their weights are widened to `dtype`.
+_WIDENED = ("mxfp4", "fp8", "metal", "gguf")
 
 
 @dataclass(frozen=True)
@@ -71,17 +82,20 @@ def load_outline(spec: ModelSpec, files: Files) -> Outline:
 
 def load_weights(spec: ModelSpec, files: Files, device: str = "cpu", **placement: Any) -> Model:
     """`placement` is a device map, with its limits, in place of one device."""
-    is_multimodal = _is_multimodal(_load_config(spec, files))
-    loader = transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
-    options = {"device_map": device} | placement | json.loads(spec.options)
+    config = _load_config(spec, files)
+    loader = transformers.AutoModelForImageTextToText if _is_multimodal(config) else transformers.AutoModelForCausalLM
+    options = {"device_map": device, "use_kernels": False} | placement | json.loads(spec.options)
+    options["key_mapping"] = (options.get("key_mapping") or {}) | _WRAPPERS
     options["ignore_mismatched_sizes"] = True  # so that the report names them; they are refused below
-    with explaining(spec):
+    with explaining(spec), _without_adapter(spec, files) as folder:
+        if not options["use_kernels"] and (stored := _quantization(config, options)).get("quant_method") in _WIDENED:
+            options.setdefault("quantization_config", stored | {"dequantize": True})
         if limits := options.get("max_memory"):  # JSON has made the GPUs' numbers text
             options["max_memory"] = {int(key) if str(key).isdigit() else key: size for key, size in limits.items()}
         if isinstance(quantization := options.get("quantization_config"), dict):
             options["quantization_config"] = transformers.quantizers.AutoQuantizationConfig.from_dict(quantization)
         network, report = loader.from_pretrained(
-            files.weights,
+            folder,
             dtype=getattr(torch, spec.dtype),
             attn_implementation="eager",
             trust_remote_code=spec.trust_remote_code,
@@ -96,6 +110,32 @@ def load_weights(spec: ModelSpec, files: Files, device: str = "cpu", **placement
             network = merge(network, files.adapter)
     with explaining(spec, "cannot be run"):
         return examine(network, spec)
+
+
+def _quantization(config: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """How the checkpoint stores its weights."""
+    if options.get("gguf_file"):
+        return {"quant_method": "gguf"}
+    stored = (getattr(part, "quantization_config", None) for part in (config, config.get_text_config()))
+    return dict(next(filter(None, stored), {}))
+
+
+@contextmanager
+def _without_adapter(spec: ModelSpec, files: Files) -> Iterator[Path]:
+    """The folder of the weights. If transformers saw an adapter there, it would report on that and not on them."""
+    if files.adapter != files.weights:
+        yield files.weights
+        return
+    warnings.warn(
+        f"{spec.source} holds whole weights and an adapter, which is applied to them. If they already include it, "
+        f"remove {ADAPTER_CONFIG}.",
+        stacklevel=1,
+    )
+    with TemporaryDirectory() as view:
+        for path in files.weights.iterdir():
+            if path.name != ADAPTER_CONFIG:
+                Path(view, path.name).symlink_to(path.absolute())
+        yield Path(view)
 
 
 def require_driver(device: str) -> None:
@@ -120,12 +160,19 @@ def _require_same_weights(spec: ModelSpec, report: dict[str, Any]) -> None:
             f"The model {spec.source} stores {name} as {list(stored)}, but its config.json and options make that "
             f"{list(built)}: correct the size that differs, such as vocab_size after tokens were added."
         )
-    if missing := sorted(report["missing_keys"]):
+    unused = sorted(name for name in report["unexpected_keys"] if not _CONSTANT.search(name))
+    if (missing := sorted(report["missing_keys"])) and unused:
+        raise BindlibError(
+            f"The model {spec.source} lacks {len(missing)} weights, such as {missing[0]}, and stores {len(unused)} of "
+            f"other names, such as {unused[0]}: name a complete checkpoint of a language model, or rename them with "
+            "the option `key_mapping`."
+        )
+    if missing:
         raise BindlibError(
             f"The model {spec.source} lacks {len(missing)} weights, such as {missing[0]}, which would be "
             "random: name a complete checkpoint of a language model."
         )
-    if unused := sorted(name for name in report["unexpected_keys"] if not _CONSTANT.search(name)):
+    if unused:
         raise BindlibError(
             f"The model {spec.source} stores {len(unused)} weights that would go unused, such as {unused[0]}: check "
             "its config.json and options for too few layers or another architecture, or save it without them."

@@ -9,6 +9,7 @@ import torch
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
 
+from bindlib.engine.arithmetic import exact_arithmetic, require_whole_float32
 from bindlib.engine.borrowing import plain_outputs
 from bindlib.engine.interface import masks_as_rules
 from bindlib.errors import BindlibError
@@ -156,8 +157,8 @@ def replacing_forward(modules: Sequence[nn.Module], forward: Callable[..., Any])
         yield
     finally:
         for module, previous in zip(modules, own, strict=True):
-            del vars(module)["forward"]
-            if previous:
+            vars(module).pop("forward", None)
+            if previous is not None:
                 vars(module)["forward"] = previous
 
 
@@ -178,7 +179,9 @@ def examine(network: Any, spec: ModelSpec) -> Model:
     def watch(_: nn.Module, args: tuple, kwargs: dict, output: Any) -> None:
         seen.append((args[0] if args else kwargs.get("hidden_states"), output))
 
-    with ExitStack() as hooks:
+    with exact_arithmetic(device), ExitStack() as hooks:
+        if spec.dtype == "float32":
+            require_whole_float32(device)
         for block in blocks:
             hooks.enter_context(block.register_forward_hook(watch, with_kwargs=True))
         Model(network.eval(), spec, blocks, device, None).forward(torch.arange(3, device=device))

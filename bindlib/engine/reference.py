@@ -13,8 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bindlib.engine.arithmetic import exact_arithmetic
 from bindlib.engine.interface import MaskRule, attending
 from bindlib.engine.limits import require_all_heads
+from bindlib.engine.memory import retrying
 from bindlib.engine.model import Call, Model
 from bindlib.engine.rows import NONE, Readings, Record, Rows, blank_readings, parse
 from bindlib.engine.submodules import Edit, find_submodules
@@ -56,6 +58,11 @@ def continuations(model: Model, one: Replicate, steps: int) -> tuple[Tensor, lis
 
 
 def _run_row(model: Model, tokens: np.ndarray, one: Rows, into: Readings, row: int) -> Tensor:
+    with exact_arithmetic(model.device):
+        return retrying(model.spec, partial(_patch_and_read, model, tokens, one, into, row))
+
+
+def _patch_and_read(model: Model, tokens: np.ndarray, one: Rows, into: Readings, row: int) -> Tensor:
     hooks, layer, module = [], int(one.layer[0]), one.module[0]
     taken: list[Tensor] = []
     if one.writes[0]:
@@ -139,7 +146,7 @@ def _forward(model: Model, ids: np.ndarray, hooks: list[Hook], cut: Rows | None)
         for layer, block in enumerate(model.blocks):
             stack.enter_context(block.register_forward_pre_hook(partial(enter, layer), with_kwargs=True))
         # Not `logits_to_keep`: given that, a model may drop the other tokens before its last blocks.
-        if head := model.network.get_output_embeddings():
+        if (head := model.network.get_output_embeddings()) is not None:
             stack.enter_context(head.register_forward_pre_hook(lambda _, args: (args[0][..., -1:, :],)))
         logits = model.forward(model.send(ids[ids != NONE]).long())
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from huggingface_hub import constants, errors, model_info, snapshot_download
 
 from bindlib.errors import BindlibError
-from bindlib.store.adapters import base_of
+from bindlib.store.adapters import base_of, is_whole_and_adapted
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken", "*.py"]
 _WEIGHTS = ["*model*.safetensors", "*model*.bin"]  # the second only if there is none of the first
@@ -42,6 +42,8 @@ def locate(source: str, revision: str | None = None, commit: str | None = None) 
     """Download what is missing. With the `commit` of an earlier call, cached files need no network."""
     own, _, of_base = (commit or "").partition("+")
     folder, own_commit = _folder(source, revision, own or None)
+    if own_commit is None and is_whole_and_adapted(folder):
+        return Files(folder, folder, None)
     if not (named := base_of(folder)):
         return Files(folder, None, own_commit)
     base, base_commit = _folder(*named, of_base or None)

@@ -4,7 +4,7 @@ That is all that a patch of the last token changes, and a gradient flows through
 cost of one token a row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,12 +13,14 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from bindlib.engine.arithmetic import exact_arithmetic
 from bindlib.engine.attention import attend
 from bindlib.engine.forest_pass import Bank, ForestPass
 from bindlib.engine.forms import tokens_of
 from bindlib.engine.guard import TOLERANCES
 from bindlib.engine.interface import MaskRule, attending
 from bindlib.engine.limits import Inexact, is_separable, largest_exact_batch, require_fixed_frequencies, scoring_of
+from bindlib.engine.memory import halving, retrying
 from bindlib.engine.model import Model
 from bindlib.engine.products import fast_products
 from bindlib.engine.reference import run_reference
@@ -51,6 +53,26 @@ class _KeepingPass(ForestPass):
                 self.kept[self.layer] = self.keys_and_values
 
 
+class _WithGradient(torch.autograd.Function):
+    """The caller's `backward` then has the engine's arithmetic too, and reaches the states but no weight."""
+
+    @staticmethod
+    def forward(context: Any, states: Tensor, model: Model, run: Callable[[Tensor], Tensor]) -> Tensor:
+        with torch.enable_grad():
+            logits = run(states := states.detach().requires_grad_())
+        context.model = model
+        context.save_for_backward(states, logits)
+        return logits.detach()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(context: Any, slope: Tensor) -> tuple[Tensor, None, None]:
+        states, logits = context.saved_tensors
+        with exact_arithmetic(context.model.device):
+            gradient = partial(torch.autograd.grad, logits, states, slope, retain_graph=True)
+            return retrying(context.model.spec, gradient)[0], None, None
+
+
 class Tail:
     """Prompts are known by their row in the table."""
 
@@ -62,7 +84,7 @@ class Tail:
             raise BindlibError(
                 f"{model.spec.source} has the layers 0 to {len(model.blocks) - 1}, and not {outside[0]}."
             )
-        with torch.inference_mode():
+        with torch.inference_mode(), exact_arithmetic(model.device):
             if model.spec.engine != "fast" or not is_separable(model):
                 raise NotApplicable(
                     f"Training a state takes the fast engine and tokens that meet only in attention, which "
@@ -74,10 +96,15 @@ class Tail:
         table = pa.concat_tables([read(record="logits"), *reads])
         tokens, rows = parse(prompts, table, np.zeros(len(table), bool), len(model.blocks))
         require_fixed_frequencies(model, tokens.shape[1])
-        with torch.no_grad(), fast_products(model.device):
-            whole = _KeepingPass(model, tokens, rows, largest_exact_batch(model, batch_tokens, tokens.shape[1]))
+
+        def keep(size: int) -> _KeepingPass:
+            whole = _KeepingPass(model, tokens, rows, largest_exact_batch(model, size, tokens.shape[1]))
             whole.kept = {layer: [] for layer in range(min(layers), len(model.blocks))}
             whole.run(Bank({}, np.empty((len(rows), 0), np.int64)))
+            return whole
+
+        with torch.no_grad(), exact_arithmetic(model.device), fast_products(model.device):
+            whole = halving(model.spec, batch_tokens, keep)
         self._kept, self._states = whole.kept, {}
         for layer in layers:
             (found,) = whole.reads[Record.STATES, layer]
@@ -103,10 +130,21 @@ class Tail:
         return logits.masked_fill(torch.from_numpy(forms == NONE), -torch.inf).logsumexp(2)
 
     def _logits(self, layer: int, states: Any, prompts: np.ndarray, tokens: np.ndarray) -> Tensor:
-        states = torch.as_tensor(states)
-        with torch.set_grad_enabled(states.requires_grad), fast_products(self._model.device):
-            parts = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(prompts), _ROWS_AT_ONCE))
-            return torch.cat([self._run(layer, states[part], prompts[part], tokens[part]) for part in parts])
+        model, states = self._model, torch.as_tensor(states)
+        parts = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(prompts), _ROWS_AT_ONCE)]
+
+        def run(states: Tensor) -> Tensor:
+            with exact_arithmetic(model.device), fast_products(model.device):
+                runs = (partial(self._run, layer, states[part], prompts[part], tokens[part]) for part in parts)
+                return torch.cat([retrying(model.spec, one) for one in runs])
+
+        if states.requires_grad and getattr(model.network, "use_kernels", False):
+            raise NotApplicable(
+                f"Training a state takes a gradient, which some hub kernels lack. Remove `use_kernels` from the "
+                f"options of {model.spec.source}."
+            )
+        with torch.set_grad_enabled(states.requires_grad):
+            return _WithGradient.apply(states, model, run) if states.requires_grad else run(states)
 
     def check(self) -> None:
         """Against whole passes: at each layer, the first prompt with the last one's state."""

@@ -53,6 +53,7 @@ def placement(model: StudyModel) -> tuple[str, dict[str, Any]]:
     """The device of this process's copy of the model, and the device map that spreads it, if one does."""
     if not model.gpus:
         return "mps" if model.config.compute.apple_gpu else "cpu", {}
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # for the whole job, an analysis's own arithmetic included
     if not is_launched():
         reserve(model, model.gpus_per_copy)
     import torch

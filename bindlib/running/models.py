@@ -57,5 +57,6 @@ def load(spec: ModelSpec, commit: str | None, device: str, **placement: Any) -> 
 
     require_driver(device)
     if spec.source.startswith(RANDOM):
-        return examine(random_network(spec.source.removeprefix(RANDOM), spec.dtype, device), spec)
+        with explaining(spec):
+            return examine(random_network(spec.source.removeprefix(RANDOM), spec.dtype, device), spec)
     return load_weights(spec, locate(spec.source, spec.revision, commit), device, **placement)

@@ -74,7 +74,7 @@ def edit(path, **changes):
 
 
 def spec_of(source, **settings):
-    return model_spec(ModelConfig(source=source, **settings), origin_of(source))
+    return model_spec(ModelConfig(source=source, **settings), origin_of(source, options=settings.get("options")))
 
 
 def load(source, **settings):
