@@ -4,7 +4,7 @@ dependencies:
   - python=3.11
   - filelock
   - jinja2>=3.1
-  - numpy>=2.0
+  - numpy>=2.4
   - plotly>=6.3
   - polars>=1.35
   - pyarrow>=21
@@ -14,5 +14,5 @@ dependencies:
   - pyyaml>=6
   - rich>=13
   - scikit-learn>=1.7
-  - scipy>=1.14
+  - scipy>=1.15
   - tokenizers # a study's tasks import it

@@ -4,14 +4,14 @@ dependencies:
   - python=3.11
   - filelock
   - jinja2>=3.1
-  - numpy>=2.0
+  - numpy>=2.4
   - plotly>=6.3 # a plugin imports it
   - polars>=1.35
   - pyarrow>=21
   - pydantic>=2.11
   - pyyaml>=6
   - rich>=13
-  - scipy>=1.14
+  - scipy>=1.15
   - transformers>=5.17
   - pip
   # conda chooses a CPU torch on a host with no GPU, such as a login node. PyPI's Linux build always has CUDA.
