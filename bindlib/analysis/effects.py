@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 
-from bindlib.analysis.intervals import UNKNOWN, Estimate, difference, estimate_in, jackknife, proportion, ratio
+from bindlib.analysis.intervals import UNKNOWN, Estimate, difference, estimate_in, jackknife, plain_ratio, proportion
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run, as_matrix
 
@@ -35,16 +35,9 @@ def label(patches: pl.DataFrame) -> pl.DataFrame:
     extra = pl.col("extra_logits").list  # a clean run keeps its many scored forms there, not one answer
     absent_logit = patches.select(pl.when(extra.len() == 1).then(extra.first()).otherwise(-np.inf)).to_numpy()
 
-    def equal(one: str, other: str) -> pl.Expr:
-        return (pl.col(one) == pl.col(other)).fill_null(False)
-
-    def names(tests: dict[str, pl.Expr]) -> pl.Expr:
-        passed = (pl.when(test).then(pl.lit(name)) for name, test in tests.items())
-        return pl.concat_str(passed, separator=" or ", ignore_nulls=True)
-
-    followed = names({name: equal(index, "prediction") for name, index in MECHANISMS.items()})
-    ties = {band: equal(MECHANISMS[first], MECHANISMS[second]) for band, (first, second) in BANDS.items()}
-    query_differs = ~pl.any_horizontal(equal(index, "i_query") for index in CELL)
+    followed = _pointing_at("prediction")
+    ties = {band: _equal(MECHANISMS[first], MECHANISMS[second]) for band, (first, second) in BANDS.items()}
+    query_differs = ~pl.any_horizontal(_equal(index, "i_query") for index in CELL)
     # Three groups leave no room for four different indices, so there i_L may equal i_R.
     confusing = [tie for band, tie in ties.items() if n > 3 or band != LEXICAL_OR_REFLEXIVE]
     winners = pl.Series(np.column_stack([logits, absent_logit]).argmax(axis=1), dtype=pl.Int32)
@@ -57,8 +50,41 @@ def label(patches: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit(ABSENT))
         .otherwise(pl.lit(MIXED)),
         distinct=query_differs & ~pl.any_horizontal(confusing),
-        agreeing=pl.when(query_differs & (pl.sum_horizontal(ties.values()) == 1)).then(names(ties)),
+        agreeing=pl.when(query_differs & (pl.sum_horizontal(ties.values()) == 1)).then(_names(ties)),
     )
+
+
+def measurable(patches: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    """The columns `by`, with each `effect` that some row of that group could have had."""
+    indices = pl.concat_list(*CELL, "i_query").list.drop_nulls().list.n_unique()
+    effects = [
+        *(pl.when(pl.col(index).is_not_null()).then(_pointing_at(index)) for index in CELL),
+        pl.when(pl.col("extra_logits").list.len() == 1).then(pl.lit(ABSENT)),
+        pl.when(indices < pl.col("logits").list.len()).then(pl.lit(MIXED)),
+        pl.when(_pointing_at("i_query") == "").then(pl.lit(NO_EFFECT)),
+    ]
+    return pl.concat(patches.select(*by, effect=effect).unique() for effect in effects).drop_nulls("effect").unique()
+
+
+def _pointing_at(group: str) -> pl.Expr:
+    """The mechanisms that predict the group in this column, as the name of an effect. It is empty if none does."""
+    return _names({name: _equal(index, group) for name, index in MECHANISMS.items()})
+
+
+def _equal(one: str, other: str) -> pl.Expr:
+    return (pl.col(one) == pl.col(other)).fill_null(False)
+
+
+def _names(tests: dict[str, pl.Expr]) -> pl.Expr:
+    passed = (pl.when(test).then(pl.lit(name)) for name, test in tests.items())
+    return pl.concat_str(passed, separator=" or ", ignore_nulls=True)
+
+
+def tokens_name(offsets: Sequence[int]) -> str:
+    """The patched tokens, in words."""
+    if sorted(offsets) == list(range(-len(offsets), 0)):
+        return "the last token" if len(offsets) == 1 else f"the last {len(offsets)} tokens"
+    return f"offsets {', '.join(map(str, offsets))}"
 
 
 def possible_effects(n: int, condition: str = "plain", agreeing: str | None = None) -> list[str]:
@@ -143,7 +169,7 @@ def share(counts: pl.DataFrame, score: pl.Expr) -> Estimate:
 
 
 def mean_score(counts: pl.DataFrame, score: pl.Expr) -> Estimate:
-    return estimate_in(ratio(_scored(counts, score), [], "score", "count"))
+    return estimate_in(plain_ratio(_scored(counts, score), [], "score", "count"))
 
 
 def contrast(counts: pl.DataFrame, score: pl.Expr, first: pl.Expr, second: pl.Expr) -> Estimate:

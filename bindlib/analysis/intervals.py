@@ -91,8 +91,18 @@ def ratio(table: pl.DataFrame, by: Sequence[str], numerator: str, denominator: s
     """Sum over sum for each group of a table with a `replicate` column, jackknifed.
 
     The result has the columns `by`, the two sums, and those of `Estimate.columns`. A group counts only the
-    replicates in which it has rows.
+    replicates in which it has rows. If every row counts some whole number of hits out of a whole number of
+    trials, the ratio is a share and has the interval of `proportion`.
     """
+    hits, trials = pl.col(numerator).cast(pl.Float64), pl.col(denominator)
+    are_hits = table.select(((hits == hits.round()) & hits.is_between(0, trials)).all()).item()
+    if are_hits and table.schema[denominator].is_integer():
+        return proportion(table, by, numerator, denominator)
+    return plain_ratio(table, by, numerator, denominator)
+
+
+def plain_ratio(table: pl.DataFrame, by: Sequence[str], numerator: str, denominator: str) -> pl.DataFrame:
+    """`ratio` with Student's interval, whatever the values."""
     keys = [*by] or ["_all"]
     top, bottom = pl.col(numerator), pl.col(denominator)
     folds = (
@@ -117,7 +127,7 @@ def ratio(table: pl.DataFrame, by: Sequence[str], numerator: str, denominator: s
 
 def proportion(table: pl.DataFrame, by: Sequence[str], hits: str, rows: str) -> pl.DataFrame:
     """`ratio` for a share of rows: its interval stays within 0 and 1, and has a width even without a hit."""
-    found = ratio(table, by, hits, rows)
+    found = plain_ratio(table, by, hits, rows)
     return found.with_columns(**as_share(estimates_in(found), found[rows].to_numpy()).columns())
 
 

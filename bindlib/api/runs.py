@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from bindlib.analysis.comparison import are_paired, share_differences, tabulate
-from bindlib.analysis.effects import CELL, label, possible_effects, shares
+from bindlib.analysis.effects import CELL, label, measurable, possible_effects, shares
 from bindlib.api.arguments import require
 from bindlib.errors import BindlibError
 from bindlib.figures.finishing import on_its_own
@@ -41,6 +41,8 @@ class Run(runs.Run):
             f"t_entity={design.t_entity}",
         ]
         parts += [f"layer={spec.layer}"] * (spec.layer is not None) + [f"width={design.width}"] * (design.width > 1)
+        if spec.prompting.offsets != (-1,):
+            parts.append(f"offsets={list(spec.prompting.offsets)}")
         parts += ["within a basis"] * (self._basis is not None)
         return f"Run({', '.join(parts)}, replicates={len(self.sources)})"
 
@@ -49,10 +51,13 @@ class Run(runs.Run):
 
         `by` and `where` may use the columns of `patches`, and `correct`, which says whether the original is
         answered rightly. Only the rows that tell the mechanisms apart count, unless `distinct` is False.
-        Rows of different layers or conditions are never pooled.
+        Rows of different layers or conditions are never pooled. An effect that no row of a group could have,
+        such as that of a mechanism without an index, is left out.
         """
         counts, keys = _counts(self, by, where, distinct)
-        return _shares(counts, keys, _effects_in([counts], self)).select(*keys, "effect", *_ESTIMATE)
+        effects = _effects_in([counts], self)
+        table = shares(counts, effects, keys).sort(*keys, pl.col("effect").cast(pl.Enum(effects)))
+        return _measured(table, keys, counts).select(*keys, "effect", *_ESTIMATE)
 
     def plot(self, by: str = "i_p", where: Where = None) -> "go.Figure":
         """`effects` as stacked bars, with a panel for each layer or condition that is not on the axis."""
@@ -79,16 +84,16 @@ def compare(first: Run, second: Run, by: By = "i_p", where: Where = None, *, dis
         )
     paired = are_paired(*(tabulate(run)["drawn"] for run in (first, second)))
     table = share_differences(ours, theirs, _effects_in([ours, theirs], first), keys, paired)
-    return table.select(*keys, "effect", *_ESTIMATE, "first", "second", paired=paired)
+    return _measured(table, keys, ours, theirs).select(*keys, "effect", *_ESTIMATE, "first", "second", paired=paired)
 
 
 def _counts(run: Run, by: By, where: Where, distinct: bool) -> tuple[pl.DataFrame, list[str]]:
-    """Per replicate; and the columns that group them."""
+    """Per replicate, with a 0 for each effect that could have occurred; and the columns that group them."""
     require(by, str | list | tuple | None, "by", "a column's name, or a list of them")
     require(where, pl.Expr | Mapping | None, "where", 'a polars expression, or a mapping such as {"i_l": 0}')
     keys = list(dict.fromkeys([by] if isinstance(by, str) else by or []))
     tests = [pl.col(name) == value for name, value in where.items()] if isinstance(where, Mapping) else [where]
-    grouped, parts = list(dict.fromkeys(["replicate", *_SITE, *keys, "effect"])), []
+    grouped, parts = list(dict.fromkeys(["replicate", *_SITE, *keys])), []
     if {"effect", "replicate"} & set(keys):
         raise BindlibError("`by` cannot hold effect or replicate: shares are of the one, and intervals over the other.")
     for prompts, patches in run.replicates():
@@ -102,7 +107,8 @@ def _counts(run: Run, by: By, where: Where, distinct: bool) -> tuple[pl.DataFram
         )
         try:
             rows = rows.filter(pl.col("distinct") | (not distinct), *(test for test in tests if test is not None))
-            parts.append(rows.group_by(grouped).agg(count=pl.len().cast(pl.Int64)).drop_nulls(keys))
+            parts.append(rows.group_by(*grouped, "effect").agg(count=pl.len().cast(pl.Int64)).drop_nulls(keys))
+            parts.append(measurable(rows, grouped).with_columns(count=pl.lit(0, pl.Int64)).drop_nulls(keys))
         except pl.exceptions.PolarsError as error:
             raise BindlibError(f"`by` or `where` does not fit the rows: {str(error).splitlines()[0]}") from None
     if (counts := pl.concat(parts)).is_empty():
@@ -111,12 +117,15 @@ def _counts(run: Run, by: By, where: Where, distinct: bool) -> tuple[pl.DataFram
 
 
 def _effects_in(counts: list[pl.DataFrame], run: Run) -> list[str]:
-    """Those that are possible, in stacking order, and any further ones that occur."""
+    """The usual ones in stacking order, and then any others."""
     both = pl.concat(table.select("condition", "effect") for table in counts)
     n, conditions = run.spec.design.n_groups, both["condition"].unique().sort()
     possible = (effect for condition in conditions for effect in possible_effects(n, condition))
     return list(dict.fromkeys([*possible, *both["effect"].unique().sort()]))
 
 
-def _shares(counts: pl.DataFrame, keys: list[str], effects: list[str]) -> pl.DataFrame:
-    return shares(counts, effects, keys).sort(*keys, pl.col("effect").cast(pl.Enum(effects)))
+def _measured(table: pl.DataFrame, keys: list[str], *counts: pl.DataFrame) -> pl.DataFrame:
+    """The rows whose effect each table of counts lists for their group."""
+    for listed in counts:
+        table = table.join(listed, on=[*keys, "effect"], how="semi", nulls_equal=True, maintain_order="left")
+    return table

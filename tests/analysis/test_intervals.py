@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 from scipy import stats
 
-from bindlib.analysis.intervals import difference, estimates_in, jackknife, proportion, ratio
+from bindlib.analysis.intervals import difference, estimates_in, jackknife, plain_ratio, proportion, ratio
 
 TRIALS = 4000
 NOMINAL = pytest.approx(0.95, abs=0.02)  # the sampling error, and a point for the approximations
@@ -22,7 +22,7 @@ def clustered(replicates, share, seed):
     return rng.binomial(rows, rng.beta(30 * share, 30 * (1 - share), rows.shape)), rows
 
 
-def ratios(hits, rows, of=ratio):
+def ratios(hits, rows, of=plain_ratio):
     replicate, trial = np.indices(rows.shape).reshape(2, -1)
     table = pl.DataFrame({"replicate": replicate, "trial": trial, "hits": hits.ravel(), "rows": rows.ravel()})
     return estimates_in(of(table, ["trial"], "hits", "rows"))
@@ -119,6 +119,22 @@ def test_below_three_replicates_there_is_a_value_but_no_interval(replicates):
     for estimate in [*few, difference(few[1], ratios(*clustered(6, 0.3, seed=7)))]:
         table = pl.DataFrame(estimate.columns())
         assert table.select("value", "low", "high").null_count().row(0) == (0, TRIALS, TRIALS)
+
+
+@pytest.mark.parametrize("dtype", [pl.Boolean, pl.Int64, pl.Float64])
+@pytest.mark.parametrize("hits", [0, 11, 12])
+def test_a_ratio_that_is_a_share_has_a_width_and_stays_within_0_and_1(hits, dtype):
+    table = pl.DataFrame({"replicate": np.arange(12) // 3, "hit": np.arange(12) < hits, "rows": 1}).cast({"hit": dtype})
+    value, low, high = ratio(table, [], "hit", "rows").select("value", "low", "high").row(0)
+    assert value == hits / 12 and 0 <= low <= value <= high <= 1 and high - low > 0.2
+
+
+@pytest.mark.parametrize(("totals", "rows"), [([1, 1, 0.9], 1), ([1, 2, 0], 1), ([1, -1, 1], 1), ([2, 2, 1], 2.0)])
+def test_a_ratio_that_is_no_share_keeps_students_interval(totals, rows):
+    table = pl.DataFrame({"replicate": range(3), "total": np.array(totals), "rows": rows})
+    means = np.array(totals) / rows
+    expected = stats.t.interval(0.95, 2, means.mean(), stats.sem(means))
+    assert ratio(table, [], "total", "rows").select("low", "high").row(0) == pytest.approx(expected)
 
 
 def test_a_replicate_without_rows_does_not_count_towards_the_three():

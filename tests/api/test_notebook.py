@@ -111,6 +111,29 @@ def test_effects_keep_each_set_of_patched_tokens_apart():
     assert set(run.effects(None)["condition"]) == {"plain", "offsets -2", "offsets -1, -2"}
 
 
+def test_an_effect_that_no_row_could_have_is_given_no_share():
+    def listed(table):
+        return {condition: set(effects) for condition, effects in table.group_by("condition").agg("effect").rows()}
+
+    run = public(scripted_run(Design("absent", 6, 2, absent=("none", "query", "target")), answering(P, 6)))
+    always = {"positional", "mixed", "no effect"}
+    expected = {
+        "none": always | {"lexical", "reflexive"},
+        "query": always | {"reflexive"},
+        "target": always | {"lexical", "absent answer"},
+    }
+    assert listed(run.effects()) == listed(bindlib.compare(run, run)) == expected
+    drawn = [trace.name for trace in run.plot().data if trace.type == "bar"]
+    assert drawn.count("lexical") == drawn.count("reflexive") == 2
+    lacking = public(scripted_run(Design("absent", 6, 2, absent=("query",)), answering(P, 6)))
+    whole = public(scripted_run(Design("crossed", 6, 2), answering(P, 6)))
+    assert set(bindlib.compare(whole, lacking)["effect"]) == expected["query"]
+    tied = whole.effects(None, P == L, distinct=False)
+    assert not {"positional", "lexical"} & set(tied["effect"]) and tied["value"].sum() == pytest.approx(1)
+    swaps = public(scripted_run(Design("swaps", 6, 2, 1), answering(pl.coalesce(P, L), 6)))
+    assert listed(swaps.effects(None)) == {"PosSwap": always, "LexSwap": {"lexical", "mixed", "no effect"}}
+
+
 def test_a_comparison_is_paired_where_the_prompts_are_shared_and_its_intervals_cover():
     def run_of(seed, gain):
         def script(patches, rng):
