@@ -1,7 +1,7 @@
 """How an interval decides a check, and how checks combine into an outcome."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Literal
 
@@ -25,6 +25,11 @@ class Check:
     above: float
     below: float = inf
     sides: tuple[float, ...] = ()  # the two values, if the estimate is their difference
+    obstacle: str = ""  # why the run could not have shown the effect, so that the check may hold but cannot fail
+
+    def hindered(self, is_so: bool, obstacle: str) -> "Check":
+        """With this obstacle, if it is there and the check has none yet."""
+        return replace(self, obstacle=obstacle) if is_so and not self.obstacle else self
 
     @property
     def slack(self) -> float:
@@ -36,9 +41,17 @@ class Check:
     def outcome(self) -> Outcome:
         """Without an interval both bounds are NaN, and so neither test passes."""
         low, high = self.estimate.low, self.estimate.high
+        if np.isnan(self.estimate.value):
+            return "not run"
         if self.above < low and high < self.below:
             return "holds"
-        return "fails" if high <= self.above or low >= self.below else "undecided"
+        is_outside = high <= self.above or low >= self.below
+        return "fails" if is_outside and not self.obstacle else "undecided"
+
+    @property
+    def reason(self) -> str:
+        """For its outcome, where the interval does not explain that."""
+        return {"not run": "No row is left to count.", "undecided": self.obstacle}.get(self.outcome, "")
 
     @property
     def needed(self) -> str:
@@ -49,11 +62,11 @@ class Check:
         numbers = {name: float(getattr(self.estimate, name)) for name in ("value", "low", "high")}
         needed = {"above": self.above, "below": None if self.below == inf else self.below}
         sides = dict(zip(("first", "second"), self.sides, strict=False))
-        return {"outcome": self.outcome, "check": self.what, **sides, **numbers, **needed}
+        return {"outcome": self.outcome, "check": self.what, **sides, **numbers, **needed, "reason": self.reason}
 
 
 def combine(outcomes: Iterable[Outcome]) -> Outcome:
-    """The worst of those that were run."""
+    """The worst of them. A claim does not hold while one of its checks was not run."""
     found = set(outcomes)
-    worst_first: tuple[Outcome, ...] = ("fails", "undecided", "holds")
+    worst_first: tuple[Outcome, ...] = ("fails", "not run", "undecided", "holds")
     return next((outcome for outcome in worst_first if outcome in found), "not run")

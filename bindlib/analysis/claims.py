@@ -19,6 +19,7 @@ class Claim:
     across_n: bool = False  # its checks take the runs at all n together
     paper: str = ""  # the paper's value, if its text or tables give one
     varied: str = ""  # its name in the tables of `robustness`, if that varies it
+    rests_on_patches: bool = True
 
 
 _POSITIONS = ("effects_by_position", "across_tasks", "across_models")
@@ -52,26 +53,26 @@ CLAIMS = {
     "prevailing_view": Claim(
         "The mixture beats the prevailing view",
         _MIXTURE,
-        partial(criteria.fits_better, "full", "prevailing_view"),
+        criteria.beats_prevailing_view,
         paper=f"JSS 0.95 against 0.44 {_MUSIC}",
     ),
     "one_hot": Claim(
         "The mixture beats a one-hot position",
         _MIXTURE,
-        partial(criteria.fits_better, "full", "one_hot_positional"),
+        criteria.beats_one_hot,
         paper=f"JSS 0.95 against 0.85 {_MUSIC}",
     ),
     "reflexive_term": Claim(
         "The reflexive term matters more at the first target",
         _MIXTURE,
-        partial(criteria.fits_better, "no_lexical", "no_reflexive"),
+        partial(criteria.term_matters_more, "reflexive", "lexical"),
         ("first",),
         paper=f"JSS 0.94 without lexical, 0.69 without reflexive {_MUSIC}",
     ),
     "lexical_term": Claim(
         "The lexical term matters more at the last target",
         _MIXTURE,
-        partial(criteria.fits_better, "no_reflexive", "no_lexical"),
+        partial(criteria.term_matters_more, "lexical", "reflexive"),
         ("last",),
         paper=f"JSS 0.92 without reflexive, 0.75 without lexical {_MUSIC}",
     ),
@@ -85,7 +86,11 @@ CLAIMS = {
         ("last",),
     ),
     "probes": Claim(
-        "Middle positions are harder to probe", ("position_probes",), criteria.middle_is_harder, across_n=True
+        "Middle positions are harder to probe",
+        ("position_probes",),
+        criteria.middle_is_harder,
+        across_n=True,
+        rests_on_patches=False,
     ),
     "phrasing": Claim("Phrasing does not matter", ("paraphrases",), criteria.phrasing_is_idle),
 }
@@ -120,7 +125,7 @@ class Judgement:
     @property
     def outcomes(self) -> list[Outcome]:
         """Of the conditions that were judged."""
-        return [evidence.outcome for evidence in self.evidence if evidence.checks]
+        return [evidence.outcome for evidence in self.evidence if evidence.outcome != "not run"]
 
     @property
     def flips(self) -> list[str]:
@@ -129,7 +134,7 @@ class Judgement:
     @property
     def weakest(self) -> Check:
         """The check that decides the outcome, or that holds by the least."""
-        checks = (check for evidence in self.evidence for check in evidence.checks)
+        checks = (check for evidence in self.evidence if evidence.outcome == self.outcome for check in evidence.checks)
         return min((check for check in checks if check.outcome == self.outcome), key=lambda check: check.slack)
 
 
@@ -171,7 +176,15 @@ def _examine(claim: Claim, figure: str, results: Sequence[Result]) -> Evidence:
     evidence = partial(Evidence, figure, _condition(claim, results[0]))
     if not (ran := [result for result in results if result.failure is None]):
         return evidence(reason=str(results[0].failure))
+    unjudged = dict.fromkeys(filter(None, (_why_unjudged(claim, result) for result in ran)))
+    if not (usable := [result for result in ran if not _why_unjudged(claim, result)]):
+        return evidence(reason=" ".join(unjudged))
     try:
-        return evidence(checks=claim.checks(ran))
+        checks = claim.checks(usable)
     except UntestableError as error:
-        return evidence(reason=str(error))
+        return evidence(reason=" ".join([str(error), *unjudged]))
+    return evidence(checks=checks, reason=next((check.reason for check in checks if check.outcome == "not run"), ""))
+
+
+def _why_unjudged(claim: Claim, result: Result) -> str | None:
+    return result.verdict.unjudged if claim.rests_on_patches else None

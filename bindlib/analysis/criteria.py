@@ -7,7 +7,16 @@ from typing import Any
 import polars as pl
 
 from bindlib.analysis.checks import Check, UntestableError
-from bindlib.analysis.effects import ABSENT, MIXED, NO_EFFECT, contrast, mean_score, possible_effects, share
+from bindlib.analysis.effects import (
+    ABSENT,
+    MIXED,
+    NO_EFFECT,
+    contrast,
+    mean_score,
+    possible_effects,
+    share,
+    tokens_name,
+)
 from bindlib.analysis.intervals import Estimate, difference, estimate_in
 from bindlib.analysis.localization import MAJORITY
 from bindlib.analysis.mixture_scores import VARIANTS
@@ -15,6 +24,8 @@ from bindlib.analysis.states import SITES
 from bindlib.store.results import Result
 
 SHARE_MARGIN, JSS_MARGIN, SAME_MARGIN = 0.05, 0.01, 0.10
+PAPER_GROUPS, PAPER_FILLER = 20, 500  # the paper's largest n, and its most filler tokens in a gap
+MIN_GROWTH = 1.5  # of n, over which the middle must be seen not to weaken
 OfCounts = Callable[[pl.DataFrame, int], list[Check]]  # from the counts by i_P and effect at one layer, and n
 
 
@@ -31,7 +42,7 @@ def at_layer(checks_of: OfCounts) -> Callable[[Sequence[Result]], list[Check]]:
 
 
 def u_shape(counts: pl.DataFrame, n: int) -> list[Check]:
-    return [
+    checks = [
         _between_rows(
             f"positional share, {end} position minus the middle",
             counts,
@@ -41,6 +52,7 @@ def u_shape(counts: pl.DataFrame, n: int) -> list[Check]:
         )
         for end, i_p in (("first", 0), ("last", n - 1))
     ]
+    return _needing_signal([_needing_groups(check, n) for check in checks], counts, n)
 
 
 def mixed_is_near(results: Sequence[Result]) -> list[Check]:
@@ -59,12 +71,12 @@ def mixed_is_near(results: Sequence[Result]) -> list[Check]:
 
 
 def leads(leader: str, other: str, counts: pl.DataFrame, n: int) -> list[Check]:
-    counts = counts.filter(_middle(_require_groups(n, at_least=4)))
-    sides, jointly = (
-        (share(counts, _is(effect)) for effect in (leader, other)),
-        mean_score(counts, _is(leader) - _is(other)),
-    )
-    return [_between(f"{leader} minus {other} share, in the middle", *sides, jointly=jointly)]
+    middle = counts.filter(_middle(_require_groups(n, at_least=4)))
+    sides = (share(middle, _is(effect)) for effect in (leader, other))
+    jointly = mean_score(middle, _is(leader) - _is(other))
+    check = _between(f"{leader} minus {other} share, in the middle", *sides, jointly=jointly)
+    check = check.hindered(_is_at_chance(max(check.sides), n), "Both shares are at chance, so neither could lead.")
+    return _needing_signal([check], counts, n)
 
 
 def is_pointer(results: Sequence[Result]) -> list[Check]:
@@ -81,27 +93,48 @@ def is_pointer(results: Sequence[Result]) -> list[Check]:
         raise UntestableError("The reflexive share is not clearly above chance: there is no signal to explain.")
     what = "half a present answer's share, minus an absent answer's, at ℓ"
     lost = _between_rows(what, counts.filter(here), _is("reflexive") / 2 + _is(ABSENT), present, absent)
-    checks = [signal, replace(lost, above=0)]
+    lost = replace(lost, above=0).hindered(signal.outcome != "holds", "There is no clear reflexive signal to lose.")
+    checks = _needing_signal([signal, lost], counts.filter(present & here), n)
     control = _between_rows("an absent answer's share, ℓ + 1 minus ℓ", counts.filter(absent), _is(ABSENT), after, here)
+    control = control.hindered(control.sides[1] >= 1 - SHARE_MARGIN, "An absent answer nearly always wins at ℓ.")
     # Retrieval may be only beginning at ℓ + 1. If an absent answer wins further up, nothing suppresses it.
     is_given_later = any((rise.copied or 0) > MAJORITY for rise in result.verdict.rises if rise.layer > layer + 1)
     if control.outcome != "fails" or not is_given_later:
-        return [*checks, control]
+        return [*checks, *_needing_signal([control], counts.filter(present & after), n)]
     if any(check.outcome == "fails" for check in checks):
         return checks
     raise UntestableError("An absent answer wins only at later layers, so ℓ + 1 is no control here.")
 
 
-def fits_better(better: str, worse: str, results: Sequence[Result]) -> list[Check]:
-    tables = results[0].tables
+def beats_prevailing_view(results: Sequence[Result]) -> list[Check]:
+    check = _fits_better(results[0], "full", "prevailing_view")
+    return [_needing_groups(check, _size(results[0]))]
+
+
+def beats_one_hot(results: Sequence[Result]) -> list[Check]:
+    check = _fits_better(results[0], "full", "one_hot_positional")
+    is_idle = max(check.sides) - float(jss(results[0], "no_positional").value) <= JSS_MARGIN
+    obstacle = f"No positional term adds more than {JSS_MARGIN} to the JSS, so its shape could not matter."
+    return [_needing_groups(check, _size(results[0])).hindered(is_idle, obstacle)]
+
+
+def term_matters_more(term: str, other: str, results: Sequence[Result]) -> list[Check]:
+    check = _fits_better(results[0], f"no_{other}", f"no_{term}")
+    are_idle = float(jss(results[0], "full").value) - min(check.sides) <= JSS_MARGIN
+    obstacle = f"Neither term adds more than {JSS_MARGIN} to the JSS, so they could not differ by that."
+    return [check.hindered(are_idle, obstacle)]
+
+
+def _fits_better(result: Result, better: str, worse: str) -> Check:
+    tables = result.tables
     if tables["mixture_scores"].is_empty():
         raise UntestableError(" ".join(tables["mixture_notes"]["note"]))
     # Each pair's difference is stored once, in either order.
     pair = pl.all_horizontal(pl.col("variant", "baseline").is_in([better, worse]))
     stored = tables["mixture_differences"].filter(pair, metric="jss")
     gap = estimate_in(stored).rescaled(1 if stored["variant"].item() == better else -1)
-    sides = tuple(float(jss(results[0], variant).value) for variant in (better, worse))
-    return [Check(f"JSS of {VARIANTS[better]}, minus that of {VARIANTS[worse]}", gap, JSS_MARGIN, sides=sides)]
+    sides = tuple(float(jss(result, variant).value) for variant in (better, worse))
+    return Check(f"JSS of {VARIANTS[better]}, minus that of {VARIANTS[worse]}", gap, JSS_MARGIN, sides=sides)
 
 
 def agreement_wins(results: Sequence[Result]) -> list[Check]:
@@ -111,21 +144,26 @@ def agreement_wins(results: Sequence[Result]) -> list[Check]:
     counts = counts_at_layer(results[0], "effects_agreement").filter(_middle(design.n_groups), agreeing=band)
     if counts.is_empty():
         raise UntestableError("The design has no rows in which these mechanisms agree.")
-    return [Check(f"share of the answer that positional and {ally} agree on", share(counts, _is(band)), 0.5)]
+    check = Check(f"share of the answer that positional and {ally} agree on", share(counts, _is(band)), 0.5)
+    return _needing_signal([check], counts_at_layer(results[0]), design.n_groups)
 
 
 def weakens_with_n(results: Sequence[Result]) -> list[Check]:
     fewest, most = min(results, key=_size), max(results, key=_size)
     if fewest is most:
         raise UntestableError("It needs two values of n.")
-    return [_middle_weakens(fewest, most)]
+    check = _middle_weakens(fewest, most)
+    check = check.hindered(check.sides[0] <= SHARE_MARGIN, f"The share is at chance already at n = {_size(fewest)}.")
+    return [check.hindered(_size(most) < MIN_GROWTH * _size(fewest), "n grows by less than half.")]
 
 
 def is_not_length(results: Sequence[Result]) -> list[Check]:
     plain = {result.design.n_groups: result for result in reversed(results) if result.design.pad_to is None}
     for result in sorted(results, key=_size):
         if (length := result.design.pad_to) in plain:
-            return [_middle_weakens(result, plain[length])]
+            check, bare = _middle_weakens(result, plain[length]), plain.get(_size(result))
+            weakens = bare is not None and middle_beyond_chance(bare).value > max(check.sides[1], 0) + SHARE_MARGIN
+            return [check.hindered(not weakens, "Without padding the middle is not seen to weaken with n either.")]
     raise UntestableError("It needs a padded run, and a plain run of that length.")
 
 
@@ -135,7 +173,11 @@ def fillers_weaken_lexical(results: Sequence[Result]) -> list[Check]:
     if not (plain := _control(padded, results, filler_tokens=0)):
         raise UntestableError("It needs a run with fillers and one without.")
     shares = (share(counts_at_layer(result), _is("lexical")) for result in (plain, padded))
-    return [_between(f"lexical share, no fillers minus {padded.design.filler_tokens} tokens a gap", *shares)]
+    tokens = padded.design.filler_tokens
+    check = _between(f"lexical share, no fillers minus {tokens} tokens a gap", *shares)
+    check = check.hindered(_is_at_chance(check.sides[0], _size(plain)), "The share is at chance without fillers.")
+    too_little = f"That is too little filler to refute it: the paper goes up to {PAPER_FILLER} tokens a gap."
+    return [check.hindered(tokens < PAPER_FILLER, too_little)]
 
 
 def middle_is_harder(results: Sequence[Result]) -> list[Check]:
@@ -145,16 +187,15 @@ def middle_is_harder(results: Sequence[Result]) -> list[Check]:
         raise UntestableError("It needs a layer ℓ, and two contexts to probe.")
     counts = result.tables["probe_counts"].rename({"position": "i_p", "rows": "count"})
     layer = min(sorted(set(counts["layer"])), key=lambda probed: abs(probed - found))
-    return [
-        _between_rows(
-            f"{name}'s probe accuracy at layer {layer}, n = {n}, the ends minus the middle",
-            counts.filter(site=site, layer=layer),
-            pl.col("correct") / pl.col("count"),
-            _ends(n),
-            _middle(n),
-        )
-        for site, name in SITES.items()
-    ]
+    too_easy = f"The probe is nearly always right, and the paper finds it harder on the way to n = {PAPER_GROUPS}."
+    checks = []
+    for site, name in SITES.items():
+        what = f"{name}'s probe accuracy at layer {layer}, n = {n}, the ends minus the middle"
+        probed, is_right = counts.filter(site=site, layer=layer), pl.col("correct") / pl.col("count")
+        check = _between_rows(what, probed, is_right, _ends(n), _middle(n))
+        check = check.hindered(_is_at_chance(float(share(probed, is_right).value), n), "The probe is at chance.")
+        checks.append(check.hindered(min(check.sides) >= 1 - SHARE_MARGIN and n < PAPER_GROUPS, too_easy))
+    return checks
 
 
 def phrasing_is_idle(results: Sequence[Result]) -> list[Check]:
@@ -194,8 +235,27 @@ def _middle_weakens(fewer: Result, more: Result) -> Check:
     sizes = f"n = {fewer.design.n_groups}{padded} minus n = {more.design.n_groups}"
     if fewer.verdict.layer != more.verdict.layer:
         sizes += f", at their own layers, {fewer.verdict.layer} and {more.verdict.layer}"
+    if fewer.verdict.offsets != more.verdict.offsets:
+        sizes += f", patching {tokens_name(fewer.verdict.offsets)} and {tokens_name(more.verdict.offsets)}"
     what = f"the middle's positional share beyond chance, {sizes}"
     return _between(what, middle_beyond_chance(fewer), middle_beyond_chance(more))
+
+
+def _needing_signal(checks: list[Check], counts: pl.DataFrame, n: int) -> list[Check]:
+    """A patch that does nothing, or only makes the model guess, refutes nothing about the mechanisms."""
+    shares = dict(counts.group_by("effect").agg(pl.sum("count") / counts["count"].sum()).rows())
+    is_idle = shares.get(NO_EFFECT, 0) > MAJORITY
+    strongest = max((value for effect, value in shares.items() if effect not in (MIXED, NO_EFFECT)), default=0)
+    checks = [check.hindered(is_idle, "Most patches have no effect.") for check in checks]
+    return [check.hindered(_is_at_chance(strongest, n), "Every mechanism's share is at chance.") for check in checks]
+
+
+def _needing_groups(check: Check, n: int) -> Check:
+    return check.hindered(n <= 3, "The paper grants that position alone can explain three groups.")
+
+
+def _is_at_chance(value: float, n: int) -> bool:
+    return value <= 1 / n + SHARE_MARGIN
 
 
 def _between_rows(what: str, counts: pl.DataFrame, score: pl.Expr, first: pl.Expr, second: pl.Expr) -> Check:

@@ -9,7 +9,7 @@ import polars as pl
 
 from bindlib.analysis import criteria
 from bindlib.analysis.checks import Outcome, UntestableError, combine
-from bindlib.analysis.effects import LEXICAL_OR_REFLEXIVE, NO_EFFECT, label
+from bindlib.analysis.effects import LEXICAL_OR_REFLEXIVE, NO_EFFECT, label, tokens_name
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run
 
@@ -50,27 +50,24 @@ def tally(table: pl.DataFrame, claim: str) -> str:
 
 
 def flips(table: pl.DataFrame, claim: str, verdict: Outcome) -> list[str]:
-    """The choices that reverse a verdict, or decide an open one. A combination is named only if no part suffices."""
+    """The choices that change a verdict. A combination is named only if no part of it suffices.
+
+    The usual choices are a part of every combination, so what a smaller sample alone changes is blamed on no choice.
+    """
     found = [
-        (name, set(name.split(_AND)), outcome)
+        (name, set(name.split(_AND)) - {""}, outcome)
         for name, outcome in outcomes(table, claim).items()
-        if name and outcome not in (verdict, "undecided")
+        if outcome not in (verdict, "not run")
     ]
     return [
-        f"{name} ({outcome})" if verdict == "undecided" else name
+        f"{name} ({outcome})" if "undecided" in (verdict, outcome) else name
         for name, choices, outcome in found
-        if not any(part < choices and other == outcome for _, part, other in found)
+        if name and not any(part < choices and outcome in (other, "undecided") for _, part, other in found)
     ]
 
 
 def layer_name(shift: int) -> str:
     return f"ℓ{shift:+d}".replace("-", "−") if shift else "ℓ"
-
-
-def tokens_name(offsets: tuple[int, ...]) -> str:
-    if sorted(offsets) == list(range(-len(offsets), 0)):
-        return "the last token" if len(offsets) == 1 else f"the last {len(offsets)} tokens"
-    return f"offsets {', '.join(map(str, offsets))}"
 
 
 def _count(prompts: pl.DataFrame, patches: pl.DataFrame) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from bindlib.tasks.task import Task
 
 
 def choices(plain: Design, entry: Settings, task: Task) -> list[Design]:
-    """ℓ and the model's own offsets are always among them, since the others are compared with those."""
+    """ℓ and the condition's own offsets are always among them, since the others are compared with those."""
     offsets = tuple(sorted({from_the_end(some) for some in entry["offsets"]}))
     shifts, layers = tuple(sorted({0, *entry["shifts"]})), tuple(sorted(set(entry["layers"])))
     return [replace(plain, shifts=shifts, layers=layers, offsets=offsets, keep_ties=True, score_counterfactuals=True)]
@@ -34,9 +34,9 @@ EXPERIMENT = Experiment(
             Diamonds count as the authors do: rows with i_L = i_R are kept and their answer is lexical, and rows with no
             effect are dropped.
 
-            A verdict flips if it holds with the usual choices and fails with others, or the reverse, or if it is
-            undecided and others decide it. Some flips are to be expected: after ℓ the patch carries the retrieved
-            answer, which counts as reflexive, and well before ℓ it may do nothing.
+            A verdict flips if other choices give another outcome than the usual ones. A combination that leaves no rows
+            is not run. Some flips are to be expected: after ℓ the patch carries the retrieved answer, which counts as
+            reflexive, and well before ℓ it may do nothing, which leaves a check undecided.
             """,
             plot="bindlib.figures.robustness:robustness",
             tables=[Analysis("bindlib.analysis.robustness:tabulate")],

@@ -30,6 +30,8 @@ def _draw(result: Result) -> Panel:
         return Panel(pl.DataFrame(), notes=["No row of the run tells the mechanisms apart."])
     claims = [name for name, claim in CLAIMS.items() if claim.varied and concerns(claim, result)]
     table = labelled(result, result.tables["robustness"].filter(pl.col("claim").is_in(claims)).drop("below"))
+    if reason := result.verdict.unjudged:
+        table = table.with_columns(outcome=pl.lit("not run"), reason=pl.lit(reason))
     checks = table["check"].unique(maintain_order=True)
     subplots = [
         _tile(table.filter(tokens=tokens, check=check))
@@ -70,4 +72,6 @@ def _tile(table: pl.DataFrame) -> Subplot:
 
 def _verdict(table: pl.DataFrame, claim: str) -> list[str]:
     usual = outcomes(table, claim)[""]
-    return [CLAIMS[claim].statement, usual, tally(table, claim), "\n".join(flips(table, claim, usual)) or "–"]
+    reasons = table.filter(claim=claim, choices="")["reason"].unique(maintain_order=True)
+    outcome = "\n".join(filter(None, [usual, *reasons]))
+    return [CLAIMS[claim].statement, outcome, tally(table, claim), "\n".join(flips(table, claim, usual)) or "–"]

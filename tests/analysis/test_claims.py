@@ -64,19 +64,24 @@ def fitted(t_entity, bell=0, spike=0, lexical=0, reflexive=0):
     return [result("grid", run, mixture_scores.tabulate(run, FitSettings(0.2, max_epochs=120)))]
 
 
-def probed(legible):
+def probed(legible, contexts=6):
     """States that tell the positions `legible` apart from all others, and hold noise elsewhere."""
 
     def script(patches, rng):
         signal = one_hot(patches["i_p"], N) * np.isin(np.arange(N), legible)
         return {"values": 9 * signal + rng.normal(size=signal.shape)}
 
-    run = scripted_run(Design("states", N, 2, contexts=6), script, replicates=10)
+    run = scripted_run(Design("states", N, 2, contexts=contexts), script, replicates=10)
     return [result("probes", run, probes.tabulate(run, ProbeSettings()))]
 
 
 def two_runs(first, second, design, other):
     return [counted(first, replicates=8, **design), counted(second, replicates=8, seed=1, **other)]
+
+
+def with_filler(tokens, plain, padded):
+    """The same results, said to be of so many filler tokens."""
+    return [plain, replace(padded, design=replace(padded.design, filler_tokens=tokens))]
 
 
 FEW, PADDED, MANY = {"n": 5}, {"n": 5, "pad_to": 8}, {"n": 8}
@@ -111,9 +116,9 @@ CASES = {
     ),
     "fillers": (
         lambda: two_runs(follows(0.3, 0.7), follows(0.8, 0.2), {}, FILLED),
-        lambda: two_runs(follows(0.8, 0.2), follows(0.3, 0.7), {}, FILLED),
+        lambda: with_filler(500, *two_runs(follows(0.6, 0.4), follows(0.3, 0.7), {}, FILLED)),
     ),
-    "probes": (lambda: probed([0, N - 1]), lambda: probed(range(N))),
+    "probes": (lambda: probed([0, N - 1]), lambda: probed(range(1, N - 1))),
     "phrasing": (
         lambda: two_runs(MIXTURE, MIXTURE, MANY, MANY | PARAPHRASED),
         lambda: two_runs(MIXTURE, follows(0.9), {}, PARAPHRASED),
@@ -128,6 +133,82 @@ def judged(name, results):
 @pytest.mark.parametrize("name", CLAIMS)
 def test_a_claim_holds_for_a_model_that_obeys_it_and_fails_for_one_that_does_not(name):
     assert [judged(name, results()).outcome for results in CASES[name]] == ["holds", "fails"]
+
+
+def keeps_its_answer(patches, rng):
+    return one_hot(patches["i_query"], N)
+
+
+def idle_pointer():
+    def script(patches, rng):
+        absent = [[-9.0] if i_r is None else None for i_r in patches["i_r"]]
+        return {"logits": keeps_its_answer(patches, rng), "extra_logits": absent}
+
+    return [counted(script, t_entity=1, replicates=8, kind="absent", absent=("none", "target"), shifts=(0, 1))]
+
+
+LEXICAL = follows(0, 1)
+
+# Runs whose intervals lie wholly outside what the claim needs, though they could not have shown it.
+HINDERED = [
+    ("u_shape", "no effect", lambda: [counted(keeps_its_answer, replicates=8)]),
+    ("u_shape", "at chance", lambda: [counted(follows(), n=10, replicates=20)]),
+    ("u_shape", "three groups", lambda: [counted(follows(1), n=3, replicates=60)]),
+    ("reflexive_leads", "neither could lead", lambda: [counted(follows(1), t_entity=1, replicates=8)]),
+    ("lexical_leads", "neither could lead", lambda: [counted(follows(1), replicates=8)]),
+    ("pointer", "no effect", idle_pointer),
+    ("one_hot", "No positional term", lambda: fitted(1, reflexive=3)),
+    ("reflexive_term", "Neither term", lambda: fitted(1, bell=3)),
+    ("lexical_term", "Neither term", lambda: fitted(2, spike=12)),
+    ("agreement", "no effect", lambda: [counted(keeps_its_answer)]),
+    ("group_count", "at chance already", lambda: two_runs(LEXICAL, LEXICAL, FEW, MANY)),
+    ("group_count", "less than half", lambda: two_runs(follows(1), follows(1), {"n": 7}, MANY)),
+    ("length", "Without padding", lambda: [counted(LEXICAL, **FEW), *two_runs(LEXICAL, LEXICAL, PADDED, MANY)]),
+    (
+        "length",
+        "Without padding",
+        lambda: [counted(follows(1), **FEW), *two_runs(follows(1), follows(1), PADDED, MANY)],
+    ),
+    ("fillers", "500 tokens", lambda: two_runs(LEXICAL, LEXICAL, {}, FILLED)),
+    ("fillers", "at chance", lambda: with_filler(500, *two_runs(follows(1), follows(1), {}, FILLED))),
+    ("probes", "nearly always right", lambda: probed(range(N))),
+    ("probes", "at chance", lambda: probed([], contexts=150)),
+]
+
+
+@pytest.mark.parametrize(("name", "reason", "results"), HINDERED)
+def test_a_claim_that_the_run_could_not_have_shown_is_undecided_and_says_why(name, reason, results):
+    (evidence,) = judged(name, results()).evidence
+    spared = [check for check in evidence.checks if replace(check, obstacle="").outcome == "fails"]
+    assert evidence.outcome == "undecided" and spared and all(reason in check.reason for check in spared)
+
+
+def test_a_model_that_uses_another_mechanism_at_the_ends_is_not_u_shaped():
+    assert judged("u_shape", [counted(LEXICAL, replicates=8)]).outcome == "fails"
+
+
+def test_a_claim_does_not_hold_while_one_of_its_checks_has_no_rows():
+    whole = counted(follows(0.2, 0.8, ends=0.9))
+    partial = replace(whole, tables={"effects_by_position": whole.tables["effects_by_position"].filter(i_p=0)})
+    judgement = judged("u_shape", [partial])
+    assert (judgement.outcome, judgement.evidence[0].reason) == ("not run", "No row is left to count.")
+
+
+def unjudged(found):
+    return replace(found, verdict=replace(found.verdict, unjudged="Too few move."))
+
+
+@pytest.mark.parametrize("name", CLAIMS)
+def test_only_the_probes_are_judged_where_the_gate_found_no_tokens_that_carry_the_signal(name):
+    results = CASES[name][0]() if name == "probes" else [counted(MIXTURE, t_entity=t_entity) for t_entity in (1, 2)]
+    judgement = judged(name, list(map(unjudged, results)))
+    expected = ("holds", "") if name == "probes" else ("not run", "Too few move.")
+    assert {(evidence.outcome, evidence.reason) for evidence in judgement.evidence} == {expected}
+
+
+def test_a_comparison_across_n_leaves_out_an_n_that_is_not_judged():
+    few, many = two_runs(follows(0.9), follows(0.2), FEW, MANY)
+    assert judged("group_count", [few, unjudged(many)]).evidence[0].reason == "It needs two values of n. Too few move."
 
 
 def test_every_claim_names_figures_that_exist():
@@ -174,6 +255,12 @@ def test_a_comparison_across_n_names_the_layers_if_they_differ():
     tables = {name: table.with_columns(layer=LAYER - 1) for name, table in many.tables.items()}
     early = replace(many, tables=tables, verdict=replace(many.verdict, layer=LAYER - 1))
     assert f"layers, {LAYER} and {LAYER - 1}" in judged("group_count", [few, early]).weakest.what
+
+
+def test_a_comparison_across_n_names_the_tokens_if_they_differ():
+    few, many = two_runs(follows(0.9), follows(0.2), FEW, MANY)
+    longer = replace(many, verdict=replace(many.verdict, offsets=[-1, -2, -3]))
+    assert "the last token and the last 3 tokens" in judged("group_count", [few, longer]).weakest.what
 
 
 def test_a_model_that_guesses_does_not_seem_to_weaken_with_n():

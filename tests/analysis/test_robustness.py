@@ -20,6 +20,7 @@ from tests.scripted import result, scripted_run
 from tests.studies import study
 
 N = 6
+FEW = {"shifts": [1], "offsets": [[-1]]}  # choices
 AT_AN_END, FOUR_TOKENS = P.is_in([0, N - 1]), pl.col("positions").list.len() == 4
 
 
@@ -83,7 +84,30 @@ def test_rows_whose_original_is_answered_wrongly_are_left_out_too():
     table = results(L, lambda prompts: np.array(prompts["prompt_id"]) % (4 + N) < 4)["robustness"][0].tables[
         "robustness"
     ]
-    assert set(table.filter(kept="both prompts right").select("rows_kept", "outcome").rows()) == {(0, "undecided")}
+    assert set(table.filter(kept="both prompts right").select("rows_kept", "outcome").rows()) == {(0, "not run")}
+
+
+def test_combinations_without_rows_are_counted_as_not_run_and_flip_nothing():
+    (evidence,) = judge(CLAIMS["u_shape"], "scripted", results(L, lambda all: np.ones(len(all), bool), **FEW)).evidence
+    assert (evidence.combinations, evidence.flips) == ("holds in 4, not run in 4", [])
+
+
+def test_a_choice_that_leaves_a_verdict_undecided_is_named():
+    toss = (pl.col("layer") > LAYER) & ((L + R + P) % 2 == 0)
+    assert "ℓ+1 (undecided)" in flips(results(pl.when(toss).then(R).otherwise(L), **FEW))
+
+
+def test_what_the_smaller_sample_alone_leaves_undecided_is_blamed_on_no_choice():
+    outcomes = {"": "undecided", "ℓ−1": "undecided", "ℓ+1": "fails"}
+    table = pl.DataFrame({"claim": "u_shape", "choices": list(outcomes), "outcome": list(outcomes.values())})
+    assert robustness.flips(table, "u_shape", "holds") == ["ℓ+1"]
+
+
+def test_no_combination_is_judged_where_the_gate_found_no_tokens_that_carry_the_signal():
+    (varied,) = results(L, **FEW)["robustness"]
+    chart = figure_of([replace(varied, verdict=replace(varied.verdict, unjudged="Too few move."))])
+    assert set(chart.data.select("outcome", "reason").rows()) == {("not run", "Too few move.")}
+    assert chart.views[0].text.rows[0][1:] == ["not run\nToo few move.", "not run in 8", "–"]
 
 
 def test_the_authors_count_a_tie_as_lexical_and_drop_rows_without_an_effect():
