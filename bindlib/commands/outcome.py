@@ -22,8 +22,12 @@ def outcome(study: Study, figures: Sequence[str]) -> Iterator[str]:
         found, conditions = own[0].verdict.localized, conditions_of(own)
         layer = "no layer ℓ" if found.layer is None else f"ℓ = {found.layer} of {found.n_layers} layers"
         yield f"{model} ({own[0].setup.name}): prompt style {found.style}, {layer}"
+        # Runs at several n can share a verdict, whose warnings then follow the last of them.
+        last = {_judged(condition): condition for condition in conditions if not condition.failure}
         for condition in conditions:
             yield from _lines(condition)
+            if last.get(_judged(condition)) is condition:
+                yield from (f"    Warning: {warning}" for warning in warnings_of(condition.verdict))
         said = {condition.failure for condition in conditions}
         yield from dict.fromkeys(
             f"  {one.experiment} on {one.task}, {target_name(one)}: dropped. {one.failure}"
@@ -49,12 +53,15 @@ def _results(study: Study, figures: Sequence[str]) -> list[Result]:
     ]
 
 
+def _judged(condition: ConditionSummary) -> tuple[str, int, int]:
+    return condition.task, condition.t_entity, condition.verdict.n_groups
+
+
 def _lines(condition: ConditionSummary) -> Iterator[str]:
     where = f"  {condition.task}, {condition.target}, n = {condition.n}"
     if condition.failure:
         yield f"{where}: dropped. {condition.failure}"
         return
-    yield f"{where}: accuracy {number(condition.verdict.accuracy)}"
+    yield f"{where}: accuracy {number(condition.accuracy.value)}{condition.where_measured}"
     if condition.shares:
         yield "    " + ", ".join(f"{effect} {number(float(share.value))}" for effect, share in condition.shares.items())
-    yield from (f"    Warning: {warning}" for warning in warnings_of(condition.verdict))

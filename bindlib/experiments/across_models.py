@@ -11,7 +11,7 @@ EXPERIMENT = Experiment(
             "Across models",
             """
             Effects of the patch by the positional index i_P, with one panel for each model. Each is patched at its own
-            layer ℓ and prompted in its own style, as the notes say.
+            layer ℓ and tokens, and prompted in its own style, as the notes say.
 
             Where the styles differ, a difference between panels may come from the prompt and not from the model. A
             model that failed the accuracy gate is named in a note and has no panel.

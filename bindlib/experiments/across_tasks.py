@@ -11,7 +11,7 @@ EXPERIMENT = Experiment(
             "Across tasks",
             """
             Effects of the patch at ℓ by the positional index i_P, with one panel for each task. A model keeps one
-            prompt style and one ℓ for all its tasks.
+            prompt style for all its tasks. Where ℓ or the patched tokens differ between them, a note says so.
 
             The selector t_entity counts the target's place in the clause from 1, so 2 is the last entity of a task with
             two roles and the middle one of a task with three. A task that failed the accuracy gate is named in a note

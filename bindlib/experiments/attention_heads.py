@@ -24,7 +24,8 @@ EXPERIMENT = Experiment(
             on a mechanism is the change from the clean run in that candidate's logit, less the mean change of the
             neutral groups, which no mechanism predicts and the original does not ask for. The lower maps give the
             head's attention from the last token to the candidate's target, less its mean attention to a neutral one,
-            under the usual patch at ℓ or, in an earlier block, at that block's input. Intervals are in the hover.
+            with the last token patched at ℓ or, in an earlier block, at that block's input. No other token is patched,
+            whatever the condition's other figures do. Intervals are in the hover.
 
             Half of the replicates choose each mechanism's five top heads. The table gives their mean effect on the
             other half, beside that of as many other heads drawn at random, with 95% intervals. Heads are patched one at

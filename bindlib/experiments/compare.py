@@ -17,7 +17,7 @@ EXPERIMENT = Experiment(
 
             Two runs are paired if they drew the same prompts, or other words in the same order. Their errors then
             partly cancel, and the interval of their difference is narrower. Each model is patched at its own layer ℓ
-            and prompted in its own style, so a difference may come from those too.
+            and tokens, and prompted in its own style, so a difference may come from those too.
             """,
             plot="bindlib.figures.comparison:compare",
             tables=[EFFECTS, Analysis("bindlib.analysis.comparison:tabulate")],

@@ -17,10 +17,11 @@ EXPERIMENT = Experiment(
             answer, and the accuracy of clean runs with a 95% interval. The gate judges by that accuracy; a condition
             that failed has no figures of effects.
 
-            The scored form is the spacing and case of the tokens whose logits are read, and the mass is their mean
-            share of the whole vocabulary's probability. A small mass means that the model would rather write something
-            else: see its top tokens. The CSV lists the pools in full, and gives ℓ, the warnings, and how often an
-            answer that is absent from the original is copied at ℓ.
+            The scored form is the spacing and case of the tokens whose logits are read. Where no one form holds most of
+            the probability, each candidate's forms are scored together. The mass is those tokens' mean share of the
+            whole vocabulary's probability. A small mass means that the model would rather write something else: see its
+            top tokens. The CSV lists the pools in full, and gives the patched tokens as `offsets`, the warnings, and
+            how often an answer that is absent from the original is copied at ℓ.
             """,
             plot="bindlib.figures.setup:task_table",
             also={"across_tasks": []},
@@ -33,9 +34,10 @@ EXPERIMENT = Experiment(
             "mechanisms",
             "Three mechanisms",
             """
-            The counterfactual's last-token state at layer ℓ is patched into the original. The two prompts bind the same
-            entities differently, so that the positional, lexical and reflexive mechanisms each predict another answer,
-            and none predicts the original's. With three groups, the lexical and reflexive answers coincide.
+            The counterfactual's state at layer ℓ is patched into the original, at the last token or at the tokens that
+            `offsets` lists in the settings. The two prompts bind the same entities differently, so that the positional,
+            lexical and reflexive mechanisms each predict another answer, and none predicts the original's. With three
+            groups, the lexical and reflexive answers coincide.
 
             The bars are the model's probabilities among the original's targets, coloured by the effect that each answer
             would count as. The pair is the first of those whose positional index is nearest the middle; what the model
@@ -52,10 +54,10 @@ EXPERIMENT = Experiment(
             "effects_by_position",
             "Effects by position",
             """
-            At layer ℓ the last token's state is patched in from a counterfactual, built so that the three mechanisms
-            and the original's question each point at a different group. A patch is positional, lexical or reflexive if
-            the candidate with the highest logit is that mechanism's, has no effect if it is the original's answer, and
-            is mixed otherwise.
+            At layer ℓ the state of the last token, or of the tokens that `offsets` lists in the settings, is patched in
+            from a counterfactual. That is built so that the three mechanisms and the original's question each point at
+            a different group. A patch is positional, lexical or reflexive if the candidate with the highest logit is
+            that mechanism's, has no effect if it is the original's answer, and is mixed otherwise.
 
             Each bar divides the patches with one positional index i_P, counted from 0, and each panel is one target.
             Compare the dark blue band at the ends with the middle, and green with orange between targets. White bars

@@ -28,11 +28,11 @@ EXPERIMENT = Experiment(
             "layer_sweep",
             "Effects by layer",
             """
-            The last token's state is taken from a counterfactual prompt and patched into the original, at one layer at
-            a time. Each bar divides the patches by what the model then answered: the group at the counterfactual's
-            position (positional), the group that holds its query (lexical), its answer (reflexive), the original's
-            answer (no effect), or another group (mixed). Far before ℓ only every fourth layer is patched, unless
-            `layer_step` is set.
+            The state of the last token, or of the tokens that `offsets` lists in the settings, is taken from a
+            counterfactual prompt and patched into the original, at one layer at a time. Each bar divides the patches by
+            what the model then answered: the group at the counterfactual's position (positional), the group that holds
+            its query (lexical), its answer (reflexive), the original's answer (no effect), or another group (mixed).
+            Far before ℓ only every fourth layer is patched, unless `layer_step` is set.
 
             Three panels fix the positional index i_P at the first, middle and last group, and the fourth pools them
             all. White bars are 95% intervals of the lowest band; hover gives the others.
@@ -41,7 +41,8 @@ EXPERIMENT = Experiment(
             that the original lacks, so only a retrieved answer can raise its logit far. The line is the rise of that
             logit over the candidates' mean, from its lowest level so far. Retrieval begins where the rise comes to stay
             above 2, and from there on the orange band holds copies of the answer. The frame marks ℓ, which is the layer
-            before, unless the config sets it or the model retrieves earlier on the localization task.
+            before, unless the config sets it or the model retrieves earlier on the localization task. Where the gate
+            chose a longer ending, this panel is still of the last token alone.
             """,
             plot="bindlib.figures.layers:layer_sweep",
             tables=[EFFECTS],

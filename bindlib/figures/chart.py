@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 import plotly.graph_objects as go
 import polars as pl
 
+from bindlib.analysis.effects import tokens_name
 from bindlib.figures.labels import target_name
 from bindlib.store.results import Result
 from bindlib.store.verdicts import LOW_ACCURACY, Verdict
 
 Selectors = dict[str, str]
 CONDITION = ("model", "task", "t_entity", "n")
+_OF_THE_LAST_TOKEN = ("heads", "subspaces")  # designs that patch it alone, whatever their condition's tokens
 
 
 @dataclass(frozen=True)
@@ -126,8 +128,23 @@ def notes_on(group: Sequence[Result]) -> list[str]:
         settings.append(f"{result.model}: prompt style {found.style}, {layer}.")
         where = f"{result.model}, {result.task}, {target_name(result)}"
         sentences = [f"not shown. {result.failure}"] if result.failure else warnings_of(result.verdict)
+        if result.design.kind in _OF_THE_LAST_TOKEN and not result.failure and result.verdict.offsets != [-1]:
+            usual = tokens_name(result.verdict.offsets)
+            sentences.append(f"this figure patches the last token alone, though the condition's grid patches {usual}.")
         problems += [f"{where}: {sentence}" for sentence in sentences]
-    return list(dict.fromkeys(settings + problems))
+    return list(dict.fromkeys(settings + _differing_tokens(group) + problems))
+
+
+def _differing_tokens(group: Sequence[Result]) -> list[str]:
+    places: dict[str, list[str]] = {}
+    for result in group:
+        if result.offsets and not result.failure:
+            where = f"{result.model}, {result.task}, {target_name(result)}, n = {result.design.n_groups}"
+            places.setdefault(tokens_name(result.offsets), []).append(where)
+    if len(places) < 2:
+        return []
+    listed = " ".join(f"{tokens.capitalize()}: {'; '.join(dict.fromkeys(runs))}." for tokens, runs in places.items())
+    return [f"These runs patch different tokens, so a difference between them may come from that. {listed}"]
 
 
 def warnings_of(verdict: Verdict) -> list[str]:

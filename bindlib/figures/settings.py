@@ -35,7 +35,9 @@ def run_settings(result: Result) -> dict[str, object]:
     design["design"], further = design.pop("kind"), design.pop("offsets", None)
     design |= json.loads(design.pop("settings", "{}"))  # a plugin's own
     return (
-        {"prompt": result.verdict.localized.style, "form": result.verdict.form, "offsets": result.offsets}
+        {"prompt": result.verdict.localized.style, "form": result.verdict.form}
+        | ({"all_forms": True} if result.verdict.all_forms else {})
+        | ({"offsets": result.offsets} if result.offsets else {})
         | ({"further_offsets": further} if further else {})
         | dict(sorted(design.items()))
         | {"replicates": result.replicates, "seed": setup.seed}

@@ -6,7 +6,7 @@ from dataclasses import replace
 import plotly.graph_objects as go
 import polars as pl
 
-from bindlib.analysis.effects import MECHANISMS, MIXED, NO_EFFECT
+from bindlib.analysis.effects import MECHANISMS, MIXED, NO_EFFECT, tokens_name
 from bindlib.figures.chart import Chart, Panel, Text, chart, chart_each, labelled
 from bindlib.figures.labels import target_name
 from bindlib.figures.theme import COLOURS, at, facets, plain
@@ -20,7 +20,7 @@ def task_table(results: Sequence[Result]) -> Chart:
     """A verdict is per model, task, target and n. One that failed is a row too, so none is left to a note."""
     judged = {
         (result.model, result.task, result.design.t_entity, result.verdict.n_groups): replace(
-            result, failure=None, design=replace(result.design, n_groups=result.verdict.n_groups)
+            result, failure=None, offsets=None, design=replace(result.design, n_groups=result.verdict.n_groups)
         )
         for result in results
     }
@@ -28,7 +28,7 @@ def task_table(results: Sequence[Result]) -> Chart:
 
 
 def _tasks(group: Sequence[Result]) -> Panel:
-    header = ["Task", "Pools", "A prompt", "Clean accuracy", "Scored form", "Verdict"]
+    header = ["Task", "Pools", "A prompt", "Clean accuracy", "Scored form", "Patched", "Verdict"]
     rows = [[f"{r.task}, {target_name(r)}", *_cells(r.verdict)] for r in group]
     by_style = group[0].verdict.localized.accuracy_by_style
     styles = ", ".join(f"{style} {accuracy:.2f}" for style, accuracy in by_style.items())
@@ -44,13 +44,26 @@ def _cells(verdict: Verdict) -> list[str]:
     ]
     dropped = [f"Dropped: {_dropped(verdict)}"] if verdict.dropped else []
     interval = "[{:.2f}, {:.2f}]".format(*ends) if (ends := verdict.accuracy_interval) else "(no interval)"
+    form = "all forms together" if verdict.all_forms else verdict.form
     return [
         "\n".join(pools + dropped),
         f"{verdict.example}\n→ {verdict.example_answer}",
         f"{verdict.accuracy:.2f} {interval} at n = {verdict.n_groups}",
-        f"{verdict.form}, mass {verdict.mass:.3g}\nTop tokens: {', '.join(map(repr, verdict.top_tokens))}",
+        f"{form}, mass {verdict.mass:.3g}\nTop tokens: {', '.join(map(repr, verdict.top_tokens))}",
+        _patched(verdict),
         "passed" if verdict.passed else f"failed: {verdict.failure}",
     ]
+
+
+def _is_patched(verdict: Verdict) -> bool:
+    return verdict.passed and verdict.layer is not None
+
+
+def _patched(verdict: Verdict) -> str:
+    if not _is_patched(verdict):
+        return "–"
+    site = f"{tokens_name(verdict.offsets)}, at ℓ = {verdict.layer}"
+    return f"{site}\nNot judged. {verdict.unjudged}" if verdict.unjudged else site
 
 
 def _dropped(verdict: Verdict) -> str:
@@ -67,8 +80,11 @@ def _record(verdict: Verdict) -> pl.DataFrame:
         "failure": verdict.failure,
         "style": verdict.localized.style,
         "form": verdict.form,
+        "all_forms": verdict.all_forms,
         "mass": verdict.mass,
         "layer": verdict.layer,
+        "offsets": str(verdict.offsets) if _is_patched(verdict) else None,
+        "unjudged": verdict.unjudged,
         "copied": verdict.copied,
         "warnings": " ".join(verdict.warnings),
         "pools": "; ".join(f"{role}: {', '.join(words)}" for role, words in verdict.pools.items()),

@@ -35,12 +35,15 @@ def training_curve(results: Sequence[Result]) -> Chart:
 
 def _judged(steps: dict[str, Result]) -> list[Subplot]:
     accuracy, layer, depth = [], [], max(result.verdict.localized.n_layers for result in steps.values())
+    title = "clean accuracy"
     for step, result in steps.items():
         verdict = result.verdict
         accuracy.append(_point(step, result, "accuracy", verdict.accuracy, *verdict.accuracy_interval or ()))
+        if verdict.n_groups != result.design.n_groups:
+            title = f"clean accuracy, at the gate's n = {verdict.n_groups}"
         layer.append(_point(step, result, "ℓ", None if result.failure else verdict.layer))
     return [
-        with_levels(_curve("clean accuracy", accuracy, {"accuracy": INK}, "share of answers"), {}, range=[0, 1.03]),
+        with_levels(_curve(title, accuracy, {"accuracy": INK}, "share of answers"), {}, range=[0, 1.03]),
         with_levels(_curve("the layer ℓ", layer, {"ℓ": SLATE}, "layer"), {}, range=[0, depth]),
     ]
 

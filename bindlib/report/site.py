@@ -63,7 +63,8 @@ def _evidence(figure: str, models: Sequence[ModelSummary]) -> list[dict[str, Any
             "condition": {"claim": key, "model": model.name} | {name: str(at) for name, at in found.condition.items()},
             "heading": f"{CLAIMS[key].statement}: {found.outcome} for {model.name}, {model.where(found.condition)}.",
             "checks": [
-                f"{check.what}: {estimate(*map(float, check.estimate), digits=3)}, needed {check.needed}."
+                f"{check.what}: {estimate(*map(float, check.estimate), digits=3)}, needed {check.needed}. "
+                f"{check.reason}".strip()
                 for check in found.checks
             ]
             or [found.reason],

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import isnan
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -19,6 +19,7 @@ from bindlib.store.verdicts import Localized, Verdict
 
 # The experiments that patch unaltered prompts at ℓ. Of those that cover a condition, the first is shown.
 _PLAIN = ("grid", "across_tasks", "across_models")
+_BUILT_IN = ("crossed", "paired", "absent")  # the designs whose originals are the task's own prompts
 _SCORECARD = (
     dict.fromkeys(("model", "claim", "task"), pl.String)
     | dict.fromkeys(("t_entity", "n"), pl.Int64)
@@ -28,6 +29,12 @@ _SCORECARD = (
 )
 
 
+class Accuracy(NamedTuple):
+    value: float
+    interval: Sequence[float] | None
+    n: int  # at which it was measured
+
+
 @dataclass(frozen=True)
 class ConditionSummary:
     task: str
@@ -35,6 +42,7 @@ class ConditionSummary:
     n: int
     verdict: Verdict
     failure: str | None
+    accuracy: Accuracy
     run: Result | None = None  # if it was patched at ℓ
     shares: dict[str, Estimate] = field(default_factory=dict)
     middle: dict[str, float] = field(default_factory=dict)  # the shares there
@@ -44,6 +52,11 @@ class ConditionSummary:
     @property
     def target(self) -> str:
         return target_phrase(self.t_entity, len(self.verdict.pools))
+
+    @property
+    def where_measured(self) -> str:
+        """The words that follow its accuracy, if that was measured at another n."""
+        return "" if self.accuracy.n == self.n else f" at the gate's n = {self.accuracy.n}"
 
 
 @dataclass(frozen=True)
@@ -92,40 +105,45 @@ def scorecard_table(models: Sequence[ModelSummary]) -> pl.DataFrame:
                 where |= {"combinations": evidence.combinations or None, "flips": "; ".join(evidence.flips) or None}
                 unchecked = [{"outcome": evidence.outcome, "reason": evidence.reason}]
                 rows += [where | row for row in [check.row() for check in evidence.checks] or unchecked]
-    return pl.DataFrame(rows, _SCORECARD).fill_nan(None)
+    return pl.DataFrame(rows, _SCORECARD).fill_nan(None).with_columns(pl.col("reason").replace("", None))
 
 
 def conditions_of(results: Sequence[Result]) -> list[ConditionSummary]:
-    """A condition that only other experiments ran is listed too, with the gate's verdict alone."""
+    """A condition that only other experiments ran is listed too, without shares."""
     runs: dict[tuple[str, int, int], list[Result]] = {}
-    for experiment in _PLAIN:
-        for result in results:
-            if result.experiment == experiment:
-                runs.setdefault((result.task, result.design.t_entity, result.design.n_groups), []).append(result)
-    listed = {_judged(found[0]) for found in runs.values()}
-    others = {_judged(result): result.verdict for result in results}
-    summaries = [_measured(found) for found in runs.values()] + [
-        ConditionSummary(*condition, verdict, verdict.failure)
-        for condition, verdict in others.items()
-        if condition not in listed
-    ]
+    for result in results:
+        runs.setdefault((result.task, result.design.t_entity, result.design.n_groups), []).append(result)
+    summaries = []
+    for condition, found in runs.items():
+        plain = [result for experiment in _PLAIN for result in found if result.experiment == experiment]
+        verdict = (plain or found)[0].verdict
+        summary = ConditionSummary(*condition, verdict, verdict.failure, _accuracy([*plain, *found]))
+        summaries.append(_measured(summary, plain) if plain else summary)
     tasks = list(dict.fromkeys(result.task for result in results))
     return sorted(summaries, key=lambda summary: (tasks.index(summary.task), summary.t_entity, summary.n))
 
 
-def _judged(result: Result) -> tuple[str, int, int]:
-    return result.task, result.design.t_entity, result.verdict.n_groups
+def _accuracy(results: Sequence[Result]) -> Accuracy:
+    """The gate's. Where the gate judged at another n, that of a run's own originals, if they are unaltered."""
+    verdict, n = results[0].verdict, results[0].design.n_groups
+    for result in results:
+        design = result.design
+        is_altered = design.filler_tokens or design.pad_to or design.paraphrase or design.kind not in _BUILT_IN
+        if verdict.n_groups != n and "effects_accuracy" in result.tables and not is_altered:
+            value, low, high, *_ = map(float, share(result.tables["effects_accuracy"], pl.col("correct")))
+            return Accuracy(value, None if isnan(low) else (low, high), n)
+    return Accuracy(verdict.accuracy, verdict.accuracy_interval, verdict.n_groups)
 
 
-def _measured(results: Sequence[Result]) -> ConditionSummary:
+def _measured(summary: ConditionSummary, results: Sequence[Result]) -> ConditionSummary:
     """Each figure's result holds only the tables that this figure needs."""
-    first, n = results[0], results[0].design.n_groups
+    n = summary.n
     counted = next((result for result in results if "effects_by_position" in result.tables), None)
     fitted = next((result for result in results if len(result.tables.get("mixture_scores", ()))), None)
     # The task table knows only the gate's verdict, and not that a run was left out for want of a layer.
     failure = None if counted or fitted else next((result.failure for result in results if result.failure), None)
     fit = [jss(fitted, variant) for variant in ("full", "uniform")] if fitted else []
-    summary = ConditionSummary(first.task, first.design.t_entity, n, first.verdict, failure, fitted or counted, fit=fit)
+    summary = replace(summary, failure=failure, run=fitted or counted, fit=fit)
     if not counted:
         return summary
 

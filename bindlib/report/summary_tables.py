@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bindlib.analysis.claims import CLAIMS, Judgement
+from bindlib.analysis.effects import tokens_name
 from bindlib.figures.chart import Text
 from bindlib.figures.settings import model_line
 from bindlib.report import typeset
@@ -20,9 +21,16 @@ def write_for_a_paper(folder: Path, models: Sequence[ModelSummary]) -> None:
         for one in model.conditions
         for text in ([f"not shown. {one.failure}"] if one.failure else one.verdict.warnings)
     ]
+    tokens = [
+        f"{model.name}, {one.task}, {one.target}, n = {one.n}: the patch is of {tokens_name(one.verdict.offsets)}."
+        for model in models
+        for one in model.conditions
+        if one.shares and one.verdict.offsets != [-1]
+    ]
+    remarks = list(dict.fromkeys([*notes, *tokens, *warnings, "Brackets are 95% intervals."]))
     for suffix in typeset.FORMATS:
         texts = {
-            "summary": typeset.tables([([*notes, *warnings, "Brackets are 95% intervals."], _shares(models))], suffix),
+            "summary": typeset.tables([(remarks, _shares(models))], suffix),
             "scorecard": typeset.tables([(notes, _claims(models))], suffix),
             "methods": typeset.paragraph(methods(models), suffix) + "\n",
         }
@@ -36,7 +44,7 @@ def _shares(models: Sequence[ModelSummary]) -> Text:
     rows = [
         [
             *map(str, (name, one.task, one.t_entity, one.n, one.verdict.layer)),
-            typeset.number(one.verdict.accuracy),
+            typeset.number(one.accuracy.value),
             *(typeset.estimate(*map(float, one.shares[effect])) if effect in one.shares else "–" for effect in effects),
             typeset.number(float(one.fit[0].value)) if one.fit else "–",
         ]

@@ -24,7 +24,8 @@ def scripted(model, task, t_entity, n=6, **design):
     weights = (3, 1, 1) if model == "small" else (1, 3, 2)
     run = scripted_run(Design("crossed", n, t_entity, **design), script, 3, task)
     setup = Setup(f"lab/{model}-instruct", "0123abc", series=("run", model))
-    return run, replace(result("grid", run, effects.tabulate(run) | comparison.tabulate(run), model), setup=setup)
+    found = result("grid", run, effects.tabulate(run) | comparison.tabulate(run), model)
+    return run, replace(found, setup=setup, offsets=(-1, -2), verdict=verdict(task, offsets=[-1, -2]))
 
 
 @pytest.fixture(scope="module")
