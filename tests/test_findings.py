@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from bindlib.analysis.claims import CLAIMS
+from bindlib.running.endings import FEW, MARGIN
 from tests.studies import ROOT
 
 PUBLISHED = ROOT / "results/published"
@@ -108,15 +109,36 @@ def test_every_claim_has_the_outcome_that_the_3b_model_got():
     assert {row[0]: row[1] for row in rows} == {claim.statement: outcome(name) for name, claim in CLAIMS.items()}
 
 
-@pytest.mark.parametrize("claim", ["u_shape", "mixed", "reflexive_leads", "prevailing_view", "probes"])
+@pytest.mark.parametrize("claim", ["u_shape", "mixed", "reflexive_leads", "prevailing_view", "one_hot", "probes"])
 def test_what_is_said_to_replicate_on_the_small_models_holds_wherever_it_was_judged(claim):
     assert set(published("smollm2", "scorecard").filter(claim=claim)["outcome"]) - {"not run"} == {"holds"}
 
 
-@pytest.mark.parametrize("claim", ["lexical_leads", "lexical_term", "group_count"])
-def test_what_is_said_not_to_replicate_on_them_holds_nowhere(claim):
-    outcomes = set(published("smollm2", "scorecard").filter(claim=claim)["outcome"])
-    assert "fails" in outcomes and "holds" not in outcomes
+@pytest.mark.parametrize(
+    ("claim", "counts"),
+    [
+        ("lexical_leads", {"fails": 4, "undecided": 1}),
+        ("lexical_term", {"fails": 3, "undecided": 2}),
+        ("reflexive_term", {"undecided": 2}),
+        ("group_count", {"undecided": 2}),
+        ("agreement", {"holds": 1, "fails": 2, "undecided": 2}),
+    ],
+)
+def test_the_small_models_conditions_are_counted_rightly(claim, counts):
+    outcomes = published("smollm2", "scorecard").filter(pl.col("outcome") != "not run", claim=claim)["outcome"]
+    assert dict(outcomes.value_counts().rows()) == counts
+
+
+@pytest.mark.parametrize("study", ["smollm3", "smollm2"])
+def test_no_patch_is_judged_where_too_many_have_no_effect(study):
+    condition = ["model", "task", "t_entity", "n"]
+    unmoved = published(study, "effects_by_position").filter(effect="no effect")
+    shares = unmoved.group_by(condition).agg(share=pl.sum("count") / pl.sum("rows"))
+    idle = shares.filter(pl.col("share") > pl.max_horizontal(FEW, 1 / pl.col("n")) + MARGIN)
+    assert all(f"{share:.2f}" in TEXT for share in idle["share"])
+    for name in ("scorecard", "robustness"):
+        rows = published(study, name).join(idle, on=condition, how="semi")
+        assert set(rows["outcome"]) <= {"not run"} and not rows["reason"].has_nulls()
 
 
 def test_lexical_leads_in_a_small_model_under_only_one_other_choice():
