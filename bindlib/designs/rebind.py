@@ -9,6 +9,7 @@ import pyarrow as pa
 from bindlib.designs.builder import Builder
 from bindlib.designs.kind import Cost, Kind, Size
 from bindlib.store.schemas import with_columns
+from bindlib.store.specs import from_the_end
 
 T = TypeVar("T")
 
@@ -110,7 +111,8 @@ def _patch_last_tokens(builder: Builder, pairs: Pairs) -> pa.Table:
         tables.append(builder.rows(np.unique(pairs.counterfactual), condition="clean"))
     if builder.design.cut_target:
         targets = [builder.target_tokens(*pair) for pair in zip(pairs.original, pairs.i_r, strict=True)]
-        cut = with_columns(rows, condition="cut", cut_queries=(-1,), cut_keys=targets, cut_to=dataset.n_layers)
+        blind = from_the_end([-1, *offsets])  # any token that is patched could follow a pointer
+        cut = with_columns(rows, condition="cut", cut_queries=blind, cut_keys=targets, cut_to=dataset.n_layers)
         tables += [with_columns(cut, layer=layer, cut_from=layer) for layer in dataset.layers]
     return pa.concat_tables(tables)
 

@@ -73,7 +73,7 @@ class Subject:
 
     def spec_of(self, dataset: Dataset) -> RunSpec:
         """If the same run is stored under a spec that is spelled otherwise, then that one."""
-        task, design, kind = dataset.task, dataset.design, dataset.kind
+        task, design = dataset.task, dataset.design
         spec = RunSpec(
             self.spec,
             self.fetched.commit,
@@ -83,7 +83,7 @@ class Subject:
             dataset.prompting,
             dataset.layer,
             self.seed,
-            (ENGINE_VERSION, digest_of_draw(draw_replicate(dataset, 0)) if kind.is_plugin else kind.version),
+            (ENGINE_VERSION, _version(dataset)),
             dataset.frame,
             self.fetched.untied,
             dataset.lexicon.forms,
@@ -94,7 +94,7 @@ class Subject:
         def draw(stored: Design, replicate: int) -> Replicate:
             return draw_replicate(replace(dataset, design=stored), replicate)
 
-        return stored_as(self.folder(spec), spec, draw, kind.is_plugin)
+        return stored_as(self.folder(spec), spec, draw, dataset.kind.is_plugin)
 
     def folder(self, spec: RunSpec) -> Path:
         assert self.results is not None
@@ -106,6 +106,13 @@ class Subject:
         if dataset.kind.is_plugin:
             return [drawn_file(folder, at, draw_replicate(dataset, at)) for at in replicates]
         return [replicate_file(folder, at) for at in replicates]
+
+
+def _version(dataset: Dataset) -> int | str:
+    if dataset.kind.is_plugin:
+        return digest_of_draw(draw_replicate(dataset, 0))
+    # A cut from several tokens has a version of its own, so that the runs of the last token alone keep theirs.
+    return int(dataset.kind.version) + (dataset.design.cut_target and dataset.prompting.offsets != (-1,))
 
 
 def longest_prompt(replicate: Replicate) -> int:

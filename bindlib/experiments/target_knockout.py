@@ -11,8 +11,8 @@ EXPERIMENT = Experiment(
             "target_knockout",
             "The target cut off",
             """
-            The usual patch is made with and without a cut: from the patched layer up, the last token may not attend to
-            the original's target at i_R. Where more tokens are patched, the earlier ones still may.
+            The usual patch is made with and without a cut: from the patched layer up, neither the last token nor any
+            other that is patched may attend to the original's target at i_R.
 
             A pointer needs that attention, so the cut would shrink the orange band. An answer that has already been
             retrieved does not, so the cut would leave the band as it is. The last panel is the accuracy on the same
