@@ -19,4 +19,4 @@ dependencies:
   - pip:
       - torch>=2.11
       - accelerate>=1.10
-      - peft>=0.18
+      - peft>=0.19.1
