@@ -10,7 +10,7 @@ import bindlib
 from tests.docs import examples
 from tests.studies import BUILT_IN, FIGURES, ROOT, study
 
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
 def test_the_python_example_runs(tiny_folder, monkeypatch):

@@ -12,6 +12,7 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from bindlib.api.arguments import require
+from bindlib.designs.subject import Fetched
 from bindlib.engine.arithmetic import exact_arithmetic
 from bindlib.engine.borrowing import borrowed
 from bindlib.engine.failures import explaining
@@ -19,11 +20,12 @@ from bindlib.engine.loading import outline, require_decoder
 from bindlib.engine.model import Model, examine
 from bindlib.errors import BindlibError
 from bindlib.running import models
-from bindlib.running.runner import Fetched, Runner
+from bindlib.running.runner import Runner
 from bindlib.store.specs import ModelSpec, Style
 from bindlib.study.config import ComputeConfig, ModelConfig, validate
 from bindlib.study.jobs import model_spec
 from bindlib.study.origins import origin_of
+from bindlib.tasks.task import Task
 
 
 @dataclass
@@ -44,6 +46,7 @@ class LoadedModel:
     _settings: ModelConfig
     _loan: _Loan | None = None
     _style: list[Style] = field(default_factory=list)  # once chosen, it holds for every task and target
+    _offsets: dict[tuple[Task, int, int], tuple[int, ...]] = field(default_factory=dict)  # by task, target and n
 
     def __repr__(self) -> str:
         settings, fetched = self._settings, self._runner.fetched
@@ -136,6 +139,7 @@ def _refresh(model: LoadedModel, loan: _Loan) -> None:
     if fetched != loan.fetched or not _is_near(sample, loan.sample):
         loan.fetched, loan.sample = fetched, sample
         model._style.clear()
+        model._offsets.clear()
     examined = replace(examined, basis=before.basis)
     model._runner = replace(runner, fetched=loan.fetched, load=lambda: examined)
 

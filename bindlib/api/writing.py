@@ -1,6 +1,5 @@
 """`generate`: what a model writes under a patch."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from bindlib.engine.reference import continuations
 from bindlib.engine.rows import NONE
 from bindlib.errors import BindlibError
 from bindlib.running.runner import Runner
-from bindlib.running.scanning import require_finite
 from bindlib.store.runs import Run
 from bindlib.store.schemas import PATCHES, PROMPTS, Replicate
 from bindlib.store.specs import Forms
@@ -52,8 +50,7 @@ def generate(model: LoadedModel, result: Run | ScanResult, rows: Any, *, tokens:
         for row in chosen.iter_slices(1):
             one = _of_run(result, row) if isinstance(result, Run) else _of_scan(model, result, row)
             _require_fitting(runner, one, steps)
-            with examined.network.register_forward_hook(partial(_require_finite, runner)):
-                logits, greedy = continuations(examined, one, steps)
+            logits, greedy = continuations(examined, one, steps)
             if isinstance(result, Run):
                 _require_same(_candidates(logits.numpy(), one, result.spec.forms), row, examined.spec.dtype)
             shares, ids = logits.softmax(0).topk(min(count, len(logits)))
@@ -95,11 +92,6 @@ def _require_fitting(runner: Runner, one: Replicate, steps: int) -> None:
         raise BindlibError(
             f"tokens is {steps}, but the prompt has {len(prompts[0]):,} of the context's {limit:,}. Lower it."
         )
-
-
-def _require_finite(runner: Runner, _network: Any, _inputs: Any, output: Any) -> None:
-    """At every step, since a NaN would be taken for the likeliest token. A model may rule tokens out by -inf."""
-    require_finite(runner, float(output.logits[0, -1].max()))
 
 
 def _candidates(logits: np.ndarray, one: Replicate, forms: Forms) -> np.ndarray:

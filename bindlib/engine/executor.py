@@ -11,7 +11,7 @@ import torch
 
 from bindlib.engine.arithmetic import exact_arithmetic
 from bindlib.engine.cache_pass import can_step
-from bindlib.engine.failures import FAILURES, cause_of, explaining
+from bindlib.engine.failures import FAILURES, NotFinite, cause_of, explaining
 from bindlib.engine.fast import Plan, run_fast
 from bindlib.engine.forms import together, with_forms
 from bindlib.engine.guard import compare
@@ -23,7 +23,6 @@ from bindlib.engine.reference import run_reference
 from bindlib.engine.rows import NONE, Readings, Record, Rows, parse
 from bindlib.engine.submodules import find_submodules
 from bindlib.engine.witness import require_landed
-from bindlib.errors import BindlibError
 from bindlib.store.schemas import Replicate, build_table, with_columns
 from bindlib.store.specs import Forms
 
@@ -140,13 +139,10 @@ class Executor:
     def _require_finite(self, rows: Rows, readings: Readings) -> None:
         """A NaN would otherwise count as a win for the first group."""
         scored = (rows.record == Record.LOGITS)[:, None] & (rows.scored != NONE)
-        recorded = [readings.logits[scored], *(values for values in readings.values if values is not None)]
+        whole = readings.mass[rows.diagnose & (rows.record == Record.LOGITS)]  # which every token's logit enters
+        recorded = [readings.logits[scored], whole, *(values for values in readings.values if values is not None)]
         if not all(np.isfinite(values).all() for values in recorded):
-            spec = self.model.spec
-            raise BindlibError(
-                f"{spec.source} gives values that are not finite in {spec.dtype}. Set `dtype` to one with a "
-                "wider range (bfloat16 or float32), or check its weights."
-            )
+            raise NotFinite(self.model.spec)
 
 
 def _columns(readings: Readings, n: int) -> pa.Table:

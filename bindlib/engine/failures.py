@@ -12,6 +12,14 @@ from bindlib.store.specs import ModelSpec
 FAILURES = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
+class NotFinite(BindlibError):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(
+            f"{spec.source} gives values that are not finite in {spec.dtype}. Set `dtype` to one with a wider range "
+            "(bfloat16 or float32), or check its weights."
+        )
+
+
 def cause_of(error: Exception) -> str:
     return shorten(str(error) or type(error).__name__, 240).rstrip(".")
 

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from bindlib.engine.arithmetic import exact_arithmetic
+from bindlib.engine.failures import NotFinite
 from bindlib.engine.interface import MaskRule, attending
 from bindlib.engine.limits import require_all_heads
 from bindlib.engine.memory import retrying
@@ -51,6 +52,8 @@ def continuations(model: Model, one: Replicate, steps: int) -> tuple[Tensor, lis
     ends = np.ravel(getattr(model.network.generation_config, "eos_token_id", NONE)).tolist()
     for step in range(steps):
         logits.append(_run_row(model, tokens, row, blank_readings(row), 0))
+        if not logits[-1].max().isfinite():  # a NaN would be taken for the likeliest token; -inf only rules one out
+            raise NotFinite(model.spec)
         tokens[row.prompt, row.last + 1 + step] = token = int(logits[-1].argmax())
         if token in ends:
             break

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from bindlib.engine.arithmetic import exact_arithmetic
 from bindlib.engine.attention import attend
+from bindlib.engine.failures import NotFinite
 from bindlib.engine.forest_pass import Bank, ForestPass
 from bindlib.engine.forms import tokens_of
 from bindlib.engine.guard import TOLERANCES
@@ -174,7 +175,7 @@ class Tail:
         vocabulary, places = np.unique(tokens, return_inverse=True)
         logits = model.read_out(hidden, model.send(vocabulary)).gather(1, model.send(places.reshape(tokens.shape)))
         if not logits.isfinite().all():
-            raise BindlibError(f"{model.spec.source} gives logits that are not finite in {model.spec.dtype}.")
+            raise NotFinite(model.spec)
         return logits.cpu()
 
     def _attend(self, block: int, seen: _Keys, _: Any, *parts: Any, **arguments: Any) -> tuple[Tensor, None]:

@@ -6,12 +6,13 @@ from functools import cache
 import polars as pl
 
 from bindlib.analysis import scan as summary
+from bindlib.designs.scan import ScanDataset
 from bindlib.errors import BindlibError, within
 from bindlib.rules.fetch import open_runner
 from bindlib.running.runner import Runner
 from bindlib.running.scanning import run_pairs, scan_dataset
 from bindlib.store.files import write_record
-from bindlib.store.parquet import open_table, write_table
+from bindlib.store.parquet import header_of, open_table, write_table
 from bindlib.store.results import write_tables
 from bindlib.study.batches import failure_among
 from bindlib.study.scans import Chunk, Scan
@@ -44,8 +45,22 @@ def _fault_of(scan: Scan) -> str | None:
 
 def compute_chunk(chunk: Chunk, runner: Runner) -> None:
     dataset = scan_dataset(runner, chunk.scan.spec)
-    (rows,) = run_pairs(runner, dataset, dataset.tokenize(chunk.scan.pairs[chunk.pairs]), chunk.scan.name)
-    write_table(chunk.file(runner.fetched.commit), rows, about=runner.provenance(chunk.scan.spec))
+    if chunk.scan.early([chunk]) and not _adds_stream(runner, dataset):
+        early = open_table(chunk.path)
+        rows, about = early.read(), header_of(early)
+    else:
+        (rows,) = run_pairs(runner, dataset, dataset.tokenize(chunk.scan.pairs[chunk.pairs]), chunk.scan.name)
+        about = runner.provenance(chunk.scan.spec)
+    write_table(chunk.file(runner.fetched.commit), rows, about=about)
+
+
+def _adds_stream(runner: Runner, dataset: ScanDataset) -> bool:
+    """Whether the scan's submodule adds the residual stream, which an early file has patched along with it."""
+    model = runner.load()  # before the engine is imported, since it chooses the GPUs that torch may see
+    from bindlib.engine.submodules import find_submodules
+
+    found = find_submodules(model, dataset.spec.module, dataset.layers) if dataset.spec.module else {}
+    return any(submodule.residual is not None for submodule in found.values())
 
 
 def summarize(scan: Scan) -> None:

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING, Any
 
+from bindlib.designs.subject import Fetched
 from bindlib.engine.failures import explaining
 from bindlib.engine.sources import locate
 from bindlib.errors import BindlibError
 from bindlib.running.random_model import random_config, random_network, random_tokenizer
-from bindlib.running.runner import Fetched
 from bindlib.store.specs import MIN_GROUPS, RANDOM, ModelSpec
 from bindlib.tasks.tokens import Tokenization, describe_tokenizer
 

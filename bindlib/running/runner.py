@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from bindlib import __version__
 from bindlib.designs.builder import Dataset
 from bindlib.designs.kind import Size
-from bindlib.designs.subject import Fetched as Fetched
 from bindlib.designs.subject import Subject
 from bindlib.running.faulty import set_aside_faulty
 from bindlib.running.progress import counted

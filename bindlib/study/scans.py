@@ -59,10 +59,17 @@ class Scan:
             return {}
         commit, _ = self.fetched
         own = {chunk: chunk.file(commit) for chunk in chunks}
-        whole = whole_files(self.folder, [path.name for chunk in chunks for path in (own[chunk], chunk.path)])
+        whole = whole_files(self.folder, [path.name for path in own.values()])
         files = {chunk: path for chunk, path in own.items() if path.name in whole}
-        early = (chunk for chunk in chunks if chunk not in files and chunk.path.name in whole)
-        return files | {chunk: chunk.path for chunk in early if chunk.early_commit == commit and chunk.was_right}
+        if self.spec.module:  # only the model can show that its early rows are right
+            return files
+        return files | {chunk: chunk.path for chunk in self.early([chunk for chunk in chunks if chunk not in files])}
+
+    def early(self, chunks: Sequence["Chunk"]) -> list["Chunk"]:
+        """Those that have an early file of the model's commit, whose answers were scored as they are now."""
+        whole, (commit, _) = whole_files(self.folder, [chunk.path.name for chunk in chunks]), self.fetched
+        stored = (chunk for chunk in chunks if chunk.path.name in whole)
+        return [chunk for chunk in stored if chunk.early_commit == commit and chunk.was_right]
 
     @property
     def missing(self) -> list["Chunk"]:

@@ -18,6 +18,7 @@ from bindlib.study.records import record
 from bindlib.tasks.pairs import Pair
 from bindlib.tasks.tokens import describe_tokenizer
 from tests.api.test_scan_summaries import EARLY, LATE, pair, sentencepiece
+from tests.engine.families import network
 from tests.rules.built import study_of
 
 SINGLE = pair("The {} is in Box", answers=[" A"])
@@ -29,9 +30,10 @@ def _in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def planned(pairs):
+def planned(pairs, site="residual"):
     Path("pairs.json").write_text(json.dumps(pairs))
-    study = study_of(scans={"mine": {"model": "tiny", "pairs": "pairs.json", "positions": [3, -1], "layers": [1]}})
+    sites = {"site": site, "positions": [3, -1], "layers": [1]}
+    study = study_of(scans={"mine": {"model": "tiny", "pairs": "pairs.json", **sites}})
     record(study)
     return study.scans["mine"]
 
@@ -87,6 +89,14 @@ def test_early_chunks_are_reused_only_where_they_are_right_and_of_this_commit():
     assert bindlib.load_run("results", "mine").pairs["mass"].null_count() == 32
     move_to(scan, "later")
     assert scan.missing == scan.chunks
+
+
+@pytest.mark.parametrize(("family", "is_reused"), [("llama", True), ("bloom", False)])
+def test_early_rows_of_a_submodule_are_reused_unless_it_adds_the_residual_stream(monkeypatch, family, is_reused):
+    monkeypatch.setattr("bindlib.running.models.random_network", lambda *_: network(family, vocab_size=4096).cpu())
+    make_early(build(planned(EARLY, "module:mlp")))
+    build(planned(EARLY, "module:mlp"))
+    assert bindlib.load_run("results", "mine").pairs["mass"].is_null().all() == is_reused
 
 
 def test_an_early_answer_that_gained_a_space_is_wrong():

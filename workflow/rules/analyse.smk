@@ -8,7 +8,7 @@ rule fit:
     input:
         build.reads(TABLE, lambda table: [table.run.dataset, *build.pending.patches([table])]),
     output:
-        TABLE,
+        update(TABLE),
     log:
         "results/logs/analyse/{model}/{task}/{analysis}-{run}-{key}.log",
     benchmark:
@@ -54,7 +54,7 @@ use rule fit as summarize with:
     input:
         build.reads(SUMMARY, lambda scan: [scan.dataset, *build.pending.patches([scan])]),
     output:
-        SUMMARY,
+        update(SUMMARY),
     log:
         "results/logs/analyse/{model}/scans/{scan}-{key}.log",
     benchmark:
