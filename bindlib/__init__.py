@@ -11,35 +11,40 @@ from bindlib.errors import BindlibError
 if TYPE_CHECKING:
     from bindlib.api.binding import localize, patch_grid
     from bindlib.api.fits import fit_mixture
+    from bindlib.api.intervening import intervene
     from bindlib.api.loading import load_basis, load_run
     from bindlib.api.models import load_model
     from bindlib.api.runs import compare
     from bindlib.api.scanning import scan
     from bindlib.api.writing import generate
+    from bindlib.designs.edits import Edit, Site
 
 __version__ = "1.3.0"
 __all__ = [
-    "BindlibError", "compare", "fit_mixture", "generate", "load_basis", "load_model", "load_run", "localize",
-    "patch_grid", "scan",
+    "BindlibError", "Edit", "Site", "compare", "fit_mixture", "generate", "intervene", "load_basis", "load_model",
+    "load_run", "localize", "patch_grid", "scan",
 ]  # fmt: skip
 
 _HOMES = {
-    "compare": "runs",
-    "fit_mixture": "fits",
-    "generate": "writing",
-    "load_basis": "loading",
-    "load_model": "models",
-    "load_run": "loading",
-    "localize": "binding",
-    "patch_grid": "binding",
-    "scan": "scanning",
+    "Edit": "designs.edits",
+    "Site": "designs.edits",
+    "compare": "api.runs",
+    "fit_mixture": "api.fits",
+    "generate": "api.writing",
+    "intervene": "api.intervening",
+    "load_basis": "api.loading",
+    "load_model": "api.models",
+    "load_run": "api.loading",
+    "localize": "api.binding",
+    "patch_grid": "api.binding",
+    "scan": "api.scanning",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'bindlib' has no attribute {name!r}")
-    return getattr(import_module(f"bindlib.api.{_HOMES[name]}"), name)
+    return getattr(import_module(f"bindlib.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bindlib.designs.builder import Builder
+from bindlib.designs.edits import Edit, Site
 from bindlib.designs.kind import Cost, Size
 from bindlib.experiments.grid import MIXTURE
 from bindlib.study.experiment import Analysis, Experiment, Figure
@@ -22,8 +23,8 @@ if TYPE_CHECKING:
     from bindlib.store.runs import Run
 
 __all__ = [
-    "MIXTURE", "Analysis", "Builder", "Chart", "Cost", "Experiment", "Figure", "Panel", "Result", "Run", "Size", "Text",
-    "arranged", "bars", "chart_each", "curves", "hover", "label", "labelled", "ratio", "shares",
+    "MIXTURE", "Analysis", "Builder", "Chart", "Cost", "Edit", "Experiment", "Figure", "Panel", "Result", "Run", "Site",
+    "Size", "Text", "arranged", "bars", "chart_each", "curves", "hover", "label", "labelled", "ratio", "shares",
 ]  # fmt: skip
 
 _HOMES = {

@@ -103,7 +103,9 @@ def run(kind):
 def fingerprint(part):
     what, _, name = part.partition(" ")
     if what == "design":
-        return digest([[table.to_pylist() for table in draw(design)] for design in DESIGNS[name]])
+        drawn = [draw(design) for design in DESIGNS[name]]
+        assert all(patches["edits"].null_count == len(patches) for _, patches in drawn)
+        return digest([[prompts.to_pylist(), patches.drop_columns("edits").to_pylist()] for prompts, patches in drawn])
     if what == "frame":
         return digest([frame_of(template).chat for template in TEMPLATES.values()])
     if what == "engine":

@@ -28,6 +28,11 @@ def test_the_example_scan_finds_the_repeated_name_in_gpt2(page):
     assert first["value"].round(3).sort().to_list() == [0] * (len(first) - 1) + [1]
 
 
+def test_the_example_edits_move_gpt2s_answer():
+    exec(examples("edits.md", "python")[0], names := {})
+    assert names["done"].summary().filter(intervention="three heads")["value"].item() > 0.3
+
+
 def test_the_walk_through_gives_a_study_of_the_new_task(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     task, config, _ = examples("tasks.md", "yaml")

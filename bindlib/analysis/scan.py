@@ -1,9 +1,9 @@
-"""How much of the difference between a pair's two prompts each patch of a scan restores."""
+"""How much of the difference between a pair's two prompts each patch of a scan, or each intervention, restores."""
 
 import numpy as np
 import polars as pl
 
-from bindlib.analysis.intervals import ratio
+from bindlib.analysis.intervals import plain_ratio, ratio
 from bindlib.store.results import Tables
 
 SITE = ["layer", "position", "head"]
@@ -16,31 +16,45 @@ def tabulate(rows: pl.DataFrame, layouts: pl.DataFrame) -> Tables:
 
     A position from the start is summed within each layout. The others are summed over all, and then have no layout.
     """
-    original, counterfactual = map(_score, CLEAN)
     rows = rows.join(layouts.select("layout", "pair").explode("pair"), on="pair", maintain_order="left")
     if "mass" not in rows.columns:  # Rows that were stored without it are still right.
         rows = rows.with_columns(mass=pl.lit(None, pl.Float32))
     is_apart = (pl.col("position") >= 0) | (len(layouts) == 1)
-    # The pairs are shuffled, since templates that take turns could otherwise each fill a fold of the jackknife.
-    shuffled = np.random.default_rng(0).permutation(rows["pair"].n_unique())
-    moves = rows.select(
-        *SITE,
-        layout=pl.when(is_apart).then("layout"),
-        replicate=shuffled[rows["pair"].to_numpy()],
-        moved=_score("logits") - original,
-        gap=counterfactual - original,
-    )
-    keys = ["layout", *SITE]
-    shares = ratio(moves, keys, "moved", "gap").drop("moved", "gap")
-    counts = moves.group_by(keys).agg(pairs=(pl.col("gap") != 0).sum().cast(pl.Int64)).sort(keys)
-    summary = counts.join(shares, on=keys, how="left", nulls_equal=True, maintain_order="left")
-    pairs = rows.unique("pair", maintain_order=True).with_columns(gap=counterfactual - original)
+    summary = restored(rows.with_columns(layout=pl.when(is_apart).then("layout")), ["layout", *SITE])
     return {
         "rows": rows.select("pair", *SITE, "logits"),
-        "pairs": pairs.select("pair", *CLEAN, "gap", "layout", "mass"),
+        "pairs": pairs_of(rows),
         "summary": summary.select(pl.exclude("layout"), "layout"),
         "layouts": layouts.select("layout", "tokens"),
     }
+
+
+def pairs_of(rows: pl.DataFrame) -> pl.DataFrame:
+    original, counterfactual = map(_score, CLEAN)
+    return rows.unique("pair", maintain_order=True).select(
+        "pair", *CLEAN, (counterfactual - original).alias("gap"), "layout", "mass"
+    )
+
+
+def restored(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    """The share of the gap, over the `pairs` that have one."""
+    moves = _moves(rows, keys)
+    shares = ratio(moves, keys, "moved", "gap").drop("moved", "gap")
+    counts = moves.group_by(keys).agg(pairs=(pl.col("gap") != 0).sum().cast(pl.Int64)).sort(keys)
+    return counts.join(shares, on=keys, how="left", nulls_equal=True, maintain_order="left")
+
+
+def changes(rows: pl.DataFrame, key: str) -> pl.DataFrame:
+    """The mean change of the score, over all pairs."""
+    return plain_ratio(_moves(rows, [key]).with_columns(count=1), [key], "moved", "count")
+
+
+def _moves(rows: pl.DataFrame, keys: list[str]) -> pl.DataFrame:
+    original, counterfactual = map(_score, CLEAN)
+    # The pairs are shuffled, since templates that take turns could otherwise each fill a fold of the jackknife.
+    shuffled = np.random.default_rng(0).permutation(rows["pair"].n_unique())
+    moved, gap = _score("logits") - original, (counterfactual - original).fill_null(0)
+    return rows.select(*keys, replicate=shuffled[rows["pair"].to_numpy()], moved=moved, gap=gap)
 
 
 def doubts(pairs: pl.DataFrame, metric: str) -> list[str]:
@@ -58,7 +72,7 @@ def doubts(pairs: pl.DataFrame, metric: str) -> list[str]:
             "by their logit difference, so the shares mix two measures. Scan the two kinds apart."
         )
     rising, falling = int((pairs["gap"] > 0).sum()), int((pairs["gap"] < 0).sum())
-    if not rising + falling:
+    if not rising + falling and pairs["gap"].count():
         found.append(f"No counterfactual changes the {metric}, so there is nothing to restore.")
     if rising and falling:
         found.append(

@@ -12,16 +12,18 @@ from bindlib.designs.scan import early_fault
 from bindlib.store.files import read_record
 from bindlib.store.results import Tables
 from bindlib.tasks.layouts import layouts_of
-from bindlib.tasks.pairs import Pair, metric_of
+from bindlib.tasks.pairs import Pair, metric_of, texts_of
 from bindlib.tasks.tokens import Tokenization
 
 
 def open_early(results: Path, name: str, manifest: Path, tables: Tables, described: dict[str, Any]) -> ScanResult:
     """Its rows stay as they are, and its summary is made from them by layout."""
     rows = tables["rows"].join(tables["pairs"].select("pair", *CLEAN), on="pair", maintain_order="left")
+    texts = {}
     if inputs := _inputs(results, name, manifest, described["about"]["model"]):
         pairs, tokenization = inputs
         layouts, metric = pl.DataFrame(layouts_of(pairs, tokenization)), metric_of(pairs)
+        texts["texts"] = pl.DataFrame(texts_of(pairs))
         faults = list(dict.fromkeys(filter(None, (early_fault(pair, tokenization) for pair in pairs))))
         if faults:
             metric = metric.replace("log-probability", "single answer's score")
@@ -41,7 +43,7 @@ def open_early(results: Path, name: str, manifest: Path, tables: Tables, describ
             "only the rows that are wrong.",
             stacklevel=4,
         )
-    return ScanResult(tabulate(rows, layouts), described["about"] | {"metric": metric})
+    return ScanResult(tabulate(rows, layouts) | texts, described["about"] | {"metric": metric})
 
 
 def _inputs(results: Path, name: str, manifest: Path, model: str) -> tuple[list[Pair], Tokenization] | None:

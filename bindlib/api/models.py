@@ -2,16 +2,18 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from os import PathLike
+from threading import RLock
 from typing import Any
+from weakref import WeakKeyDictionary
 
-import numpy as np
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from bindlib.api.arguments import require
+from bindlib.designs.edits import orthonormal
 from bindlib.designs.subject import Fetched
 from bindlib.engine.arithmetic import exact_arithmetic
 from bindlib.engine.borrowing import borrowed
@@ -27,6 +29,8 @@ from bindlib.study.jobs import model_spec
 from bindlib.study.origins import origin_of
 from bindlib.tasks.task import Task
 
+_LOCKS: WeakKeyDictionary[Any, AbstractContextManager[Any]] = WeakKeyDictionary()
+
 
 @dataclass
 class _Loan:
@@ -40,7 +44,7 @@ class _Loan:
 
 @dataclass(repr=False, eq=False)
 class LoadedModel:
-    """What `load_model` returns. Pass it on to `scan`, `localize`, `patch_grid` and `generate`."""
+    """What `load_model` returns. Pass it on to `scan`, `intervene`, `localize`, `patch_grid` and `generate`."""
 
     _runner: Runner
     _settings: ModelConfig
@@ -75,7 +79,7 @@ def load_model(
     loan = None
     if isinstance(source, PreTrainedModel):
         config, spec = _settings_of(source, tokenizer, device, {"prompt": prompt, **settings})
-        with borrowed(source):
+        with _lock_of(source), borrowed(source):
             fetched, model, sample = _examine(source, tokenizer, spec, config)
         loan = _Loan(source, tokenizer, fetched, sample)
     else:
@@ -121,12 +125,15 @@ def _examine(network: Any, tokenizer: Any, spec: ModelSpec, config: ModelConfig)
 def running(model: LoadedModel) -> Iterator[Runner]:
     """All use of a model's weights takes place within this."""
     require(model, LoadedModel, "model", "what bindlib.load_model returns")
-    if not model._loan:
+    with _lock_of(model._runner.load().network), borrowed(model._loan.network) if model._loan else nullcontext():
+        if model._loan:
+            _refresh(model, model._loan)
         yield model._runner
-        return
-    with borrowed(model._loan.network):
-        _refresh(model, model._loan)
-        yield model._runner
+
+
+def _lock_of(network: Any) -> AbstractContextManager[Any]:
+    """A call hooks into the network, so threads take turns with one. Those with two models do not wait."""
+    return _LOCKS.setdefault(network, RLock())
 
 
 def _refresh(model: LoadedModel, loan: _Loan) -> None:
@@ -154,15 +161,8 @@ def within(model: LoadedModel, basis: Any) -> LoadedModel:
     require(model, LoadedModel, "model", "what bindlib.load_model returns")
     if basis is None:
         return model
-    width = model._runner.fetched.width
-    try:
-        columns = torch.as_tensor(basis).detach().cpu().double().numpy()
-    except (TypeError, ValueError, RuntimeError):
-        raise BindlibError(f"basis is a {type(basis).__name__}. Give an array of numbers, [hidden, rank].") from None
-    columns = columns[:, None] if columns.ndim == 1 else columns
-    if columns.ndim != 2 or len(columns) != width or not columns.size or not np.isfinite(columns).all():
+    columns, width = orthonormal(basis), model._runner.fetched.width
+    if len(columns) != width:
         raise BindlibError(f"basis has the shape {columns.shape}. Give finite numbers in the shape ({width}, rank).")
-    if np.linalg.matrix_rank(columns, rtol=1e-6) < columns.shape[1]:
-        raise BindlibError("The columns of basis are not independent. Remove those that the others span.")
-    narrowed = model._runner.load().within(np.linalg.qr(columns)[0])
+    narrowed = model._runner.load().within(columns)
     return replace(model, _runner=replace(model._runner, load=lambda: narrowed))

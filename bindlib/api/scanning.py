@@ -9,12 +9,12 @@ import polars as pl
 from bindlib.analysis import scan as summary
 from bindlib.api.models import LoadedModel, running, within
 from bindlib.api.scans import ScanResult
-from bindlib.designs.scan import PAIRS_AT_ONCE
+from bindlib.designs.trials import PAIRS_AT_ONCE
 from bindlib.errors import BindlibError
 from bindlib.running.scanning import run_pairs, scan_dataset
 from bindlib.study.config import ScanSettings, validate
 from bindlib.tasks.layouts import layouts_of
-from bindlib.tasks.pairs import metric_of, read_pairs
+from bindlib.tasks.pairs import metric_of, read_pairs, texts_of
 
 
 def scan(
@@ -49,10 +49,11 @@ def scan(
             for at, chunk in enumerate(run_pairs(runner, dataset, tokenized, "scan"))
         )
     tables = summary.tabulate(rows, pl.DataFrame(layouts_of(pairs, dataset.tokenization)))
+    tables["texts"] = pl.DataFrame(texts_of(pairs))
     about = {"model": runner.name, "site": site, "metric": metric_of(pairs)}
     for doubt in summary.doubts(tables["pairs"], about["metric"]):
         warnings.warn(doubt, stacklevel=2)
-    return ScanResult(tables, about, (model, dataset, tokenized), basis)
+    return ScanResult(tables, about, basis)
 
 
 def _plain(given: Any) -> Any:

@@ -1,15 +1,22 @@
 """What a scan gives, in Python or from a results folder."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
+import pyarrow as pa
 
+from bindlib.designs import trials
+from bindlib.designs.edits import Edit, Site
+from bindlib.designs.placing import column_of
 from bindlib.errors import BindlibError
 from bindlib.figures import scan as heat_map
 from bindlib.figures.finishing import on_its_own
+from bindlib.running.runner import Runner
 from bindlib.store.results import Tables
+from bindlib.tasks.pairs import Pair
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
@@ -21,7 +28,6 @@ MAX_PANELS = 6
 class ScanResult:
     _tables: Tables
     _about: dict[str, str]  # the model, the site and the metric
-    _origin: Any = None  # the model, the dataset and the pairs, if it was run in this process
     _basis: Any = None  # within which it was patched
 
     def __repr__(self) -> str:
@@ -71,3 +77,13 @@ class ScanResult:
         shown = {one.layout for one in chosen[:MAX_PANELS]}
         scale = heat_map.scale_of([one for one in maps if one.layout in shown], self._about)
         return on_its_own(heat_map.drawn(chosen[:MAX_PANELS], self._tables, self._about, scale).plot)
+
+    def _trial(self, runner: Runner, row: Mapping[str, Any]) -> tuple[trials.Tokenized, pa.Array]:
+        if "texts" not in self._tables:
+            raise BindlibError("This scan's pairs are no longer on record. Build it again.")
+        texts = Pair(**self._tables["texts"].row(row["pair"], named=True))
+        pair = trials.tokenized(texts, runner.fetched.tokenization, runner.beyond_context)
+        site = Site(
+            self._about["site"], row["layer"], row["head"], "all" if row["position"] is None else row["position"]
+        )
+        return pair, column_of([[pair.prompts.placed(Edit(site))]])

@@ -1,4 +1,4 @@
-"""`generate`: what a model writes under a patch."""
+"""`generate`: what a model writes under some edits."""
 
 from typing import Any
 
@@ -7,8 +7,11 @@ import polars as pl
 import pyarrow as pa
 
 from bindlib.api.arguments import require, whole
+from bindlib.api.intervening import InterventionResult
 from bindlib.api.models import LoadedModel, running, within
 from bindlib.api.scans import ScanResult
+from bindlib.designs import trials
+from bindlib.engine.executor import Executor
 from bindlib.engine.forms import together, tokens_of
 from bindlib.engine.guard import TOLERANCES
 from bindlib.engine.reference import continuations
@@ -22,22 +25,25 @@ from bindlib.store.specs import Forms
 MAX_ROWS = 1000
 MAX_TOKENS = 200
 
-_KEYS = {
+OfPairs = ScanResult | InterventionResult
+
+_KEYS: dict[type, list[str]] = {
     Run: ["original_id", "counterfactual_id", "condition", "layer", "i_p", "i_l", "i_r", "i_query"],
     ScanResult: ["pair", "layer", "position", "head"],
+    InterventionResult: ["pair", "intervention"],
 }
 
 
-def generate(model: LoadedModel, result: Run | ScanResult, rows: Any, *, tokens: int = 5, top: int = 5) -> pl.DataFrame:
-    """For some rows of a run's `patches` or a scan's `rows`: the likeliest next tokens, and a greedy continuation.
+def generate(model: LoadedModel, result: Run | OfPairs, rows: Any, *, tokens: int = 5, top: int = 5) -> pl.DataFrame:
+    """For some of a run's `patches` or another result's `rows`: the likeliest next tokens, and a greedy continuation.
 
-    `rows` is a part of that frame, or a list of row numbers. The patch stays where it is while the model writes on.
+    `rows` is a part of that frame, or a list of row numbers. The edits stay where they are while the model writes on.
     """
-    require(result, Run | ScanResult, "result", "a run, or what bindlib.scan returns")
+    require(result, Run | OfPairs, "result", "a run, or what bindlib.scan or bindlib.intervene returns")
     steps, count = whole(tokens, "tokens", 1), whole(top, "top", 1)
     table = result.patches if isinstance(result, Run) else result.rows
     chosen = _chosen(table, rows)
-    keys = _KEYS[Run if isinstance(result, Run) else ScanResult]
+    keys = _KEYS[Run if isinstance(result, Run) else type(result)]
     if not 1 <= len(chosen) <= MAX_ROWS or steps > MAX_TOKENS:
         raise BindlibError(
             f"Asked for {steps} tokens in {len(chosen):,} rows. Take up to {MAX_TOKENS} in 1 to {MAX_ROWS}."
@@ -48,7 +54,11 @@ def generate(model: LoadedModel, result: Run | ScanResult, rows: Any, *, tokens:
     with running(within(model, getattr(result, "_basis", None))) as runner:
         tokenization, examined = runner.fetched.tokenization, runner.load()
         for row in chosen.iter_slices(1):
-            one = _of_run(result, row) if isinstance(result, Run) else _of_scan(model, result, row)
+            one = (
+                _of_run(result, row)
+                if isinstance(result, Run)
+                else _of_pair(runner, result, row, is_checked=not written)
+            )
             _require_fitting(runner, one, steps)
             logits, greedy = continuations(examined, one, steps)
             if isinstance(result, Run):
@@ -76,11 +86,15 @@ def _of_run(run: Run, row: pl.DataFrame) -> Replicate:
     return Replicate(pa.Table.from_pylist(prompts, PROMPTS), pa.Table.from_pylist(row.to_dicts(), PATCHES))
 
 
-def _of_scan(model: LoadedModel, result: ScanResult, row: pl.DataFrame) -> Replicate:
-    if not result._origin or result._origin[0] is not model:
-        raise BindlibError("This scan was not made with this model in Python. Run bindlib.scan on its pairs first.")
-    _, dataset, pairs = result._origin
-    return dataset.one_row(pairs[row["pair"][0]], *row.select("layer", "position", "head").row(0))
+def _of_pair(runner: Runner, result: OfPairs, row: pl.DataFrame, is_checked: bool) -> Replicate:
+    """An answer's score may take several passes, so only the first row is compared with its result."""
+    pair, edits = result._trial(runner, row.row(0, named=True))
+    prompts, patches = whole_trial = trials.tables([pair], [edits])
+    if is_checked:
+        _require_fitting(runner, whole_trial, 1)
+        ((logits, _),) = trials.scores([pair], [1], Executor(runner.load(), runner.batch_tokens).run(whole_trial))
+        _require_same(logits[0], row, runner.spec.dtype)
+    return Replicate(prompts[:2], patches[2:3])  # the row that follows the two clean runs, with no answer begun
 
 
 def _require_fitting(runner: Runner, one: Replicate, steps: int) -> None:

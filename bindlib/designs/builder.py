@@ -3,15 +3,17 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from bindlib.designs.edits import Edit, as_list
 from bindlib.designs.kind import Kind
-from bindlib.errors import BindlibError
+from bindlib.designs.placing import Prompts, column_of
+from bindlib.errors import BindlibError, within
 from bindlib.store.schemas import PATCHES, PROMPTS, PROMPTS_PER_REPLICATE, build_table, with_columns
 from bindlib.store.specs import COARSE_STEP, Design, Prompting, digest
 from bindlib.tasks.fillers import Fillers, measure_fillers
@@ -168,6 +170,11 @@ class Builder:
         self.prompts.append(self.dataset.writer.ask(context, int(group)))
         return len(self.prompts) - 1
 
+    @property
+    def layers(self) -> list[int]:
+        """Those that `patch` patches: ℓ, unless the settings ask for others."""
+        return self.dataset.layers
+
     def length(self, prompt: int) -> int:
         return len(self.dataset.encode([self.prompts[prompt].text])[0])
 
@@ -180,11 +187,13 @@ class Builder:
     def query_tokens(self, prompt: int) -> list[int]:
         return [token for span in self.prompts[prompt].query_spans for token in self._tokens(prompt, span)]
 
-    def rows(self, original: Any, counterfactual: Any = None, **columns: Any) -> pa.Table:
-        """Interventions on the given prompts. They record logits unless `columns` says otherwise."""
+    def rows(self, original: Any, counterfactual: Any = None, edits: Any = None, **columns: Any) -> pa.Table:
+        """Rows of the given prompts, each with all the `edits`. They record logits unless `columns` says otherwise."""
         original, first_id = np.asarray(original), self.replicate * PROMPTS_PER_REPLICATE
         if counterfactual is not None:
             columns["counterfactual_id"] = first_id + np.asarray(counterfactual)
+        if edits is not None:
+            columns["edits"] = self._placed(as_list(edits), original, counterfactual)
         asked = np.array([prompt.query_group for prompt in self.prompts])
         defaults = {"replicate": self.replicate, "record": "logits", "i_query": asked[original]}
         return build_table(PATCHES, len(original), original_id=first_id + original, **defaults | columns)
@@ -214,6 +223,25 @@ class Builder:
             query_group=[prompt.query_group for prompt in self.prompts],
             candidate_ids=[[token[group[target]] for group in some] for some in groups],
         )
+
+    def _placed(self, edits: list[Edit], originals: Any, counterfactuals: Any) -> pa.Array:
+        dataset = self.dataset
+        for edit in edits:
+            edit.site.require_fit(dataset.n_layers, dataset.n_heads)
+            if edit.takes == "mean":
+                raise BindlibError(
+                    "A design is drawn without the model, so it has no mean. Give an array as the source."
+                )
+        tokens = cache(lambda at: None if at is None else dataset.encode([self.prompts[at].text])[0])
+        sources = (
+            [None] * len(originals) if counterfactuals is None else np.broadcast_to(counterfactuals, len(originals))
+        )
+        rows = []
+        for at, (original, source) in enumerate(zip(originals, sources, strict=True)):
+            prompts = Prompts(dataset.tokenization, tokens(original), tokens(source))
+            with within(f"Row {at}"):
+                rows.append([prompts.placed(edit) for edit in edits])
+        return column_of(rows)
 
     def _bind(self, keys: Sequence[Key], targets: Sequence[str]) -> list[Group]:
         at = self.design.t_entity - 1

@@ -3,46 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from os.path import commonprefix
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from bindlib.errors import BindlibError, within
-from bindlib.store.schemas import MODULE, PATCHES, PROMPTS, SCAN, Replicate, build_table, matrix
+from bindlib.designs import trials
+from bindlib.designs.edits import Site
+from bindlib.designs.placing import Prompts
+from bindlib.designs.trials import MAX_ROWS, Tokenized
+from bindlib.errors import BindlibError
+from bindlib.store.schemas import EDITS, SCAN, Replicate, as_edits, build_table
 from bindlib.store.specs import ScanSpec
 from bindlib.tasks.pairs import Pair
 from bindlib.tasks.tokens import Tokenization
 
 VERSION = 1
-PAIRS_AT_ONCE = 16  # the unit of running and of storage
-MAX_ROWS = 20_000_000
 
-Site = tuple[int, int | None, list[int]]  # a layer, a head if there is one, and positions
-
-
-@dataclass(frozen=True)
-class Tokenized:
-    """A pair, with the tokens that each position of its rows stands for."""
-
-    original: list[int]
-    counterfactual: list[int]
-    answers: list[list[int]]
-    positions: dict[int | None, list[int]]
-
-    @property
-    def shared(self) -> int:
-        return len(commonprefix([self.original, self.counterfactual]))
-
-    @property
-    def steps(self) -> dict[tuple[int, ...], list[int]]:
-        """Each beginning of an answer, with the tokens that may follow it."""
-        steps: dict[tuple[int, ...], dict[int, None]] = {}
-        for answer in self.answers:
-            for at, token in enumerate(answer):
-                steps.setdefault(tuple(answer[:at]), {})[token] = None
-        return {begun: list(tokens) for begun, tokens in steps.items()}
+Cell = tuple[int, int | None, dict[int, int]]  # a layer, a head if there is one, and positions with their sources
 
 
 def early_fault(pair: Pair, tokenization: Tokenization) -> str | None:
@@ -85,9 +62,9 @@ class ScanDataset:
         fewest = 1 if isinstance(asked, str) else len(asked)  # positions of a pair that is not yet tokenized
         tokenized, positions = [], fewest * len(pairs)
         for number, pair in enumerate(pairs):
-            with within(f"Pair {number} (counted from 0)"):
-                tokenized.append(self._tokenized(pair))
-            positions += len(tokenized[-1].positions) - fewest
+            with trials.in_pair(number):
+                tokenized.append(trials.tokenized(pair, self.tokenization, self.beyond_context))
+                positions += len(self._positions(tokenized[-1].prompts)) - fewest
             if positions * sites > MAX_ROWS:
                 raise BindlibError(
                     f"This scan has at least {positions * sites:,} rows, over the limit of {MAX_ROWS:,}. Take fewer "
@@ -95,98 +72,21 @@ class ScanDataset:
                 )
         return tokenized
 
-    def _tokenized(self, pair: Pair) -> Tokenized:
-        tokens = self.tokenization
-        original, counterfactual = tokens.encode([pair.original, pair.counterfactual])
-        answers = list(map(tokens.spaced_as, pair.answers, tokens.following(pair.original, pair.answers)))
-        if not all([original, counterfactual, *answers]):
-            raise BindlibError("the tokenizer gives one of its texts no token. Correct it.")
-        longest, limit = max(len(original), len(counterfactual)) + max(map(len, answers)) - 1, tokens.context_length
-        if limit and longest > limit and not self.beyond_context:
-            raise BindlibError(
-                f"it has {longest:,} tokens, but the context is {limit:,}. Shorten it, or set `beyond_context`."
-            )
-        return Tokenized(original, counterfactual, answers, self._positions(original, counterfactual))
-
-    def _positions(self, original: list[int], counterfactual: list[int]) -> dict[int | None, list[int]]:
-        asked, lengths = self.spec.positions, (len(original), len(counterfactual))
-        listed = range(lengths[0]) if isinstance(asked, str) else asked
-        if lengths[0] != lengths[1] and max(listed) >= (shared := len(commonprefix([original, counterfactual]))):
-            self._refuse(original, counterfactual, shared)
-        if lengths[0] != lengths[1] and isinstance(asked, str):  # the original is all of the counterfactual's beginning
-            self._refuse(original, counterfactual, lengths[0])
-        if outside := [at for at in listed if not -min(lengths) <= at < min(lengths)]:
-            raise BindlibError(
-                f"position {outside[0]} lies outside its prompts of {lengths[0]} and {lengths[1]} tokens."
-            )
-        return {None: list(listed)} if asked == "all" else {at: [at] for at in listed}
-
-    def _refuse(self, original: list[int], counterfactual: list[int], shared: int) -> None:
-        parts = (self.tokenization.text(ids[shared : shared + 3]) for ids in (original, counterfactual))
-        raise BindlibError(
-            f"its original has {len(original)} tokens and its counterfactual {len(counterfactual)}. They part at token "
-            f"{shared}, into {' and '.join(map(repr, parts))}. Make them equally long, or count "
-            "`positions` from the end."
+    def tables(self, pairs: Sequence[Tokenized]) -> Replicate:
+        """Only the patches that can change something are run."""
+        return trials.tables(
+            pairs, [self._edits([cell for cell in self._cells(pair.prompts) if cell[2]]) for pair in pairs]
         )
 
-    def tables(self, pairs: Sequence[Tokenized]) -> Replicate:
-        """For each pair and each beginning of an answer: both prompts' clean runs, then the patches that matter."""
-        prompts: list[tuple[list[int], list[int]]] = []
-        patches = []
-        for pair in pairs:
-            sites, source = [site for site in self._sites(pair) if site[2]], len(prompts) + 1  # with no answer begun
-            # Logits mean something only as differences at one step, since a model may shift them all at will.
-            record = "logits" if len(pair.steps) == 1 and len(pair.answers) > 1 else "log_probabilities"
-            for begun, candidates in pair.steps.items():
-                first = len(prompts)
-                prompts += [(ids + list(begun), candidates) for ids in (pair.original, pair.counterfactual)]
-                patches.append(build_table(PATCHES, 2, original_id=[first, first + 1], record=record))
-                patches.append(self._patches(pair, sites, original_id=first, counterfactual_id=source, record=record))
-        return self._replicate(prompts, pa.concat_tables(patches))
-
-    def one_row(self, pair: Tokenized, layer: int, position: int | None, head: int | None) -> Replicate:
-        sites = [(layer, head, pair.positions[position])]
-        patches = self._patches(pair, sites, original_id=0, counterfactual_id=1, record="logits")
-        return self._replicate([(ids, pair.steps[()]) for ids in (pair.original, pair.counterfactual)], patches)
-
-    def _patches(self, pair: Tokenized, sites: list[Site], **columns: Any) -> pa.Table:
-        columns |= {
-            "layer": [layer for layer, _, _ in sites],
-            "heads": [self._heads_of(head) for _, head, _ in sites],
-            "positions": [[at % len(pair.original) for at in where] for _, _, where in sites],
-            "source_positions": [where for _, _, where in sites],
-        }
-        return build_table(PATCHES, len(sites), **columns)
-
-    def _replicate(self, prompts: list[tuple[list[int], list[int]]], patches: pa.Table) -> Replicate:
-        """From each prompt's tokens and candidates."""
-        ids, candidates = map(list, zip(*prompts, strict=True))
-        table = build_table(PROMPTS, len(ids), prompt_id=np.arange(len(ids)), token_ids=ids, candidate_ids=candidates)
-        if self.spec.module:
-            patches = patches.append_column(MODULE, pa.repeat(self.spec.module, len(patches)))
-        return Replicate(table, patches)
-
     def rows(self, pairs: Sequence[Tokenized], done: Replicate) -> pa.Table:
-        """From the tables with their results. An answer of several tokens has the sum of their log-probabilities."""
-        results, start, tables = matrix(done.patches["logits"], np.nan), 0, []
-        masses, first = done.prompts["clean_mass"].to_numpy(), 0
-        for number, pair in enumerate(pairs):
-            matters = np.array([bool(where) for _, _, where in self._sites(pair)])
-            height = 2 + matters.sum()
-            totals = np.zeros((height, len(pair.answers)), np.float32)
-            for begun, candidates in pair.steps.items():
-                for column, answer in enumerate(pair.answers):
-                    if len(answer) > len(begun) and tuple(answer[: len(begun)]) == begun:
-                        totals[:, column] += results[start : start + height, candidates.index(answer[len(begun)])]
-                start += height
-            layer, position, head = map(list, zip(*product(self.layers, pair.positions, self.heads), strict=True))
-            logits = totals[np.where(matters, 1 + np.cumsum(matters), 0)]
-            clean = {
-                "original_logits": tuple(totals[0].tolist()),
-                "counterfactual_logits": tuple(totals[1].tolist()),
-                "mass": float(masses[first : first + 2].max()),
-            }
-            first += 2 * len(pair.steps)
+        """From the tables with their results."""
+        were_run, tables = [np.array([bool(where) for _, _, where in self._cells(pair.prompts)]) for pair in pairs], []
+        scored = trials.scores(pairs, [int(was_run.sum()) for was_run in were_run], done)
+        for number, (pair, was_run, (patched, clean)) in enumerate(zip(pairs, were_run, scored, strict=True)):
+            logits = np.tile(np.float32(clean["original_logits"]), (len(was_run), 1))
+            logits[was_run] = patched
+            cells = product(self.layers, self._positions(pair.prompts), self.heads)
+            layer, position, head = map(list, zip(*cells, strict=True))
             tables.append(
                 build_table(
                     SCAN, len(layer), pair=number, layer=layer, position=position, head=head, logits=logits, **clean
@@ -194,18 +94,27 @@ class ScanDataset:
             )
         return pa.concat_tables(tables)
 
-    def _sites(self, pair: Tokenized) -> list[Site]:
-        """Each row's layer, its head, and those of its positions at which the two prompts can differ."""
-        shared, original, counterfactual = pair.shared, pair.original, pair.counterfactual
+    def _positions(self, prompts: Prompts) -> dict[int | None, dict[int, int]]:
+        """The tokens that each position of the rows stands for."""
+        if not isinstance(asked := self.spec.positions, str):
+            return {at: prompts.in_both((at,)) for at in asked}
+        every = prompts.in_both("all")
+        return {None: every} if asked == "all" else {at: {at: at} for at in every}
 
-        def can_differ(at: int, is_embedding: bool) -> bool:
-            is_level = at >= 0 or len(original) == len(counterfactual)
-            is_same = original[at] == counterfactual[at] if is_embedding else at % len(original) < shared
-            return not (is_level and is_same)
+    def _cells(self, prompts: Prompts) -> list[Cell]:
+        """Each row's layer, its head, and those of its positions at which the two prompts can differ."""
+        shared, original, counterfactual = prompts.shared, prompts.original, prompts.counterfactual or []
+
+        def differing(where: dict[int, int], is_embedding: bool) -> dict[int, int]:
+            same = {
+                at
+                for at in where
+                if at == where[at] and (original[at] == counterfactual[at] if is_embedding else at < shared)
+            }
+            return {at: source for at, source in where.items() if at not in same}
 
         kept = {
-            first: [[at for at in where if can_differ(at, first)] for where in pair.positions.values()]
-            for first in (False, True)
+            first: [differing(where, first) for where in self._positions(prompts).values()] for first in (False, True)
         }
         return [
             (layer, head, where)
@@ -214,5 +123,12 @@ class ScanDataset:
             for head in self.heads
         ]
 
-    def _heads_of(self, head: int | None) -> list[int] | None:
-        return list(range(self.n_heads)) if self.spec.site == "attention" else None if head is None else [head]
+    def _edits(self, cells: list[Cell]) -> pa.Array:
+        columns = {
+            "layer": [layer for layer, _, _ in cells],
+            "heads": [None if head is None else [head] for _, head, _ in cells],
+            "positions": [list(where) for _, _, where in cells],
+            "source_positions": [list(where.values()) for _, _, where in cells],
+        }
+        edits = build_table(EDITS, len(cells), site=Site(self.spec.site, 0).name, **columns)
+        return as_edits(edits, np.ones(len(cells), int))

@@ -1,7 +1,8 @@
 """Choose torch's arithmetic while a model runs, whatever the environment or the caller has chosen."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from threading import Lock
 from typing import Any
 
 import torch
@@ -19,10 +20,35 @@ _PRECISIONS = [
 ]
 
 
+class Shared:
+    """A setting of the whole process. It holds from the first thread that enters to the last that leaves."""
+
+    def __init__(self, setting: Callable[[], Any]) -> None:
+        self._setting, self._undo, self._users, self._lock = setting, ExitStack(), 0, Lock()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._undo.enter_context(self._setting())
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._undo.close()
+
+
+_WHOLE_FLOAT32 = Shared(lambda: _whole_float32())
+_KNOWN_KERNELS = Shared(lambda: sdpa_kernel(_ATTENTION))
+
+
 @contextmanager
 def exact_arithmetic(device: torch.device) -> Iterator[None]:
     """Meanwhile float32 is rounded neither to TF32 nor to half precision, and attention takes known kernels."""
-    with _whole_float32(), torch.autocast(device.type, enabled=False), sdpa_kernel(_ATTENTION):
+    with _WHOLE_FLOAT32(), _KNOWN_KERNELS(), torch.autocast(device.type, enabled=False):
         yield
 
 

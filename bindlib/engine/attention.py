@@ -34,6 +34,27 @@ class SentTiles:
     masks: dict[MaskRule, Tensor] = field(default_factory=dict)  # blocks of one kind share a rule
 
 
+class _Cuts:
+    """The first cut of every row, or the second, and so on. A node has one of them, or the empty one at the end."""
+
+    def __init__(self, model: Model, forest: Forest, rows: Rows, at: int) -> None:
+        cutting = np.flatnonzero(rows.cuts[:, at])
+        queries, keys = rows.cut_queries[cutting, at], rows.cut_keys[cutting, at]
+        cut_of = np.full(len(forest), len(cutting))
+        cut, item = np.nonzero(queries != NONE)
+        cut_of[forest.nodes(cutting[cut], queries[cut, item])] = cut
+        hides = np.zeros((len(cutting) + 1, forest.paths.shape[1]), bool)
+        cut, item = np.nonzero(keys != NONE)
+        hides[cut, keys[cut, item]] = True
+        windows = np.c_[rows.cut_from[cutting, at], rows.cut_to[cutting, at]]
+        self.layers = range(windows.min(), windows.max())
+        self.cut_of, self.hides, self.windows = map(model.send, (cut_of, hides, np.r_[windows, [[0, 0]]]))
+
+    def hidden(self, query: Tensor, key_position: Tensor, layer: int) -> Tensor:
+        start, stop = self.windows[self.cut_of[query]].unbind(-1)
+        return self.hides[self.cut_of[query], key_position] & (start <= layer) & (layer < stop)
+
+
 class Visibility:
     """Which node sees which."""
 
@@ -43,17 +64,7 @@ class Visibility:
             model.send(np.r_[column, 0]) for column in (forest.position, forest.end, forest.anchor, forest.root)
         )
 
-        # Each node has one of these cuts. The last is empty.
-        cutting = np.flatnonzero(rows.cuts)
-        cuts = rows[cutting]
-        cut_of = np.full(len(forest), len(cuts))
-        cut, item = np.nonzero(cuts.cut_queries != NONE)
-        cut_of[forest.nodes(cutting[cut], cuts.cut_queries[cut, item])] = cut
-        hides = np.zeros((len(cuts) + 1, forest.paths.shape[1]), bool)
-        cut, item = np.nonzero(cuts.cut_keys != NONE)
-        hides[cut, cuts.cut_keys[cut, item]] = True
-        windows = np.r_[np.c_[cuts.cut_from, cuts.cut_to], [[0, 0]]]
-        self.cuts = tuple(map(model.send, (cut_of, hides, windows))) if len(cuts) else None
+        self.cuts = [_Cuts(model, forest, rows, at) for at in np.flatnonzero(rows.cuts.any(axis=0))]
 
     def sent(self, tiles: Tiles, nodes: np.ndarray) -> SentTiles:
         send = self.model.send
@@ -68,10 +79,8 @@ class Visibility:
             seen &= rule.allows(self.position[query], self.position[key])
             if key.shape[2] <= _KEPT_KEYS:
                 tiles.masks[rule] = seen
-        if self.cuts:
-            cut_of, hides, windows = self.cuts
-            start, stop = windows[cut_of[query]].unbind(-1)
-            seen = seen & ~(hides[cut_of[query], self.position[key]] & (start <= layer) & (layer < stop))
+        for cuts in (cuts for cuts in self.cuts if layer in cuts.layers):
+            seen = seen & ~cuts.hidden(query, self.position[key], layer)
         return seen
 
 

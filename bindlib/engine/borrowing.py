@@ -8,23 +8,29 @@ from typing import Any
 import torch
 from transformers import PreTrainedConfig
 
+from bindlib.engine.arithmetic import Shared
+
+_UNCOMPILED = Shared(lambda: torch.compiler.set_stance("force_eager"))
+
 
 @contextmanager
 def borrowed(network: Any) -> Iterator[None]:
     """Meanwhile it is plain torch code: no dropout, compilation or hub kernels, eager attention, and usual outputs."""
-    modules = list(network.modules())
-    held = (getattr(module, "config", None) for module in modules)
-    configs = {id(config): config for config in held if isinstance(config, PreTrainedConfig)}
-    with torch.compiler.set_stance("force_eager"), ExitStack() as undo:
-        for module in modules:
+    with _UNCOMPILED(), ExitStack() as undo:
+        for module in network.modules():
             undo.callback(setattr, module, "training", module.training)
             _set_kernels_aside(module, undo)
         network.eval()
-        for config in configs.values():
+        for config in configs_of(network):
             undo.callback(_restore, config, dict(vars(config)))
             config._attn_implementation_internal = "eager"  # the public setter would reach configs that are not saved
             plain_outputs(config)
         yield
+
+
+def configs_of(network: Any) -> list[Any]:
+    held = (getattr(module, "config", None) for module in network.modules())
+    return list({id(config): config for config in held if isinstance(config, PreTrainedConfig)}.values())
 
 
 def plain_outputs(config: Any) -> None:

@@ -17,12 +17,12 @@ from torch import Tensor
 from transformers import Cache
 
 from bindlib.engine.failures import FAILURES
-from bindlib.engine.forest import Forest, grow
-from bindlib.engine.forest_pass import Bank, Read
+from bindlib.engine.forest import grow
 from bindlib.engine.memory import is_out_of_memory
 from bindlib.engine.model import Call, Model, replacing_forward
 from bindlib.engine.rows import NONE, Record, Rows
 from bindlib.engine.tiles import split
+from bindlib.engine.writes import Bank, Place, Read, among, writes_of
 
 _LEAST_STEP = 16  # a step of fewer nodes takes as long as this many tokens, since it reads every weight
 _CACHES_PER_BATCH = 8  # a step's caches hold up to this many times a batch's tokens
@@ -32,7 +32,8 @@ Caches = dict[str, Cache]  # by the name under which the model takes them
 
 def can_step(rows: Rows) -> np.ndarray:
     """Whether a row needs nothing from inside a block."""
-    return np.isin(rows.site, (NONE, Record.STATES)) & np.isin(rows.record, (Record.LOGITS, Record.STATES)) & ~rows.cuts
+    edits_outside = np.isin(rows.site, (NONE, Record.STATES)).all(axis=1) & ~rows.cuts.any(axis=1)
+    return edits_outside & np.isin(rows.record, (Record.LOGITS, Record.STATES))
 
 
 class CachePass:
@@ -41,16 +42,21 @@ class CachePass:
     def __init__(self, model: Model, tokens: np.ndarray, rows: Rows, batch_tokens: int) -> None:
         self.model, self.rows, self.batch_tokens = model, rows, batch_tokens
         self.forest = forest = grow(tokens, rows, len(model.blocks))
-        self.reads: dict[tuple[Record, int], list[Read]] = defaultdict(list)
-        self.written = _sites(forest, rows.positions, rows.layer)
-        self.read = _sites(
-            forest, np.where(rows.record[:, None] == Record.STATES, rows.read_positions, NONE), rows.read_layer
+        self.writes = writes_of(forest, rows)
+        self.reads: dict[Place, list[Read]] = defaultdict(list)
+        self.read_row, self.read_item = np.nonzero(
+            (rows.record[:, None] == Record.STATES) & (rows.read_positions != NONE)
         )
+        self.read_nodes = forest.nodes(self.read_row, rows.read_positions[self.read_row, self.read_item])
         answering = np.flatnonzero(rows.record == Record.LOGITS)
         self.answers = forest.nodes(answering, rows.last[answering])
         self.parent = forest.parents()
-        # Patched nodes whose lower blocks nothing needs: no later token, and no reading.
-        self.is_spare = np.isin(np.arange(len(forest)), np.setdiff1d(self.written[2], np.r_[self.parent, self.read[2]]))
+        # A node's lower blocks are spare if a patch replaces it at birth, and no later token or reading needs it.
+        self.written, self.is_spare = np.empty(0, np.int64), np.zeros(len(forest), bool)
+        for write in (write for some in self.writes.values() for write in some):
+            self.written = np.r_[self.written, write.nodes]
+            self.is_spare[write.nodes] |= write.operation.copies & (forest.birth[write.nodes] == write.layer)
+        self.is_spare[np.r_[self.parent[self.parent != NONE], self.read_nodes]] = False
 
     def run(self, bank: Bank) -> Tensor:
         """Fill `reads`, and return the last block's output for each row that records logits."""
@@ -77,7 +83,7 @@ class CachePass:
     def _start(self) -> int:
         """The position up to which prompts run whole: the cheapest, of those before anything is written or read."""
         forest = self.forest
-        latest = forest.position[np.r_[self.written[2], self.read[2], self.answers]].min()
+        latest = forest.position[np.r_[self.written, self.read_nodes, self.answers]].min()
         counts = np.bincount(forest.position)
         later = np.cumsum((_LEAST_STEP + 2 * counts)[::-1])[::-1]  # a stepped token costs about two
         costs = counts * np.arange(1, len(counts) + 1) + np.r_[later[1:], 0]
@@ -96,26 +102,26 @@ class CachePass:
 
     def _skipped(self, nodes: np.ndarray) -> int:
         """The blocks below a patch of a last token would only compute what that patch overwrites."""
-        if self.model.basis is not None or not self.is_spare[nodes].all():
+        if not self.is_spare[nodes].all():
             return 0
         layer = int(self.forest.birth[nodes].min())
         return layer if layer and _can_skip(self.model, layer) else 0
 
     def _enter(self, layer: int, nodes: np.ndarray, _: Any, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
-        def here(sites: tuple[np.ndarray, ...]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            row, item, node, _ = (part[sites[3] == layer] for part in sites)
-            among = np.isin(node, nodes)
-            return row[among], item[among], np.searchsorted(nodes, node[among])
-
         call = Call(args, kwargs)
-        row, item, place = here(self.written)
-        if len(row):
-            patch = self.bank.values[Record.STATES, layer][self.model.send(self.bank.slots[row, item])]
-            call = call.given(call.hidden.to(patch.dtype, copy=True))  # skipped blocks may have widened it
-            call.hidden[place, -1] = self.model.patched(call.hidden[place, -1], patch)
-        row, item, place = here(self.read)
-        if len(row):
-            self.reads[Record.STATES, layer].append(Read(row, item, call.hidden[place, -1].to(self.model.device)))
+        if writes := self.writes.get((Record.STATES, layer)):
+            # Skipped blocks leave the states in another dtype than the blocks would, as in the counterfactuals' pass.
+            like = self.bank.values.get((Record.STATES, layer), call.hidden)
+            call = call.given(call.hidden.to(like.dtype, copy=True))
+            for write in writes:
+                write.apply(self.model, self.bank, call.hidden[:, -1], nodes)
+        chosen = np.flatnonzero(self.rows.read_layer[self.read_row] == layer)
+        here, places = among(self.read_nodes[chosen], nodes)
+        if len(places):
+            vectors = call.hidden[places, -1].to(self.model.device)
+            self.reads[Record.STATES, layer].append(
+                Read(self.read_row[chosen][here], self.read_item[chosen][here], vectors)
+            )
         return call.args, call.kwargs
 
 
@@ -157,12 +163,6 @@ def _can_skip(model: Model, layer: int) -> bool:
                 raise
         model.findings.skippable[layer] = bool(outputs) and torch.equal(*outputs)
     return model.findings.skippable[layer]
-
-
-def _sites(forest: Forest, positions: np.ndarray, layer: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The row, item, node and layer of each position that is given."""
-    row, item = np.nonzero(positions != NONE)
-    return row, item, forest.nodes(row, positions[row, item]), layer[row]
 
 
 def _reordered(caches: Caches, order: Tensor, is_shared: bool) -> Caches:

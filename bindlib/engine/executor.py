@@ -18,9 +18,10 @@ from bindlib.engine.guard import compare
 from bindlib.engine.limits import Inexact, is_separable, largest_exact_batch, require_fixed_frequencies
 from bindlib.engine.memory import halving
 from bindlib.engine.model import Model
+from bindlib.engine.parsing import parse
 from bindlib.engine.products import fast_products
 from bindlib.engine.reference import run_reference
-from bindlib.engine.rows import NONE, Readings, Record, Rows, parse
+from bindlib.engine.rows import NONE, Readings, Record, Rows
 from bindlib.engine.submodules import find_submodules
 from bindlib.engine.witness import require_landed
 from bindlib.store.schemas import Replicate, build_table, with_columns
@@ -53,7 +54,8 @@ class Executor:
         clean = build_table(patches.schema, len(originals), original_id=originals, record="logits")
         diagnose = np.arange(len(patches) + len(clean)) >= len(patches)
         diagnose[np.random.default_rng(0).permutation(len(patches))[:_DIAGNOSED_ROWS]] = True
-        tokens, rows = parse(prompts, pa.concat_tables([patches, clean]), diagnose, len(self.model.blocks))
+        both = pa.concat_tables([patches, clean])
+        tokens, rows = parse(prompts, both, diagnose, len(self.model.blocks), self.model.basis)
         rows = with_forms(rows, self.forms) if self.forms else rows
         is_known = self.checked_length and self._is_fast(rows)
         return Prepared(
@@ -66,8 +68,8 @@ class Executor:
         prepared = given if isinstance(given, Prepared) else self.prepare(given)
         (prompts, patches), rows = prepared.replicate, prepared.rows
         with exact_arithmetic(self.model.device):
-            if name := str(rows.module[0]):
-                find_submodules(self.model, name, rows.hooked_layers or [0])
+            for site, layers in rows.submodules.items():
+                find_submodules(self.model, rows.module(site), layers)
             readings, originals = self._read(prepared), pc.unique(patches["original_id"])
         self._require_finite(rows, readings)
         n = rows.candidates.shape[1]
@@ -117,7 +119,7 @@ class Executor:
         if tokens.shape[1] > self.checked_length:
             self._require_finite(rows, readings)
             self.largest_error = max(self.largest_error, compare(self.model, tokens, rows, readings, interventions))
-            if self.model.spec.dtype != "float32" and self.model.basis is None:
+            if self.model.spec.dtype != "float32":
                 require_landed(self.model, tokens, rows, partial(self._run_fitting, tokens))
             self.checked_length = tokens.shape[1]
         return readings

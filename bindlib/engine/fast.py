@@ -9,9 +9,10 @@ from torch import Tensor
 
 from bindlib.engine.cache_pass import CachePass
 from bindlib.engine.forest import packs
-from bindlib.engine.forest_pass import Bank, ForestPass
+from bindlib.engine.forest_pass import ForestPass
 from bindlib.engine.model import Model
 from bindlib.engine.rows import NONE, Readings, Record, Rows, blank_readings
+from bindlib.engine.writes import Bank, Place
 
 _BATCHES_PER_PACK = 32  # a pack's states are all in memory at once
 _TOKENS_PER_FULL_ROW = 16  # a row of the whole vocabulary takes the memory of about this many tokens
@@ -49,7 +50,7 @@ class Plan:
         return readings
 
     def _bank(self) -> Bank:
-        parts: dict[tuple[Record, int], list[Tensor]] = defaultdict(list)
+        parts: dict[Place, list[Tensor]] = defaultdict(list)
         slot_of = np.full(len(self.sources) + 1, NONE)  # the last is that of no source
         while self.counterfactuals:
             pack, current = self.counterfactuals.pop(0)
@@ -67,20 +68,18 @@ def run_fast(model: Model, tokens: np.ndarray, rows: Rows, batch_tokens: int) ->
 
 def _sources(tokens: np.ndarray, rows: Rows, n_layers: int) -> tuple[Rows, np.ndarray]:
     """A row that reads each distinct (counterfactual, position, layer, site); and which of them each item writes."""
-    row, item = np.nonzero(rows.source_positions != NONE)
-    shape = (*tokens.shape, n_layers, len(Record))
-    wanted = rows.source[row], rows.source_positions[row, item], rows.layer[row], rows.site[row]
+    items = np.nonzero(rows.source_positions != NONE)
+    row, edit, _ = items
+    shape = (*tokens.shape, n_layers, Record.SUBMODULE + len(rows.modules))
+    wanted = rows.source[row], rows.source_positions[items], rows.layer[row, edit], rows.site[row, edit]
     distinct, sample, which = np.unique(np.ravel_multi_index(wanted, shape), return_index=True, return_inverse=True)
     prompt, position, layer, record = np.unravel_index(distinct, shape)
-    nothing, source_of = np.empty((len(distinct), 0), np.int64), np.full(rows.source_positions.shape, NONE)
-    source_of[row, item] = which
+    source_of = np.full(rows.source_positions.shape, NONE)
+    source_of[items] = which
     sources = replace(
-        rows[row[sample]],
+        rows.unedited[row[sample]],
         prompt=prompt,
         last=(tokens != NONE).sum(axis=1)[prompt] - 1,
-        source=np.full(len(distinct), NONE),
-        positions=nothing,
-        cut_queries=nothing,
         record=record,
         read_layer=layer,
         read_positions=position[:, None],

@@ -1,7 +1,7 @@
 """The least work that answers some rows: a tree of tokens, each of which runs through only some blocks.
 
-Prompts that begin alike share their *clean* nodes. An intervention adds a *branch*: a copy of its
-prompt from the first token that it touches, born at the first layer that it touches. Everything
+Prompts that begin alike share their *clean* nodes. A row adds a *branch*: a copy of its
+prompt from the first token that an edit touches, born at the first layer that one touches. Everything
 before a branch is unchanged, so the branch attends to the clean nodes there.
 
 Two prompts, "a b c" and "a b d", in a model of four blocks. One row patches c at layer 2, and another
@@ -89,8 +89,7 @@ def grow(tokens: np.ndarray, rows: Rows, n_layers: int) -> Forest:
     read = np.hstack([np.where(at_end, rows.last[:, None], NONE), np.where(at_end, NONE, rows.read_positions)])
 
     first = rows.first_touched
-    born = np.minimum(np.where(rows.writes, rows.layer, n_layers), np.where(rows.cuts, rows.cut_from, n_layers))
-    born = np.clip(born, 0, np.where(rows.record == Record.LOGITS, n_layers, rows.read_layer))
+    born = np.minimum(rows.first_layer, np.where(rows.record == Record.LOGITS, n_layers, rows.read_layer))
     size = rows.last + 1 - first
     branch = n_clean + np.cumsum(size) - size
     owner = np.repeat(np.arange(len(rows)), size)

@@ -4,8 +4,9 @@ Only one block's keys and values exist at any moment, so there is no cache to co
 """
 
 from collections import defaultdict
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,23 +21,7 @@ from bindlib.engine.model import Call, Model, StopForward
 from bindlib.engine.rows import NONE, Record, Rows
 from bindlib.engine.submodules import find_submodules
 from bindlib.engine.tiles import Batch, cover, split, stages
-
-
-@dataclass(frozen=True)
-class Bank:
-    """The counterfactuals' vectors. A row writes `values[site, layer][slots[row, item]]`."""
-
-    values: dict[tuple[Record, int], Tensor]
-    slots: np.ndarray
-
-
-@dataclass(frozen=True)
-class Read:
-    """One recorded vector for each (row, item of its `read_positions`)."""
-
-    row: np.ndarray
-    item: np.ndarray
-    vectors: Tensor
+from bindlib.engine.writes import Bank, Place, Read, among, writes_of
 
 
 @dataclass(frozen=True)
@@ -62,31 +47,35 @@ class ForestPass:
         self.model, self.rows, self.batch_tokens = model, rows, batch_tokens
         self.forest = grow(tokens, rows, len(model.blocks))
         self.stages = stages(self.forest, len(model.blocks), batch_tokens)
-        self.reads: dict[tuple[Record, int], list[Read]] = defaultdict(list)  # by what is read, and its layer
-        self.site = rows.site
-        self.enters_heads = np.isin(np.r_[self.site, rows.record], (Record.ATTENTION, Record.HEADS)).any()
-        self.eventful = {*np.unique(np.r_[self.forest.birth, rows.layer, rows.read_layer]).tolist()}  # layers
+        self.writes = writes_of(self.forest, rows)
+        self.reads: dict[Place, list[Read]] = defaultdict(list)
+        reading = rows.record != Record.LOGITS
+        self.read_places = set(zip(rows.record[reading].tolist(), rows.read_layer[reading].tolist(), strict=True))
+        self.births = set(
+            np.unique(self.forest.birth[self.forest.n_clean :]).tolist()
+        )  # the layers at which branches start
 
     def run(self, bank: Bank) -> Tensor:
         """Fill `reads`, and return the last block's output for each row that records logits."""
         model, forest, rows = self.model, self.forest, self.rows
         self.bank, self.visibility = bank, Visibility(model, forest, rows)
-        submodules = find_submodules(model, rows.module[0], rows.hooked_layers)
+        submodules = {site: find_submodules(model, rows.module(site), some) for site, some in rows.submodules.items()}
         embedded = [self._calls(part)[0] for part in split(np.arange(forest.n_clean), self.batch_tokens)]
         hidden = torch.cat(embedded)[model.send(forest.twin)]  # [node, width]
         batches: list[SentBatch] = []
         for layer, stage in enumerate(self.stages):
             self.layer, self.keys_and_values = layer, []
-            if layer in self.eventful:
-                self._enter_block(hidden)
+            self._enter_block(hidden)
             if not layer or stage is not self.stages[layer - 1]:
                 batches = list(map(self._sent, stage.batches))
-            for batch in batches:
-                self.batch, submodule = batch, submodules.get(layer)
-                hooked = submodule.editing(self._touch_submodule) if submodule else nullcontext()
-                with hooked, attending(self._attend), suppress(StopForward):
-                    output = model.run_block(layer, batch.calls[layer], hidden.index_select(0, batch.index))
-                    hidden.index_copy_(0, batch.index, output.to(hidden.device))
+            with attending(model.configs, self._attend), ExitStack() as hooks:
+                for site in (site for site in submodules if layer in submodules[site]):
+                    hooks.enter_context(submodules[site][layer].editing(partial(self._touch_batch, site)))
+                for batch in batches:
+                    self.batch = batch
+                    with suppress(StopForward):
+                        output = model.run_block(layer, batch.calls[layer], hidden.index_select(0, batch.index))
+                        hidden.index_copy_(0, batch.index, output.to(hidden.device))
         answering = np.flatnonzero(rows.record == Record.LOGITS)
         return hidden[model.send(forest.nodes(answering, rows.last[answering]))]
 
@@ -99,34 +88,30 @@ class ForestPass:
         return SentBatch(batch.nodes, self.model.send(batch.nodes), self._calls(batch.nodes)[1], tiles)
 
     def _enter_block(self, hidden: Tensor) -> None:
-        """Start this layer's branches, write its patches, and read its states."""
-        forest, rows, send = self.forest, self.rows, self.model.send
-        if len(born := forest.n_clean + np.flatnonzero(forest.birth[forest.n_clean :] == self.layer)):
+        """Start this layer's branches, then edit and read its states."""
+        forest, send = self.forest, self.model.send
+        if self.layer in self.births:
+            born = forest.n_clean + np.flatnonzero(forest.birth[forest.n_clean :] == self.layer)
             hidden[send(born)] = hidden[send(forest.twin[born])]
-        row, item, nodes = self._sites(self._writing(Record.STATES), rows.positions)
-        if len(row):
-            patch, index = self.bank.values[Record.STATES, self.layer][send(self.bank.slots[row, item])], send(nodes)
-            hidden[index] = self.model.patched(hidden[index], patch)
-        row, item, nodes = self._sites(self._reading(Record.STATES), rows.read_positions)
-        if len(row):
-            self.reads[Record.STATES, self.layer].append(Read(row, item, hidden[send(nodes)]))
+        self._touch(Record.STATES, hidden)
 
-    def _writing(self, site: Record) -> np.ndarray:
-        return (self.site == site) & (self.rows.layer == self.layer)
+    def _touch_batch(self, site: int, states: Tensor) -> None:
+        self._touch(site, states, self.batch.nodes)
 
-    def _reading(self, record: Record) -> np.ndarray:
-        return (self.rows.record == record) & (self.rows.read_layer == self.layer)
+    def _touch(self, site: int, states: Tensor, held: np.ndarray | None = None) -> None:
+        """Edit a site of the running block, then read it. `states` are of the nodes `held`, or else of all."""
+        for write in self.writes.get((site, self.layer), ()):
+            write.apply(self.model, self.bank, states, held)
+        if (site, self.layer) in self.read_places:
+            row, item, nodes = self._read_nodes(site, self.rows.read_positions)
+            here, places = (slice(None), nodes) if held is None else among(nodes, held)
+            vectors = states[self.model.send(places).to(states.device)].flatten(1).to(self.model.device)
+            self.reads[site, self.layer].append(Read(row[here], item[here], vectors))
 
-    def _sites(self, chosen: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _read_nodes(self, record: int, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        chosen = (self.rows.record == record) & (self.rows.read_layer == self.layer)
         row, item = np.nonzero(chosen[:, None] & (positions != NONE))
         return row, item, self.forest.nodes(row, positions[row, item])
-
-    def _sites_in_batch(self, chosen: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Like `_sites`, with each node's place in the running batch."""
-        row, item, nodes = self._sites(chosen, positions)
-        place = np.searchsorted(self.batch.nodes, nodes).clip(max=len(self.batch.nodes) - 1)
-        here = self.batch.nodes[place] == nodes
-        return row[here], item[here], place[here]
 
     def _attend(
         self, _: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: MaskRule, **arguments: Any
@@ -147,39 +132,18 @@ class ForestPass:
             mask = self.visibility.mask(tiles, attention_mask, self.layer).to(device)
             places, seen = tiles.places.to(device), tiles.keys.to(device)
             output[places] = attend(_take(query, places), _take(keys, seen), _take(values, seen), mask, scoring)
-        if self.enters_heads and self.layer in self.eventful:
-            self._touch_heads(output)
+        if (Record.HEADS, self.layer) in self.writes:
+            require_all_heads(self.model, self.layer, output.shape[1])
+        self._touch_batch(Record.HEADS, output)
+        if (Record.ATTENTION, self.layer) in self.read_places:
             self._read_attention(query, keys, attention_mask, scoring)
         return output[None], None
 
-    def _touch_heads(self, output: Tensor) -> None:
-        rows, send = self.rows, self.model.send
-        row, item, place = self._sites_in_batch(self._writing(Record.HEADS), rows.positions)
-        if len(row):
-            require_all_heads(self.model, self.layer, output.shape[1])
-            site, choice = np.nonzero(rows.heads[row] != NONE)
-            head, slot = rows.heads[row[site], choice], self.bank.slots[row[site], item[site]]
-            patch = self.bank.values[Record.HEADS, self.layer].unflatten(1, output.shape[1:])[send(slot), send(head)]
-            output[place[site], head] = patch.to(output.device)
-        self._read_in_batch(Record.HEADS, output)
-
-    def _touch_submodule(self, output: Tensor) -> None:
-        row, item, place = self._sites_in_batch(self._writing(Record.SUBMODULE), self.rows.positions)
-        if len(row):
-            patch = self.bank.values[Record.SUBMODULE, self.layer][self.model.send(self.bank.slots[row, item])]
-            output[place] = patch.to(output.device)
-        self._read_in_batch(Record.SUBMODULE, output)
-
-    def _read_in_batch(self, record: Record, output: Tensor) -> None:
-        row, item, place = self._sites_in_batch(self._reading(record), self.rows.read_positions)
-        if len(row):
-            self.reads[record, self.layer].append(Read(row, item, output[place].flatten(1).to(self.model.device)))
-
     def _read_attention(self, query: Tensor, keys: Tensor, rule: MaskRule, scoring: Scoring) -> None:
         rows = self.rows
-        for row, _, place in zip(
-            *self._sites_in_batch(self._reading(Record.ATTENTION), rows.last[:, None]), strict=True
-        ):
+        reading, _, nodes = self._read_nodes(Record.ATTENTION, rows.last[:, None])
+        here, places = among(nodes, self.batch.nodes)
+        for row, place in zip(reading[here], places, strict=True):
             node, alive = self.batch.nodes[[place]], self.stages[self.layer].alive
             tiles = self.visibility.sent(cover(self.forest, node, alive, self.batch_tokens)[0], node)
             mask = self.visibility.mask(tiles, rule, self.layer).to(keys.device)

@@ -23,18 +23,27 @@ def compare(model: Model, tokens: np.ndarray, rows: Rows, readings: Readings, in
     twin = clean[rows.prompt]  # each row's clean run
     effects = _centred(rows, readings.logits) - _centred(rows, readings.logits)[twin]
     lengths = (tokens != NONE).sum(axis=1)
-    length = np.maximum(lengths[rows.prompt], np.where(rows.writes, lengths[rows.source], 0))
+    length = np.maximum(lengths[rows.prompt], np.where(rows.source != NONE, lengths[rows.source], 0))
 
-    kinds = np.c_[rows.record, rows.normalized, rows.site, rows.cuts]
+    kinds, latest = _kinds(rows), rows.layer.max(axis=1, initial=NONE)
+    is_edited = rows.first_touched <= rows.last
     errors = [0.0]
     for kind in np.unique(kinds, axis=0):
         alike = np.flatnonzero((kinds == kind).all(axis=1))
         # The longest prompt, and among those the largest effect or, if there is none, the latest layer.
-        row = alike[np.lexsort((rows.layer[alike], _size(effects[alike]).round(2), length[alike]))[-1]]
+        row = alike[np.lexsort((latest[alike], _size(effects[alike]).round(2), length[alike]))[-1]]
         errors.append(_compare_values(model, tokens, rows, readings, row))
-        if model.spec.dtype != "float32" and rows.record[row] == Record.LOGITS and (rows.writes | rows.cuts)[row]:
+        if model.spec.dtype != "float32" and rows.record[row] == Record.LOGITS and is_edited[row]:
             _compare_effects(model, tokens, rows, readings, _candidates(alike, _size(effects[alike])), twin)
     return max(errors)
+
+
+def _kinds(rows: Rows) -> np.ndarray:
+    """[row, trait]: rows that agree in all take the same ways through the engine."""
+    kinds = rows.kind
+    having = [(kinds == kind).any(axis=1) for kind in np.unique(kinds[rows.edits])]
+    counts = [some.sum(axis=1).clip(max=2) for some in (rows.edits, rows.cuts)]  # none, one or several
+    return np.stack([rows.record, rows.normalized, *counts, *having], axis=1)
 
 
 def _compare_values(model: Model, tokens: np.ndarray, rows: Rows, readings: Readings, row: int) -> float:

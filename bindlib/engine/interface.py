@@ -1,13 +1,20 @@
-"""Step into any family's attention, through the interfaces that transformers offers for it."""
+"""Step into any family's attention, through the interfaces that transformers offers for it.
 
-from collections.abc import Callable, Iterator
+bindlib is registered there once, as an implementation of its own. It changes no other, so other models in the same
+process are untouched, and what it does is chosen anew in each thread.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor
-from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS, eager_mask
-from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.masking_utils import eager_mask
+
+Attend = Callable[..., tuple[Tensor, None]]
 
 
 class MaskRule:
@@ -26,20 +33,44 @@ class MaskRule:
         return eager_mask(**self.arguments | {"q_offset": start, "q_length": stop - start})
 
 
-def attending(attend: Callable[..., tuple[Tensor, None]]) -> AbstractContextManager[None]:
-    """Let `attend` stand in for eager attention. The model stays on its eager path, which is the reference."""
-    return _overriding(ALL_ATTENTION_FUNCTIONS, attend)
+class _EagerName(str):
+    """It also equals "eager", since some families choose their path by the name, and that path is the reference."""
+
+    def __eq__(self, other: object) -> bool:
+        return other in ("eager", str(self))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
 
 
-def masks_as_rules() -> AbstractContextManager[None]:
-    """Give the blocks a `MaskRule`, where a mask would take memory in the square of the tokens."""
-    return _overriding(ALL_MASK_ATTENTION_FUNCTIONS, MaskRule)
+_NAME = "bindlib"
+_ATTEND: ContextVar[Attend] = ContextVar("attend")
+_MASK: ContextVar[Callable[..., Any]] = ContextVar("mask", default=eager_mask)
+
+AttentionInterface.register(_NAME, lambda *given, **named: _ATTEND.get()(*given, **named))
+AttentionMaskInterface.register(_NAME, lambda **named: _MASK.get()(**named))
+
+
+def attending(configs: Sequence[Any], attend: Attend) -> AbstractContextManager[None]:
+    """Let `attend` stand in for the eager attention of the model with these configs."""
+    return _choosing(configs, _ATTEND, attend)
+
+
+def masks_as_rules(configs: Sequence[Any]) -> AbstractContextManager[None]:
+    """Give its blocks a `MaskRule`, where a mask would take memory in the square of the tokens."""
+    return _choosing(configs, _MASK, MaskRule)
 
 
 @contextmanager
-def _overriding(interface: Any, function: Callable[..., Any]) -> Iterator[None]:
-    interface["eager"] = function
+def _choosing(configs: Sequence[Any], choice: ContextVar[Any], function: Callable[..., Any]) -> Iterator[None]:
+    earlier, token = [config._attn_implementation_internal for config in configs], choice.set(function)
     try:
+        for config in configs:
+            config._attn_implementation_internal = _EagerName(_NAME)
         yield
     finally:
-        del interface["eager"]
+        choice.reset(token)
+        for config, name in zip(configs, earlier, strict=True):
+            config._attn_implementation_internal = name

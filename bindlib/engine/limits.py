@@ -74,7 +74,7 @@ def _require_separable(model: Model) -> None:
 
     tokens = torch.arange(4, device=model.device)
     try:
-        with attending(silent):
+        with attending(model.configs, silent):
             hidden, calls = model.calls(tokens, tokens)
             hidden[0] = torch.nan
             for layer, call in enumerate(calls):
@@ -118,7 +118,7 @@ def _places_alike(model: Model, size: int) -> int:
     threes = torch.full((size,), 3, device=model.device)
     hidden, calls = model.calls(threes, threes)
     for layer, call in enumerate(calls):
-        with attending(watch), suppress(StopForward):
+        with attending(model.configs, watch), suppress(StopForward):
             model.run_block(layer, call, hidden)
     return int(differs.nonzero()[0])
 

@@ -15,6 +15,7 @@ import torch
 import transformers
 from transformers.models.auto import modeling_auto
 
+from bindlib.engine.arithmetic import Shared
 from bindlib.engine.failures import cause_of, explaining
 from bindlib.engine.model import Model, examine
 from bindlib.engine.sources import Files
@@ -63,6 +64,25 @@ def _count(config: Any) -> int | None:
     return None
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """What transformers would warn of while it loads is checked here, and said in our own words."""
+    logging = transformers.logging
+    verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if has_bars:
+            logging.enable_progress_bar()
+
+
+_QUIETLY = Shared(_quietly)
+
+
+@_QUIETLY()
 def load_outline(spec: ModelSpec, files: Files) -> Outline:
     config = _load_config(spec, files)
     with explaining(spec):
@@ -80,6 +100,7 @@ def load_outline(spec: ModelSpec, files: Files) -> Outline:
     return found
 
 
+@_QUIETLY()
 def load_weights(spec: ModelSpec, files: Files, device: str = "cpu", **placement: Any) -> Model:
     """`placement` is a device map, with its limits, in place of one device."""
     config = _load_config(spec, files)
@@ -186,8 +207,6 @@ def _is_multimodal(config: Any) -> bool:
 
 
 def _load_config(spec: ModelSpec, files: Files) -> Any:
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     with explaining(spec):
         # An option may replace a value of the config, such as the context length.
         config = transformers.AutoConfig.from_pretrained(

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
 
 from bindlib.engine.arithmetic import exact_arithmetic, require_whole_float32
-from bindlib.engine.borrowing import plain_outputs
+from bindlib.engine.borrowing import configs_of, plain_outputs
 from bindlib.engine.interface import masks_as_rules
 from bindlib.errors import BindlibError
 from bindlib.store.specs import ModelSpec
@@ -55,19 +57,16 @@ class Model:
     device: torch.device  # where its inputs go
     extra_outputs: int | None  # how many values a block returns after the states; None for a bare tensor
     findings: Findings = field(default_factory=Findings, init=False)
-    basis: Tensor | None = None  # [hidden, rank], orthonormal: patches of a block's input then write only within it
+    basis: np.ndarray | None = None  # [hidden, rank], orthonormal: patches of a block's input then write only within it
 
-    def within(self, basis: Any) -> "Model":
-        model = replace(self, basis=torch.tensor(basis, dtype=torch.float32, device=self.device))
+    def within(self, basis: np.ndarray) -> "Model":
+        model = replace(self, basis=basis)
         vars(model)["findings"] = self.findings
         return model
 
-    def patched(self, states: Tensor, patch: Tensor) -> Tensor:
-        """What a block's input becomes."""
-        if self.basis is None:
-            return patch.to(states)
-        basis = self.basis.to(states.device)
-        return (states + (patch.to(basis) - states) @ basis @ basis.T).to(states.dtype)
+    @cached_property
+    def configs(self) -> list[Any]:
+        return configs_of(self.network)
 
     @property
     def hardware(self) -> str:
@@ -75,7 +74,7 @@ class Model:
 
     def lean_masks(self) -> AbstractContextManager[None]:
         """As rules, unless the model may need its masks as tensors."""
-        return masks_as_rules() if self.findings.is_separable else nullcontext()
+        return masks_as_rules(self.configs) if self.findings.is_separable else nullcontext()
 
     def send(self, array: Any) -> Tensor:
         """An array on the model's device, without waiting for the work that is queued there."""
@@ -97,7 +96,7 @@ class Model:
                 raise StopForward
             return self.as_output(calls[-1].hidden)
 
-        with masks_as_rules(), replacing_forward(self.blocks, record), suppress(StopForward):
+        with masks_as_rules(self.configs), replacing_forward(self.blocks, record), suppress(StopForward):
             self.forward(ids, position_ids=positions[None])
         return calls[0].hidden[0], [call.given(None) for call in calls]
 

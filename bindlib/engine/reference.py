@@ -4,8 +4,8 @@ Attention is the family's own eager function. The fast path is checked against t
 """
 
 import sys
+from collections import defaultdict
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -19,20 +19,17 @@ from bindlib.engine.interface import MaskRule, attending
 from bindlib.engine.limits import require_all_heads
 from bindlib.engine.memory import retrying
 from bindlib.engine.model import Call, Model
-from bindlib.engine.rows import NONE, Readings, Record, Rows, blank_readings, parse
-from bindlib.engine.submodules import Edit, find_submodules
+from bindlib.engine.parsing import parse
+from bindlib.engine.rows import NONE, Readings, Record, Rows, blank_readings
+from bindlib.engine.submodules import Touch, find_submodules
+from bindlib.engine.writes import Place
 from bindlib.errors import NotApplicable
 from bindlib.store.schemas import Replicate
 
 _QUERIES_AT_ONCE = 512  # so that a long prompt's scores are never all in memory
 
 
-@dataclass(frozen=True)
-class Hook:
-    site: Record  # STATES: a block's input; HEADS: its heads' outputs; ATTENTION: the last token's weights
-    layer: int
-    edit: Edit
-    module: str = ""  # the name of a SUBMODULE
+Hooks = dict[Place, list[Touch]]  # for the site ATTENTION they get the last token's weights
 
 
 def run_reference(model: Model, tokens: np.ndarray, rows: Rows) -> Readings:
@@ -47,7 +44,7 @@ def run_reference(model: Model, tokens: np.ndarray, rows: Rows) -> Readings:
 @torch.inference_mode()
 def continuations(model: Model, one: Replicate, steps: int) -> tuple[Tensor, list[int]]:
     """Of one row: the whole vocabulary's logits, and the tokens that greedy decoding then writes."""
-    tokens, row = parse(*one, np.zeros(1, bool), len(model.blocks))
+    tokens, row = parse(*one, np.zeros(1, bool), len(model.blocks), model.basis)
     tokens, logits = np.pad(tokens, ((0, 0), (0, steps)), constant_values=NONE), []
     ends = np.ravel(getattr(model.network.generation_config, "eos_token_id", NONE)).tolist()
     for step in range(steps):
@@ -66,30 +63,38 @@ def _run_row(model: Model, tokens: np.ndarray, one: Rows, into: Readings, row: i
 
 
 def _patch_and_read(model: Model, tokens: np.ndarray, one: Rows, into: Readings, row: int) -> Tensor:
-    hooks, layer, module = [], int(one.layer[0]), one.module[0]
-    taken: list[Tensor] = []
-    if one.writes[0]:
-        site = Record(one.site[0])
-        read = Hook(site, layer, lambda states: taken.append(states[_given(one.source_positions)]), module)
-        _forward(model, tokens[one.source[0]], [read], None)
+    edits = [
+        (
+            one.operations[one.operation[0, at]],
+            int(one.layer[0, at]),
+            *(_given(some[0, at]) for some in (one.positions, one.source_positions)),
+        )
+        for at in np.flatnonzero(one.edits[0])
+    ]
+    taken: dict[int, Tensor] = {}
 
-        def write(states: Tensor) -> None:
-            part = _given(one.heads) if site == Record.HEADS else slice(None)
-            for position, state in zip(_given(one.positions), taken[0], strict=True):
-                states[position, part] = (
-                    model.patched(states[position], state) if site == Record.STATES else state[part]
-                )
+    def take(at: int, positions: list[int], states: Tensor) -> None:
+        taken[at] = states[positions]
 
-        hooks.append(Hook(site, layer, write, module))
-
-    def record(vectors: Tensor) -> None:
-        values = vectors[_given(one.read_positions)].float().cpu().numpy()
+    def record(states: Tensor) -> None:
+        values = states[_given(one.read_positions)].flatten(1).float().cpu().numpy()
         into.values[row] = values.T if one.record[0] == Record.ATTENTION else values
 
+    reading: Hooks = defaultdict(list)
+    for at, (operation, layer, _, source_positions) in enumerate(edits):
+        if source_positions:
+            reading[operation.site, layer].append(partial(take, at, source_positions))
+    if reading:
+        _forward(model, tokens[one.source[0]], reading, one.unedited)
+
+    hooks: Hooks = defaultdict(list)
+    for at, (operation, layer, positions, _) in enumerate(edits):
+        where = {"places": torch.tensor(positions), "items": np.arange(len(positions))}
+        hooks[operation.site, layer].append(partial(operation.apply, **where, taken=taken.get(at)))
     if one.record[0] != Record.LOGITS:
-        hooks.append(Hook(Record(one.record[0]), int(one.read_layer[0]), record, module))
+        hooks[int(one.record[0]), int(one.read_layer[0])].append(record)
     with model.unrounded(model.send(_given(one.scored))):
-        logits = _forward(model, tokens[one.prompt[0]], hooks, one if one.cuts[0] else None)
+        logits = _forward(model, tokens[one.prompt[0]], hooks, one)
     if one.record[0] == Record.LOGITS:
         scores = logits.log_softmax(0) if one.normalized[0] else logits
         into.logits[row, one.scored[0] != NONE] = scores[_given(one.scored)].numpy()
@@ -103,15 +108,18 @@ def _given(padded: np.ndarray) -> list[int]:
     return padded[padded != NONE].tolist()
 
 
-def _forward(model: Model, ids: np.ndarray, hooks: list[Hook], cut: Rows | None) -> Tensor:
-    """The last token's logits."""
+def _forward(model: Model, ids: np.ndarray, hooks: Hooks, one: Rows) -> Tensor:
+    """The last token's logits, with some hooks and the cuts of one row."""
     attended: list[int] = []
     running = [0]
+    cuts = [
+        (range(one.cut_from[0, at], one.cut_to[0, at]), _given(one.cut_queries[0, at]), _given(one.cut_keys[0, at]))
+        for at in np.flatnonzero(one.cuts[0])
+    ]
 
-    def apply(site: Record, tensor: Tensor) -> Tensor:
-        for hook in hooks:
-            if (hook.site, hook.layer) == (site, running[0]):
-                hook.edit(tensor)
+    def apply(site: int, tensor: Tensor) -> Tensor:
+        for touch in hooks.get((site, running[0]), ()):
+            touch(tensor)
         return tensor
 
     def enter(layer: int, _: Any, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
@@ -121,7 +129,7 @@ def _forward(model: Model, ids: np.ndarray, hooks: list[Hook], cut: Rows | None)
 
     def attend(module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, **more: Any) -> Any:
         attended.append(running[0])
-        if any((hook.site, hook.layer) == (Record.HEADS, running[0]) for hook in hooks):
+        if (Record.HEADS, running[0]) in hooks:
             require_all_heads(model, running[0], query.shape[1])
         eager = sys.modules[type(module).__module__].eager_attention_forward
         length, outputs = query.shape[2], []
@@ -130,22 +138,22 @@ def _forward(model: Model, ids: np.ndarray, hooks: list[Hook], cut: Rows | None)
             stop = min(start + size, length)
             mask = attention_mask.rows(start, stop) if isinstance(attention_mask, MaskRule) else attention_mask
             mask = mask.to(query.device, torch.float32, copy=True)  # float32: half-precision scores overflow
-            if cut and cut.cut_from[0] <= running[0] < cut.cut_to[0]:
-                for token in (token for token in _given(cut.cut_queries) if start <= token < stop):
-                    mask[:, :, token - start, _given(cut.cut_keys)] = -torch.inf
+            for layers, queries, keys in cuts:
+                for token in (token for token in queries if start <= token < stop and running[0] in layers):
+                    mask[:, :, token - start, keys] = -torch.inf
             output, weights = eager(module, query[:, :, start:stop].float(), key.float(), value.float(), mask, **more)
             outputs.append(output[0].to(query.dtype))
         apply(Record.ATTENTION, weights[0, :, -1].T)
         return apply(Record.HEADS, torch.cat(outputs))[None], None
 
     submodules = [
-        (find_submodules(model, hook.module, [hook.layer])[hook.layer], hook.edit)
-        for hook in hooks
-        if hook.site == Record.SUBMODULE
+        (site, find_submodules(model, one.module(site), [layer])[layer])
+        for site, layer in hooks
+        if site >= Record.SUBMODULE
     ]
-    with attending(attend), model.lean_masks(), ExitStack() as stack:
-        for submodule, edit in submodules:
-            stack.enter_context(submodule.editing(edit))
+    with attending(model.configs, attend), model.lean_masks(), ExitStack() as stack:
+        for site, submodule in submodules:
+            stack.enter_context(submodule.editing(partial(apply, site)))
         for layer, block in enumerate(model.blocks):
             stack.enter_context(block.register_forward_pre_hook(partial(enter, layer), with_kwargs=True))
         # Not `logits_to_keep`: given that, a model may drop the other tokens before its last blocks.
@@ -153,8 +161,8 @@ def _forward(model: Model, ids: np.ndarray, hooks: list[Hook], cut: Rows | None)
             stack.enter_context(head.register_forward_pre_hook(lambda _, args: (args[0][..., -1:, :],)))
         logits = model.forward(model.send(ids[ids != NONE]).long())
 
-    inside = {hook.layer for hook in hooks if hook.site in (Record.HEADS, Record.ATTENTION)}
-    inside.update(range(cut.cut_from[0], min(cut.cut_to[0], len(model.blocks))) if cut else ())
+    inside = {layer for site, layer in hooks if site in (Record.HEADS, Record.ATTENTION)}
+    inside |= {layer for layers, _, _ in cuts for layer in layers if layer < len(model.blocks)}
     if missed := [layer for layer in sorted(inside) if attended.count(layer) != 1]:
         raise NotApplicable(
             f"Block {missed[0]} of {model.spec.source} has no attention that can be cut, patched or read: it does not "

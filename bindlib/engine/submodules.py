@@ -13,7 +13,7 @@ from bindlib.engine.memory import retrying
 from bindlib.engine.model import Call, Model
 from bindlib.errors import BindlibError
 
-Edit = Callable[[Tensor], None]  # reads or changes a [token, …] tensor in place
+Touch = Callable[[Tensor], object]  # reads or changes a [token, …] tensor in place
 
 _LENGTHS = (5, 7)  # of the two passes that show which axis counts tokens
 _NO_CHANGE = 1e-4  # as a share of a block's input
@@ -26,7 +26,7 @@ class Submodule:
     residual: int | str | None = None  # the place or name of the argument that it adds to its first output
 
     @contextmanager
-    def editing(self, edit: Edit) -> Iterator[None]:
+    def editing(self, edit: Touch) -> Iterator[None]:
         """Several outputs, such as a router's weights and its choices, are joined in one vector.
 
         A module that adds the residual stream is given zeros for it, and the stream is added after the edit.
@@ -96,7 +96,7 @@ def _own_part(model: Model, layer: int, call: Call, whole: Submodule, seen: _See
     """The submodule without the residual stream, or None if its output cannot be parted from that."""
     hidden = call.hidden[0]
 
-    def run(submodule: Submodule, edit: Edit, states: Tensor) -> Tensor:
+    def run(submodule: Submodule, edit: Touch, states: Tensor) -> Tensor:
         with submodule.editing(edit):
             return model.run_block(layer, call, states.clone()).float()
 

@@ -16,16 +16,18 @@ from torch import Tensor
 from bindlib.engine.arithmetic import exact_arithmetic
 from bindlib.engine.attention import attend
 from bindlib.engine.failures import NotFinite
-from bindlib.engine.forest_pass import Bank, ForestPass
+from bindlib.engine.forest_pass import ForestPass
 from bindlib.engine.forms import tokens_of
 from bindlib.engine.guard import TOLERANCES
 from bindlib.engine.interface import MaskRule, attending
 from bindlib.engine.limits import Inexact, is_separable, largest_exact_batch, require_fixed_frequencies, scoring_of
 from bindlib.engine.memory import halving, retrying
 from bindlib.engine.model import Model
+from bindlib.engine.parsing import parse
 from bindlib.engine.products import fast_products
 from bindlib.engine.reference import run_reference
-from bindlib.engine.rows import NONE, Record, parse
+from bindlib.engine.rows import NONE, Record
+from bindlib.engine.writes import Bank
 from bindlib.errors import BindlibError, NotApplicable
 from bindlib.store.schemas import PATCHES, build_table
 from bindlib.store.specs import Forms
@@ -101,7 +103,7 @@ class Tail:
         def keep(size: int) -> _KeepingPass:
             whole = _KeepingPass(model, tokens, rows, largest_exact_batch(model, size, tokens.shape[1]))
             whole.kept = {layer: [] for layer in range(min(layers), len(model.blocks))}
-            whole.run(Bank({}, np.empty((len(rows), 0), np.int64)))
+            whole.run(Bank({}, rows.source_positions))
             return whole
 
         with torch.no_grad(), exact_arithmetic(model.device), fast_products(model.device):
@@ -170,7 +172,7 @@ class Tail:
         sees = np.c_[self._sees[prompts][:, nodes], np.eye(len(prompts), dtype=bool)]
         keys = _Keys(*map(model.send, (nodes, np.r_[self._position[nodes], self._last[prompts]], sees)))
         for block in range(layer, len(model.blocks)):
-            with attending(partial(self._attend, block, keys)):
+            with attending(model.configs, partial(self._attend, block, keys)):
                 hidden = model.run_block(block, calls[block], hidden).to(model.device)
         vocabulary, places = np.unique(tokens, return_inverse=True)
         logits = model.read_out(hidden, model.send(vocabulary)).gather(1, model.send(places.reshape(tokens.shape)))

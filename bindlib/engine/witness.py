@@ -1,4 +1,4 @@
-"""See that patches land where they should, by reading back the states that they write.
+"""See that edits land where they should, by reading back the states that they write.
 
 In half precision the logits cannot show that: one head, or one layer earlier, may move them less than rounding does.
 """
@@ -13,49 +13,71 @@ import torch
 
 from bindlib.engine.limits import Inexact
 from bindlib.engine.model import Model
-from bindlib.engine.rows import NONE, Readings, Rows
+from bindlib.engine.operations import Operation
+from bindlib.engine.rows import NONE, Readings, Record, Rows
 
-_ROWS = 6  # of each kind
+_EDITS = 6  # of each kind
 
 
 def require_landed(model: Model, tokens: np.ndarray, rows: Rows, run: Callable[[Rows], Readings]) -> None:
-    """At its layer a patched site must be nearer the counterfactual's than the original's; before, the reverse."""
-    for kind in (rows.site == site for site in np.unique(rows.site[rows.writes])):
+    """At its layer a site must be nearer to what the edit makes of it than to what it was; one before, the reverse."""
+    kinds = rows.kind
+    for kind in np.unique(kinds[rows.edits]):
         # Prompts that end alike have the same states at first, so take the middle layer and the last.
-        patched = np.unique(rows.layer[kind])
-        for layer in {*patched[len(patched) // 2 :][:1], *patched[-1:]}:
-            _witness(model, tokens, rows[np.flatnonzero(kind & (rows.layer == layer))[:_ROWS]], run)
+        edited = np.unique(rows.layer[kinds == kind])
+        for layer in {edited[len(edited) // 2], edited[-1]}:
+            row, edit = np.argwhere((kinds == kind) & (rows.layer == layer))[:_EDITS].T
+            _witness(model, tokens, rows[row], edit, layer, run)
 
 
-def _witness(model: Model, tokens: np.ndarray, rows: Rows, run: Callable[[Rows], Readings]) -> None:
-    layers = [rows.layer, rows.layer - 1] if rows.layer[0] and not rows.module[0] else [rows.layer]
-    values = iter(run(Rows.joined([read for layer in layers for read in _reads(tokens, rows, layer)])).values)
-    for is_before in range(len(layers)):
-        patched, original, counterfactual = (list(islice(values, len(rows))) for _ in range(3))
-        right, wrong = (original, counterfactual) if is_before else (counterfactual, original)
-        astray = [_is_astray(model, *site) for site in zip(patched, right, wrong, rows.heads, strict=True)]
+def _witness(
+    model: Model, tokens: np.ndarray, rows: Rows, edit: np.ndarray, layer: int, run: Callable[[Rows], Readings]
+) -> None:
+    """One edit of each row. All are of one kind."""
+    operations = [rows.operations[at] for at in rows.operation[np.arange(len(rows)), edit]]
+    layers = [layer, layer - 1] if layer and operations[0].site < Record.SUBMODULE else [layer]
+    values = iter(run(Rows.joined([read for at in layers for read in _reads(tokens, rows, edit, at)])).values)
+    for at in layers:
+        found, before, taken = (list(islice(values, len(rows))) for _ in range(3))
+        after = [_applied(model, *one) for one in zip(operations, before, taken, strict=True)]
+        right, wrong = (after, before) if at == layer else (before, after)
+        astray = [_is_astray(model, *one) for one in zip(found, right, wrong, strict=True)]
         if astray.count(True) > astray.count(False):
-            raise Inexact(model, f"a patch of layer {rows.layer[0]} does not land where a whole pass puts it")
+            raise Inexact(model, f"a patch of layer {layer} does not land where a whole pass puts it")
 
 
-def _reads(tokens: np.ndarray, rows: Rows, layer: np.ndarray) -> list[Rows]:
-    """The rows' own sites at a layer: with the patch, without it, and in the counterfactual."""
-    nowhere, record = np.full_like(rows.positions, NONE), rows.site
-    patched = replace(
-        rows, record=record, read_layer=layer, read_positions=rows.positions, cut_to=rows.cut_from, diagnose=record < 0
+def _reads(tokens: np.ndarray, rows: Rows, edit: np.ndarray, layer: int) -> list[Rows]:
+    """The edits' own sites at a layer: just after the edit, just before it, and in the counterfactual."""
+    own, order = (np.arange(len(rows)), edit), np.arange(rows.layer.shape[1]) - edit[:, None]
+    is_there = (rows.site == rows.site[own][:, None]) & (rows.layer == rows.layer[own][:, None])
+    rows = replace(
+        rows, record=rows.site[own], read_layer=np.full(len(rows), layer), read_positions=rows.positions[own]
     )
-    original = replace(patched, source=np.full(len(rows), NONE), positions=nowhere, source_positions=nowhere)
-    last = (tokens != NONE).sum(axis=1)[rows.source] - 1
-    return [patched, original, replace(original, prompt=rows.source, last=last, read_positions=rows.source_positions)]
+    source = np.where(rows.source == NONE, rows.prompt, rows.source)  # nothing is read there if the edit takes nothing
+    uncut: dict[str, Any] = {
+        name: np.full_like(getattr(rows, name), NONE) for name in ("cut_queries", "cut_from", "cut_to")
+    }
+    counterfactuals = replace(
+        rows.without(rows.edits),
+        prompt=source,
+        last=(tokens != NONE).sum(axis=1)[source] - 1,
+        read_positions=rows.source_positions[own],
+        **uncut,
+    )
+    return [rows.without(is_there & (order > 0)), rows.without(is_there & (order >= 0)), counterfactuals]
 
 
-def _is_astray(model: Model, found: Any, right: Any, wrong: Any, heads: np.ndarray) -> bool | None:
-    """None if rounding could hide the difference."""
-    sites = np.stack([found, right, wrong])
-    if len(heads := heads[heads != NONE]):
-        count = model.network.config.get_text_config().num_attention_heads
-        sites = sites.reshape(*sites.shape[:2], count, -1)[:, :, heads]
-    found, right, wrong = sites
+def _applied(model: Model, operation: Operation, before: Any, taken: Any) -> np.ndarray:
+    states, items = torch.tensor(before), np.arange(len(before))
+    if operation.heads:
+        states = states.unflatten(1, (model.network.config.get_text_config().num_attention_heads, -1))
+    operation.apply(states, torch.from_numpy(items), items, None if taken is None else torch.tensor(taken))
+    return states.flatten(1).numpy()
+
+
+def _is_astray(model: Model, found: Any, right: Any, wrong: Any) -> bool | None:
+    """Among the numbers that the edit changes. None if rounding could hide the difference."""
+    found, right, wrong = (states[:, (right != wrong).any(axis=0)] for states in (found, right, wrong))
     if np.linalg.norm(right - wrong) <= 2 * torch.finfo(getattr(torch, model.spec.dtype)).eps * np.linalg.norm(right):
         return None
     return bool(np.linalg.norm(found - wrong) < np.linalg.norm(found - right))

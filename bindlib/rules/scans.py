@@ -17,7 +17,7 @@ from bindlib.store.results import write_tables
 from bindlib.study.batches import failure_among
 from bindlib.study.scans import Chunk, Scan
 from bindlib.tasks.layouts import layouts_of
-from bindlib.tasks.pairs import metric_of
+from bindlib.tasks.pairs import metric_of, texts_of
 
 
 def try_pairs(scan: Scan) -> None:
@@ -75,6 +75,7 @@ def summarize(scan: Scan) -> None:
     tables = summary.tabulate(
         pl.concat(chunks, how="diagonal"), pl.DataFrame(layouts_of(scan.pairs, fetched.tokenization))
     )
+    tables["texts"] = pl.DataFrame(texts_of(scan.pairs))
     for doubt in summary.doubts(tables["pairs"], metric_of(scan.pairs)):
         print(f"Warning: `scans.{scan.name}`: {doubt}", file=sys.stderr)
     write_tables(scan.manifest, tables, None, fetched.commit)

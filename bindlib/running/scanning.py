@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from bindlib.designs.scan import PAIRS_AT_ONCE, ScanDataset, Tokenized
+from bindlib.designs.scan import ScanDataset
+from bindlib.designs.trials import PAIRS_AT_ONCE, Tokenized
 from bindlib.running.runner import Runner
 from bindlib.store.specs import ScanSpec
 

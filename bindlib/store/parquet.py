@@ -43,4 +43,7 @@ def write_replicate(path: Path, replicate: Replicate, about: dict[str, Any]) -> 
 
 
 def read_replicate(file: pq.ParquetFile) -> Replicate:
-    return Replicate(file.read_row_group(0, PROMPTS.names), file.read_row_group(1, PATCHES.names))
+    """A column that the file's format lacks is null."""
+    stored = file.read_row_group(1, [name for name in PATCHES.names if name in file.schema_arrow.names])
+    patches = build_table(PATCHES, len(stored), **dict(zip(stored.column_names, stored.columns, strict=True)))
+    return Replicate(file.read_row_group(0, PROMPTS.names), patches)

@@ -5,6 +5,7 @@ Groups, layers and token positions count from 0. A negative position counts from
 
 import hashlib
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,26 @@ PROMPTS = pa.schema(
     }
 )
 
+MODULE, CUT = "module:", "cut"
+
+EDITS = pa.schema(
+    {
+        # "residual": block `layer`'s input. "heads": the outputs of `heads`, or of all. "module:" and a name: the
+        # output of that submodule. "cut": in that block, none of `positions` attends to any of `cut_keys`.
+        "site": pa.string(),
+        "layer": _INT,
+        "heads": _INTS,
+        "positions": _INTS,
+        # What is written: the row's counterfactual's states at `source_positions`, or else `vectors`, which lists one
+        # for each position, one for all, or none for zero.
+        "source_positions": _INTS,
+        "vectors": pa.list_(_FLOATS),
+        "adds": pa.bool_(),  # to what is there, in place of replacing it
+        "basis": pa.list_(_FLOATS),  # orthonormal vectors; if set, only what lies in their span changes
+        "cut_keys": _INTS,
+    }
+)
+
 PATCHES = pa.schema(
     {
         "replicate": _INT,
@@ -50,8 +71,10 @@ PATCHES = pa.schema(
         "cut_keys": _INTS,
         "cut_from": _INT,
         "cut_to": _INT,
+        "edits": pa.list_(pa.struct(EDITS)),  # any number of further ones, which take effect in their order
         # Read. "logits" or "log_probabilities": the candidates' and those of `extra_ids`. "states": block
-        # `read_layer`'s input at `read_positions`. "attention": that block's weights from the last token to those.
+        # `read_layer`'s input at `read_positions`. "heads", or "module:" and a name: those outputs there.
+        # "attention": that block's weights from the last token to those.
         "record": pa.string(),
         "extra_ids": _INTS,
         "read_layer": _INT,
@@ -64,14 +87,11 @@ PATCHES = pa.schema(
         # The engine adds the rest.
         "logits": _FLOATS,  # one per group of the original
         "extra_logits": _FLOATS,
-        "values": _FLOATS,  # states [position, hidden] or attention [head, position], flattened
+        "values": _FLOATS,  # vectors [position, width] or attention [head, position], flattened
         "mass": pa.float32(),  # the candidates' share of the whole vocabulary, on a sample of rows
         "top_token": _INT,
     }
 )
-
-# A scan's interventions may have this further column: they then write the output of the block's submodule of that name.
-MODULE = "module"
 
 SCAN = pa.schema(
     dict.fromkeys(("pair", "layer", "position", "head"), _INT)
@@ -85,6 +105,12 @@ class Replicate(NamedTuple):
 
     prompts: pa.Table
     patches: pa.Table
+
+
+def as_edits(edits: pa.Table, counts: Sequence[int] | np.ndarray) -> pa.Array:
+    """The column `edits` of rows that have so many of these each."""
+    listed = pa.StructArray.from_arrays([column.combine_chunks() for column in edits.columns], fields=list(EDITS))
+    return pa.ListArray.from_arrays(np.r_[0, np.cumsum(counts, dtype=np.int32)], listed)
 
 
 def digest_of_draw(replicate: Replicate) -> str:

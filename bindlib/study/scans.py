@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from bindlib.designs import scan as design
+from bindlib.designs.trials import PAIRS_AT_ONCE
 from bindlib.store.files import read_record, whole_files
 from bindlib.store.parquet import header_of, open_table
 from bindlib.store.specs import ENGINE_VERSION, ScanSpec, digest
@@ -19,8 +20,8 @@ _CAPTION = """
 Each cell writes one site of each counterfactual into its original. Its colour is the share of the {metric} that this
 restores: 0 is the original's, and 1 the counterfactual's. {measures} Hover gives the 95% interval over pairs.
 
-Pairs have one layout if they are equally long and their prompts first differ at the same token. A position that counts
-from the start is pooled only within a layout.
+Pairs have one layout if they are equally long and have the same marks or, without marks, first differ at the same
+token. A position that counts from the start is pooled only within a layout.
 """
 _ONE_ANSWER = "A pair with one answer counts by the log-probability of that whole answer."
 _SEVERAL_ANSWERS = """The logit difference is the first answer's logit minus the mean of the others'. If an answer has
@@ -50,8 +51,8 @@ class Scan:
 
     @cached_property
     def chunks(self) -> list["Chunk"]:
-        starts = range(0, len(self.pairs), design.PAIRS_AT_ONCE)
-        return [Chunk(self, slice(start, start + design.PAIRS_AT_ONCE)) for start in starts]
+        starts = range(0, len(self.pairs), PAIRS_AT_ONCE)
+        return [Chunk(self, slice(start, start + PAIRS_AT_ONCE)) for start in starts]
 
     def files(self, chunks: Sequence["Chunk"]) -> dict["Chunk", Path]:
         """Where those of some chunks lie that are stored for the model's commit, which is unknown before `fetch`."""
@@ -91,7 +92,8 @@ class Scan:
     @cached_property
     def _key(self) -> str:
         names = [chunk.path.name for chunk in self.chunks]
-        return digest(self.folder.name, names, self.model.settings.beyond_context, metric_of(self.pairs))
+        marks = [pair.marks for pair in self.pairs]
+        return digest(self.folder.name, names, marks, self.model.settings.beyond_context, metric_of(self.pairs))
 
     @property
     def dataset(self) -> Path:
@@ -99,7 +101,9 @@ class Scan:
 
     @cached_property
     def manifest(self) -> Path:
-        code = code_digest(["bindlib.analysis.scan", "bindlib.tasks.layouts", "bindlib.tasks.tokens"], [])
+        code = code_digest(
+            ["bindlib.analysis.scan", "bindlib.tasks.layouts", "bindlib.tasks.marks", "bindlib.tasks.tokens"], []
+        )
         return RESULTS / "tables" / self.model.name / "scans" / f"{self.name}-{digest(self._key, code)}.json"
 
 

@@ -1,10 +1,14 @@
-"""Sort a scan's pairs into layouts: those whose prompts are equally long, and first differ at the same token."""
+"""Sort a scan's pairs into layouts: those whose prompts are equally long, and have the same marks.
+
+Without marks, they must first differ at the same token.
+"""
 
 from collections.abc import Sequence
 from os.path import commonprefix
 
 import pyarrow as pa
 
+from bindlib.tasks.marks import located
 from bindlib.tasks.pairs import Pair
 from bindlib.tasks.tokens import Tokenization
 
@@ -17,12 +21,13 @@ def layouts_of(pairs: Sequence[Pair], tokenization: Tokenization) -> pa.Table:
     If there are several, a last row has no layout and no pairs. It labels the positions from the end, which are pooled:
     by the token that all originals have there, or else by null.
     """
-    members: dict[tuple[int, int, int], list[int]] = {}
+    members: dict[tuple[object, ...], list[int]] = {}
     firsts: list[list[int]] = []
     common: list[int | None] = []  # from the last token backwards
     for number, pair in enumerate(pairs):
-        original, counterfactual = tokenization.encode([pair.original, pair.counterfactual])
-        layout = len(original), len(counterfactual), len(commonprefix([original, counterfactual]))
+        original, counterfactual = tokenization.encode(pair.prompts)
+        marks = tuple(located(pair.marks, pair.prompts, tokenization).items())
+        layout = len(original), len(counterfactual), marks or len(commonprefix([original, counterfactual]))
         if layout not in members:
             firsts.append(original)
         members.setdefault(layout, []).append(number)

@@ -88,12 +88,12 @@ def _require_distinct(names: list[str]) -> None:
 
 
 def _csv_rows(text: str) -> Iterator[dict[str, str]]:
-    """The header is the first line that names both prompts, with whichever separator does."""
+    """The header is the first line that names the columns, with whichever separator does."""
     csv.field_size_limit(MAX_BYTES)
     for separator in ",;\t|":
         lines = io.StringIO(text, newline="")
         names = ([cell.strip().lower() for cell in cells] for cells in csv.reader(lines, delimiter=separator))
-        if header := next((found for found in names if set(PROMPTS) <= set(found)), None):
+        if header := next((found for found in names if _is_header(found)), None):
             _require_distinct([name for name in header if name])
             yield from _below(header, csv.reader(lines, delimiter=separator, strict=True))
             return
@@ -101,6 +101,10 @@ def _csv_rows(text: str) -> Iterator[dict[str, str]]:
     raise BindlibError(
         f"no line names the columns original and counterfactual, and the first is {first[:80]!r}. Name them so."
     )
+
+
+def _is_header(names: list[str]) -> bool:
+    return "original" in names and any(name == "counterfactual" or name.startswith("answer") for name in names)
 
 
 def _below(header: list[str], reader: Any) -> Iterator[dict[str, str]]:

@@ -6,12 +6,13 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from bindlib.errors import BindlibError, within
+from bindlib.tasks.marks import Marks, read_marks
 from bindlib.tasks.pair_files import PROMPTS, require_count, rows_of
 
 MAX_ANSWERS = 1_000  # of one pair
@@ -24,8 +25,14 @@ _LIKE_ANSWERS = re.compile(r"(?!(n|num|has)_).*answers?([\W_]*\d+|[\W_]+([a-z]|w
 @dataclass(frozen=True)
 class Pair:
     original: str
-    counterfactual: str
+    counterfactual: str  # empty if there is none
     answers: tuple[str, ...]
+    marks: Marks = field(default_factory=dict, compare=False)  # they change no logit, so they are in no chunk's hash
+
+    @property
+    def prompts(self) -> tuple[str, str]:
+        """The original stands in for a counterfactual that is not given."""
+        return self.original, self.counterfactual or self.original
 
 
 def metric_of(pairs: Sequence[Pair]) -> str:
@@ -34,35 +41,43 @@ def metric_of(pairs: Sequence[Pair]) -> str:
     return " or ".join(sorted(kinds, reverse=True))
 
 
+def texts_of(pairs: Sequence[Pair]) -> list[dict[str, Any]]:
+    """What a result keeps of its pairs, so that any of its rows can be run again."""
+    return [
+        {"original": one.original, "counterfactual": one.counterfactual, "answers": list(one.answers)} for one in pairs
+    ]
+
+
 @cache
 def _print_once(warning: str) -> None:
     """A build reads its study more than once."""
     print(f"Warning: {warning}", file=sys.stderr)
 
 
-def read_pairs(given: Any, warn: Callable[[str], None] = _print_once) -> list[Pair]:
+def read_pairs(given: Any, warn: Callable[[str], None] = _print_once, needs_counterfactual: bool = True) -> list[Pair]:
     if isinstance(given, str | Path):
         path = Path(given).expanduser()
         with within(str(path)[:200]):
-            return read_pairs(rows_of(path), lambda warning: warn(f"{path}: {warning}"))
+            return read_pairs(rows_of(path), lambda warning: warn(f"{path}: {warning}"), needs_counterfactual)
     is_frame = hasattr(given, "to_dicts") or hasattr(given, "iterrows")  # polars or pandas
     if not is_frame and not isinstance(given, Sequence):
         raise BindlibError(f"pairs is a {type(given).__name__}. Give a list of pairs, a data frame, or a file's path.")
     require_count(len(given))
     if is_frame:
         given = given.to_dicts() if hasattr(given, "to_dicts") else given.to_dict("records")
-    pairs = [_pair(number, row) for number, row in enumerate(given)]
+    pairs = [_pair(number, row, needs_counterfactual) for number, row in enumerate(given)]
     keys = dict.fromkeys(key for row in given for key in row)
-    if unused := [key for key in keys if key not in PROMPTS and not _ANSWERS.fullmatch(str(key))]:
-        warn(f"The scan does not use {_listed(unused)}. It reads only `original`, `counterfactual` and `answers`.")
+    if unused := [key for key in keys if key not in (*PROMPTS, "marks") and not _ANSWERS.fullmatch(str(key))]:
+        warn(f"Nothing uses {_listed(unused)}. Only `original`, `counterfactual`, `answers` and `marks` are read.")
     return pairs
 
 
-def _pair(number: int, row: Any) -> Pair:
+def _pair(number: int, row: Any, needs_counterfactual: bool) -> Pair:
     with within(f"Pair {number} (counted from 0)"):
         if not isinstance(row, Mapping):
             raise BindlibError(f"it is {row!r:.80}. Give it the keys `original`, `counterfactual` and `answers`.")
-        for key in PROMPTS:
+        has_counterfactual = needs_counterfactual or not _is_empty(row.get("counterfactual"))
+        for key in PROMPTS if has_counterfactual else PROMPTS[:1]:
             if key not in row:
                 raise BindlibError(
                     f"it has {_listed(row) or 'no keys'}, but a pair needs `original`, `counterfactual` and `answers`."
@@ -77,7 +92,8 @@ def _pair(number: int, row: Any) -> Pair:
             )
         if len(set(answers)) < len(answers):
             raise BindlibError("it has an answer twice. Keep one.")
-    return Pair(row["original"], row["counterfactual"], tuple(answers))
+        marks = {} if _is_empty(row.get("marks")) else read_marks(_parsed(row["marks"]))
+    return Pair(row["original"], row["counterfactual"] if has_counterfactual else "", tuple(answers), marks)
 
 
 def _answers(row: Mapping[Any, Any]) -> list[Any]:
@@ -105,11 +121,16 @@ def _is_empty(cell: Any) -> bool:
 
 
 def _as_list(answers: Any) -> list[Any]:
-    """In a CSV, a list is written as JSON or as Python prints it."""
-    for parse in (json.loads, _as_python) if isinstance(answers, str) else ():
-        with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
-            return parsed if isinstance(parsed := parse(answers), list) else []
+    answers = _parsed(answers)
     return list(answers) if hasattr(answers, "__iter__") and not isinstance(answers, str | Mapping | set) else []
+
+
+def _parsed(cell: Any) -> Any:
+    """In a CSV, a list or a mapping is written as JSON or as Python prints it."""
+    for parse in (json.loads, _as_python) if isinstance(cell, str) else ():
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(cell)
+    return cell
 
 
 def _as_python(text: str) -> Any:

@@ -131,7 +131,7 @@ def test_answers_that_the_model_does_not_consider_are_named_once_wherever_their_
 def test_a_key_that_is_not_used_is_named_in_one_warning():
     pairs = [PAIRS[1] | {"template": "short"}, PAIRS[1] | {"template": "short", "id": 3}]
     _, said = said_by(bindlib.scan, loaded(), pairs, positions="last")
-    assert sum("does not use `template`, `id`." in text for text in said) == 1
+    assert sum("Nothing uses `template`, `id`." in text for text in said) == 1
 
 
 @pytest.mark.parametrize(("positions", "most"), [("each", 3), ([-1, -2], 1)])

@@ -16,16 +16,16 @@ HEADS = Design("heads", 5, 2, contexts=2, shifts=(0, 1))
 
 
 def skipped(rows):
-    nowhere = np.full_like(rows.positions, NONE)
-    return replace(rows, source=np.full_like(rows.source, NONE), positions=nowhere, source_positions=nowhere)
+    return rows.unedited
 
 
 def wrong_layer(rows):
-    return replace(rows, layer=np.where(rows.writes, (rows.layer + 1) % N_LAYERS, rows.layer))
+    return replace(rows, layer=np.where(rows.edits, (rows.layer + 1) % N_LAYERS, rows.layer))
 
 
 def wrong_head(rows):
-    return replace(rows, heads=np.where(rows.heads == NONE, NONE, (rows.heads + 1) % 4))
+    shifted = (replace(one, heads=tuple((head + 1) % 4 for head in one.heads)) for one in rows.operations)
+    return replace(rows, operations=tuple(shifted))
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
@@ -53,7 +53,7 @@ def test_a_patch_that_goes_astray_stops_the_job_however_large_the_logits(monkeyp
 @pytest.mark.parametrize("design", [GRID, HEADS])
 def test_a_wrong_layer_stops_the_job_even_if_no_logit_shows_it(monkeypatch, design, shift):
     def shifted(examined, tokens, rows, size):
-        return run_fast(examined, tokens, replace(rows, layer=np.where(rows.writes, rows.layer + shift, NONE)), size)
+        return run_fast(examined, tokens, replace(rows, layer=np.where(rows.edits, rows.layer + shift, NONE)), size)
 
     run_fast = executor.run_fast
     monkeypatch.setattr(executor, "run_fast", shifted)

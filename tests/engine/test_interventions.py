@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from bindlib.engine import forest
-from bindlib.engine.rows import parse
+from bindlib.engine.parsing import parse
 from bindlib.errors import BindlibError
 from bindlib.store.schemas import PATCHES, PROMPTS, Replicate, build_table, matrix, with_columns
 from bindlib.store.specs import Design

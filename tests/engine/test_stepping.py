@@ -71,7 +71,7 @@ def test_the_check_in_every_job_stops_a_step_that_is_broken(monkeypatch, fault, 
 def _without_writes(initialize):
     def broken(own, *given):
         initialize(own, *given)
-        own.written, own.is_spare = tuple(part[:0] for part in own.written), own.is_spare & False
+        own.writes, own.is_spare = {}, own.is_spare & False
 
     return broken
 

@@ -125,6 +125,28 @@ def test_replicates_that_were_stored_by_code_are_taken_up_if_they_hold_todays_dr
     assert (set(before) < set(bindlib.load_run("results", "mine").sources)) == is_reused
 
 
+def test_a_design_makes_any_edits_and_the_model_writes_under_those_that_are_stored():
+    edits = """[
+        Site("module:mlp", builder.layers[0], positions=[-2, -1]),
+        Edit(Site("residual", 2, positions="last"), add=[1.0] * 32),
+        Edit(Site("heads", 0, head=1), source="zero"),
+    ]"""
+    source = SOURCE.replace("builder.patch(", "builder.rows(").replace(", 1)])", f", 1)], edits={edits})")
+    Path("mine.py").write_text(
+        source.replace("ENDING", '""').replace("import Experiment", "import Edit, Site, Experiment")
+    )
+    assert is_current(build(study_of(plugins=["mine.py"]), "mine"))
+    run, model = bindlib.load_run("results", "mine"), bindlib.load_model("random:tiny")
+    original, counterfactual, *_ = run.prompts.to_dicts()
+    answers = [f" {box}" for _, box in original["groups"]]
+    pair = {"original": original["text"], "counterfactual": counterfactual["text"], "answers": answers}
+    same = eval(edits.replace("builder.layers[0]", "1"), {"Site": bindlib.Site, "Edit": bindlib.Edit})
+    done = bindlib.intervene(model, [pair], {"same": same})
+    assert done.rows["logits"][0].to_list() == pytest.approx(run.patches["logits"][0].to_list(), abs=1e-4)
+    stored, direct = (bindlib.generate(model, result, [0])["continuation"].item() for result in (run, done))
+    assert stored == direct
+
+
 def test_two_analyses_of_one_module_have_a_record_each():
     one, other = (f'"bindlib.analysis.effects:{name}"' for name in ("tabulate", "label"))
     Path("two.py").write_text(SOURCE.replace("[texts]", f"[{one}, {other}, texts, lambda run: {{}}]"))

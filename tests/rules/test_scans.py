@@ -18,6 +18,7 @@ from bindlib.study.records import record
 from bindlib.tasks.pairs import Pair
 from bindlib.tasks.tokens import describe_tokenizer
 from tests.api.test_scan_summaries import EARLY, LATE, pair, sentencepiece
+from tests.conftest import save_tiny_model
 from tests.engine.families import network
 from tests.rules.built import study_of
 
@@ -124,6 +125,15 @@ def test_an_early_scan_opens_without_its_model_and_says_that_it_is_unchecked():
     scan.model.fetched.unlink()
     with pytest.warns(UserWarning, match="no longer on record"):
         assert bindlib.load_run("results", "mine").plot().data
+
+
+def test_the_model_that_made_a_stored_scan_writes_under_its_patches_and_another_is_refused(tmp_path):
+    build(planned(EARLY))
+    model, stored = bindlib.load_model("random:tiny"), bindlib.load_run("results", "mine")
+    direct = bindlib.scan(model, EARLY, positions=[3, -1], layers=[1])
+    assert bindlib.generate(model, stored, [0, 3]).equals(bindlib.generate(model, direct, [0, 3]))
+    with pytest.raises(bindlib.BindlibError, match="Give the model and dtype that made it"):
+        bindlib.generate(bindlib.load_model(save_tiny_model(tmp_path / "other", seed=1)), stored, [0])
 
 
 def test_a_build_warns_once_of_all_its_chunks(capsys):

@@ -1,0 +1,156 @@
+"""`Site` and `Edit`: how a user says what to change in a run, for any prompt."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from bindlib.errors import BindlibError
+from bindlib.store.schemas import MODULE
+
+MAX_EDITS = 10_000  # of one row
+SOURCES = ("counterfactual", "zero", "mean")
+
+Positions = str | tuple[int | str, ...]  # "all", or some indices and marks
+
+
+@dataclass(frozen=True)
+class Site:
+    """A part of a block at some tokens.
+
+    `kind` is "residual", "heads", "attention" (all heads), or "module:" and the name of a submodule. `head` is a number
+    or a list. `positions` is "all", or one or a list of: a token's index (from the end if negative), "last", a mark.
+    """
+
+    kind: str
+    layer: int
+    head: Any = None
+    positions: Any = "all"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.kind, str) or not self.kind.removeprefix(MODULE):
+            raise BindlibError(
+                f'A site\'s kind is {self.kind!r:.80}. Give "residual", "heads" or "module:" and a name.'
+            )
+        if not _is_whole(self.layer):
+            raise BindlibError(f"A site's layer is {self.layer!r:.80}. Give a block's index.")
+        if self.head is not None:
+            heads = _several(self.head)
+            if self.kind != "heads" or not heads or not all(map(_is_whole, heads)) or len(set(heads)) < len(heads):
+                raise BindlibError(f'head is {self.head!r:.80}. Give distinct numbers, and only with the kind "heads".')
+            object.__setattr__(self, "head", heads[0] if _is_whole(self.head) else heads)
+        object.__setattr__(self, "positions", _positions(self.positions, "positions"))
+
+    @property
+    def heads(self) -> tuple[int, ...]:
+        """None stands for all."""
+        return () if self.head is None else _several(self.head)
+
+    @property
+    def name(self) -> str:
+        """As `schemas.EDITS` has it. An unknown kind is taken for a submodule, so that the model can list its own."""
+        usual = {"residual": "residual", "heads": "heads", "attention": "heads"}
+        return usual.get(self.kind, MODULE + self.kind.removeprefix(MODULE))
+
+    def require_fit(self, n_layers: int, n_heads: int) -> None:
+        if not 0 <= self.layer < n_layers:
+            raise BindlibError(f"A site's layer is {self.layer}, but the model has the layers 0 to {n_layers - 1}.")
+        if self.name == "heads" and not n_heads:
+            raise BindlibError(f"A site's kind is {self.kind!r}, but the model has no attention heads. Choose another.")
+        if outside := [head for head in self.heads if not 0 <= head < n_heads]:
+            raise BindlibError(f"A site's head is {outside[0]}, but the model has the heads 0 to {n_heads - 1}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """Replace a site's states by a `source` ("counterfactual", "zero", "mean" or an array), or `add` an array.
+
+    An array is [width], or [position, width]. With a `basis`, [width, rank], only what lies in its span changes.
+    With `cut`, some positions, the tokens of an "attention" site do not attend to those in that layer.
+    """
+
+    site: Site
+    source: Any = "counterfactual"
+    _: KW_ONLY
+    add: Any = None
+    basis: Any = None
+    cut: Any = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.site, Site):
+            raise BindlibError(f'An edit\'s site is {self.site!r:.80}. Give a Site, such as Site("residual", 6).')
+        has_source = not isinstance(self.source, str) or self.source != "counterfactual"
+        if has_source + (self.add is not None) + (self.cut is not None) > 1:
+            raise BindlibError("An edit takes one of `source`, `add` and `cut`. Make it two edits.")
+        if isinstance(self.source, str) and self.source not in SOURCES:
+            raise BindlibError(f"source is {self.source!r}. Give an array, or one of: {', '.join(SOURCES)}.")
+        if self.cut is not None and (self.site.kind != "attention" or self.basis is not None):
+            raise BindlibError(
+                '`cut` hides tokens from all heads of a layer. Give it a Site("attention", …), and no basis.'
+            )
+        for name in ("source", "add"):
+            if (given := getattr(self, name)) is not None and (name == "add" or not isinstance(given, str)):
+                object.__setattr__(self, name, np.atleast_2d(_numbers(given, name)).astype(np.float32))
+        if self.basis is not None:
+            object.__setattr__(self, "basis", orthonormal(self.basis))
+        if self.cut is not None:
+            object.__setattr__(self, "cut", _positions(self.cut, "cut"))
+
+    @property
+    def takes(self) -> str | None:
+        """Which of the `SOURCES` it writes, if any."""
+        return self.source if isinstance(self.source, str) and self.add is None and self.cut is None else None
+
+
+def as_list(given: Any) -> list[Edit]:
+    """A site alone stands for its patch from the counterfactual."""
+    items = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    if wrong := [item for item in items if not isinstance(item, Site | Edit)]:
+        raise BindlibError(f"{wrong[0]!r:.80} is neither a Site nor an Edit. Give a list of those.")
+    if len(items) > MAX_EDITS:
+        raise BindlibError(f"There are {len(items):,} edits at once, over the limit of {MAX_EDITS:,}.")
+    return [Edit(item) if isinstance(item, Site) else item for item in items]
+
+
+def orthonormal(basis: Any) -> np.ndarray:
+    """[width, rank], with the span of the given columns."""
+    columns = _numbers(basis, "basis")
+    columns = columns[:, None] if columns.ndim == 1 else columns
+    if np.linalg.matrix_rank(columns, rtol=1e-6) < columns.shape[1]:
+        raise BindlibError(
+            f"basis has the shape {columns.shape}, and its columns are not independent. Remove those that the "
+            "others span."
+        )
+    return np.linalg.qr(columns)[0].astype(np.float32)
+
+
+def _numbers(given: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(given.detach().cpu().double() if hasattr(given, "detach") else given, np.float64)
+    except (TypeError, ValueError):
+        raise BindlibError(f"{name} is a {type(given).__name__}. Give an array of numbers.") from None
+    if array.ndim not in (1, 2) or not array.size or not np.isfinite(array).all():
+        raise BindlibError(f"{name} has the shape {array.shape}. Give finite numbers, in one or two dimensions.")
+    return array
+
+
+def _positions(given: Any, name: str) -> Positions:
+    if isinstance(given, str) and given == "all":
+        return given
+    items = _several(given)
+    if not items or not all(
+        _is_whole(item) or (isinstance(item, str) and item not in ("all", "each")) for item in items
+    ):
+        raise BindlibError(f'{name} is {given!r:.80}. Give "all", "last", a token\'s index, a mark, or a list of them.')
+    return tuple(-1 if item == "last" else item for item in items)
+
+
+def _several(given: Any) -> tuple[Any, ...]:
+    given = given.tolist() if hasattr(given, "tolist") else given
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)

@@ -1,0 +1,105 @@
+"""From a user's edits to those of a table: their positions in one pair of prompts, and what they write there."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from os.path import commonprefix
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bindlib.designs.edits import Edit, Positions, Site
+from bindlib.errors import BindlibError
+from bindlib.store.schemas import CUT, EDITS, as_edits
+from bindlib.tasks.tokens import Tokenization
+
+Means = Mapping[tuple[str, int, int], np.ndarray]  # by a site's name, its layer, and a position of the counterfactuals
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """An original and its counterfactual, as tokens."""
+
+    tokenization: Tokenization
+    original: list[int]
+    counterfactual: list[int] | None
+    marks: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+
+    @property
+    def shared(self) -> int:
+        return len(commonprefix([self.original, self.counterfactual or []]))
+
+    def in_original(self, positions: Positions) -> list[int]:
+        return list(dict.fromkeys(self._index(one, self.original, 0) for one in self._listed(positions)))
+
+    def in_both(self, positions: Positions) -> dict[int, int]:
+        """Each position of the original, with the counterfactual's that goes with it."""
+        if (other := self.counterfactual) is None:
+            raise BindlibError(
+                "it has no `counterfactual`, but an edit reads one. Add it, or give that edit a `source`."
+            )
+        listed, found = self._listed(positions), {}
+        from_start = [one for one in listed if not isinstance(one, str) and one >= self.shared]
+        if len(self.original) != len(other) and (from_start or positions == "all"):
+            parts = (self.tokenization.text(ids[self.shared : self.shared + 3]) for ids in (self.original, other))
+            raise BindlibError(
+                f"its original has {len(self.original)} tokens and its counterfactual {len(other)}. They part at token "
+                f"{self.shared}, into {' and '.join(map(repr, parts))}. Make them equally long, or count "
+                "`positions` from the end."
+            )
+        for one in listed:
+            at, source = self._index(one, self.original, 0), self._index(one, other, 1)
+            if found.setdefault(at, source) != source:
+                raise BindlibError(f"{one!r} names token {at} of its original again, with another source. Remove one.")
+        return found
+
+    def _listed(self, positions: Positions) -> Sequence[int | str]:
+        return range(len(self.original)) if isinstance(positions, str) else positions
+
+    def _index(self, position: int | str, ids: list[int], side: int) -> int:
+        if isinstance(position, str):
+            if position not in self.marks:
+                known = f"only {', '.join(map(repr, self.marks))}" if self.marks else "no `marks`"
+                raise BindlibError(f"an edit is at the mark {position!r}, but it has {known}. Add that mark.")
+            return self.marks[position][side]
+        if not -len(ids) <= position < len(ids):
+            lengths = " and ".join(str(len(some)) for some in (self.original, self.counterfactual) if some)
+            raise BindlibError(f"position {position} lies outside its prompts of {lengths} tokens.")
+        return int(position % len(ids))
+
+    def placed(self, edit: Edit, n_heads: int = 0, means: Means | None = None) -> dict[str, Any]:
+        """A row of `schemas.EDITS`. Without `means`, an edit that takes one is only checked."""
+        site, basis = edit.site, None if edit.basis is None else list(edit.basis.T)
+        row = {"site": site.name, "layer": int(site.layer), "heads": site.heads or None, "basis": basis}
+        if edit.takes == "counterfactual":
+            both = self.in_both(site.positions)
+            return row | {"positions": list(both), "source_positions": list(both.values())}
+        if edit.takes == "mean":
+            both = self.in_both(site.positions)
+            vectors = (
+                [_of_heads(means[site.name, site.layer, at], site, n_heads) for at in both.values()] if means else []
+            )
+            return row | {"positions": list(both), "vectors": vectors}
+        row["positions"] = positions = self.in_original(site.positions)
+        if edit.cut is not None:
+            keys = self.in_original(edit.cut)
+            if blind := [at for at in positions if set(range(at + 1)) <= set(keys)]:
+                raise BindlibError(
+                    f"the cut leaves its token {blind[0]} nothing to attend to. Leave that position out."
+                )
+            return row | {"site": CUT, "cut_keys": keys}
+        given = edit.add if edit.add is not None else [] if edit.takes == "zero" else edit.source
+        if len(given) not in (0, 1, len(positions)):
+            raise BindlibError(
+                f"an edit has {len(given)} vectors for {len(positions)} of its tokens. Give one, or one each."
+            )
+        return row | {"vectors": list(given), "adds": edit.add is not None}
+
+
+def column_of(rows: Sequence[Sequence[dict[str, Any]]]) -> pa.Array:
+    """The column `edits`, from each row's placed ones."""
+    return as_edits(pa.Table.from_pylist([edit for row in rows for edit in row], EDITS), list(map(len, rows)))
+
+
+def _of_heads(vector: np.ndarray, site: Site, n_heads: int) -> np.ndarray:
+    return vector.reshape(n_heads, -1)[list(site.heads)].ravel() if site.heads else vector
