@@ -95,7 +95,8 @@ def possible_effects(n: int, condition: str = "plain", agreeing: str | None = No
         agreeing = agreeing or LEXICAL_OR_REFLEXIVE
     merged = dict.fromkeys(BANDS[agreeing], agreeing) if agreeing else {}
     bands = list(dict.fromkeys(merged.get(name, name) for name in MECHANISMS if name not in missing))
-    return [*bands, *[ABSENT] * ("reflexive" in missing), *[MIXED] * (n > len(bands) + 1), NO_EFFECT]
+    others = {ABSENT: "reflexive" in missing, MIXED: n > len(bands) + 1, NO_EFFECT: True}
+    return [*bands, *(effect for effect, is_possible in others.items() if is_possible)]
 
 
 def tabulate(run: Run) -> Tables:

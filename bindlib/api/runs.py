@@ -40,10 +40,14 @@ class Run(runs.Run):
             f"n_groups={design.n_groups}",
             f"t_entity={design.t_entity}",
         ]
-        parts += [f"layer={spec.layer}"] * (spec.layer is not None) + [f"width={design.width}"] * (design.width > 1)
+        if spec.layer is not None:
+            parts.append(f"layer={spec.layer}")
+        if design.width > 1:
+            parts.append(f"width={design.width}")
         if spec.prompting.offsets != (-1,):
             parts.append(f"offsets={list(spec.prompting.offsets)}")
-        parts += ["within a basis"] * (self._basis is not None)
+        if self._basis is not None:
+            parts.append("within a basis")
         return f"Run({', '.join(parts)}, replicates={len(self.sources)})"
 
     def effects(self, by: By = "i_p", where: Where = None, *, distinct: bool = True) -> pl.DataFrame:

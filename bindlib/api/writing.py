@@ -50,7 +50,7 @@ def generate(model: LoadedModel, result: Run | OfPairs, rows: Any, *, tokens: in
         )
     if len(chosen.join(table, on=keys, how="anti", nulls_equal=True)):
         raise BindlibError("Some of these rows are of another result. Choose among this one's.")
-    written = []
+    written: list[tuple[list[str], list[float], str]] = []
     with running(within(model, getattr(result, "_basis", None))) as runner:
         tokenization, examined = runner.fetched.tokenization, runner.load()
         for row in chosen.iter_slices(1):

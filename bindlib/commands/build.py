@@ -87,7 +87,7 @@ def _snakemake(command: list[str]) -> int:
 
 def _close(display: Display, status: int) -> None:
     if status:
-        whole = [f"Snakemake's whole output is in {display.log}. Finished work is kept."] * bool(display.total)
+        whole = [f"Snakemake's whole output is in {display.log}. Finished work is kept."] if display.total else []
         print(*display.causes(), *whole, sep="\n", file=sys.stderr)
     else:
         say(f"Done: {display.total} job{'s' * (display.total > 1)}." if display.total else "Nothing to be done.")

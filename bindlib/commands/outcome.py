@@ -43,7 +43,7 @@ def _results(study: Study, figures: Sequence[str]) -> list[Result]:
         request for request, tables in needs if any(t.analysis == EFFECTS and progress.is_whole(t) for t in tables)
     }
     requests = [one for one in dict.fromkeys(request for request, _ in needs) if progress.is_judged(one.run.condition)]
-    results = results_of([(request, [request.table(EFFECTS)] * (request in counted)) for request in requests])
+    results = results_of([(request, [request.table(EFFECTS)] if request in counted else []) for request in requests])
     links = (
         read_record(one.run.link) if one.run.link.exists() and not progress.missing(one.run) else {} for one in requests
     )

@@ -65,7 +65,7 @@ def pack(study: Study, file: Path) -> int:
 def _files_at(path: Path) -> list[Path]:
     if path.is_dir():
         return [path / name for name in whole_files(path, [file.name for file in path.glob("*.parquet")])]
-    return [path] * path.is_file()
+    return [path] if path.is_file() else []
 
 
 def unpack(file: Path, name: str | None) -> Unpacked:

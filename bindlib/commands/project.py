@@ -27,7 +27,7 @@ def init(folder: Path) -> dict[Path, bool]:
 def overlays(further: Sequence[Path]) -> list[Path]:
     """The files to lay over the defaults. In the checkout ./config.yaml is the defaults, as for `snakemake`."""
     has_own = CONFIG.exists() and not CONFIG.samefile(DEFAULTS)
-    return [CONFIG] * has_own + list(further)
+    return [CONFIG, *further] if has_own else list(further)
 
 
 def merged_config(further: Sequence[Path] = (), values: Sequence[str] = ()) -> dict[str, Any]:
@@ -52,7 +52,7 @@ def study_of(given: Namespace) -> "Study":
 def _files(given: Namespace) -> list[Path]:
     """Snakemake refuses an empty file."""
     files = overlays(given.configfile)
-    return list(filter(read_overlay, files)) or [DEFAULTS] * bool(files)
+    return (list(filter(read_overlay, files)) or [DEFAULTS]) if files else []
 
 
 def snakemake_arguments(arguments: Sequence[str]) -> list[str]:

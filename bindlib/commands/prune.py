@@ -85,7 +85,7 @@ def forget(names: list[str]) -> None:
 
 
 def reached_by(study: Recorded, held: bool = True) -> Iterator[Path]:
-    for path in study.reaches + study.holds * held:
+    for path in study.reaches + study.holds if held else study.reaches:
         yield from (path, path.with_suffix("") if path.parts[1] == "tables" else path)
         if path.parts[1] == "runs" and path.is_file():  # a verdict names its runs, and a link its folder
             record = read_record(path)

@@ -36,7 +36,7 @@ def show_plan(lines: Sequence["Line"]) -> None:
     for model, own in ((model, list(own)) for model, own in groupby(lines, lambda line: line.model)):
         table = _table(model, *columns)
         for line in own:
-            table.add_row(line.experiment + "*" * bool(line.shared), *_amounts([line]))
+            table.add_row(f"{line.experiment}*" if line.shared else line.experiment, *_amounts([line]))
         table.add_section()
         table.add_row("total", *_amounts(own))
         _CONSOLE.print(table)

@@ -211,6 +211,11 @@ class Builder:
     def prompt_table(self) -> pa.Table:
         texts, target = [prompt.text for prompt in self.prompts], self.design.t_entity - 1
         groups, token = [prompt.context.groups for prompt in self.prompts], self.dataset.lexicon.token
+        if foreign := {group[target] for some in groups for group in some} - token.keys():
+            raise BindlibError(
+                f"The design of {self.design.kind} makes {min(foreign)!r} a target, which is no usable word of "
+                f"{self.dataset.task.name}. Take the targets from `builder.draw`."
+            )
         by_context = ([one.text for one in some] for _, some in groupby(self.prompts, lambda one: id(one.context)))
         return build_table(
             PROMPTS,
@@ -232,13 +237,13 @@ class Builder:
                 raise BindlibError(
                     "A design is drawn without the model, so it has no mean. Give an array as the source."
                 )
-        tokens = cache(lambda at: None if at is None else dataset.encode([self.prompts[at].text])[0])
+        tokens = cache(lambda at: dataset.encode([self.prompts[at].text])[0])
         sources = (
             [None] * len(originals) if counterfactuals is None else np.broadcast_to(counterfactuals, len(originals))
         )
         rows = []
         for at, (original, source) in enumerate(zip(originals, sources, strict=True)):
-            prompts = Prompts(dataset.tokenization, tokens(original), tokens(source))
+            prompts = Prompts(dataset.tokenization, tokens(original), None if source is None else tokens(source))
             with within(f"Row {at}"):
                 rows.append([prompts.placed(edit) for edit in edits])
         return column_of(rows)

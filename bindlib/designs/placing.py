@@ -38,7 +38,7 @@ class Prompts:
             raise BindlibError(
                 "it has no `counterfactual`, but an edit reads one. Add it, or give that edit a `source`."
             )
-        listed, found = self._listed(positions), {}
+        listed = self._listed(positions)
         from_start = [one for one in listed if not isinstance(one, str) and one >= self.shared]
         if len(self.original) != len(other) and (from_start or positions == "all"):
             parts = (self.tokenization.text(ids[self.shared : self.shared + 3]) for ids in (self.original, other))
@@ -47,6 +47,7 @@ class Prompts:
                 f"{self.shared}, into {' and '.join(map(repr, parts))}. Make them equally long, or count "
                 "`positions` from the end."
             )
+        found: dict[int, int] = {}
         for one in listed:
             at, source = self._index(one, self.original, 0), self._index(one, other, 1)
             if found.setdefault(at, source) != source:

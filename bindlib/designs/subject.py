@@ -112,7 +112,9 @@ def _version(dataset: Dataset) -> int | str:
     if dataset.kind.is_plugin:
         return digest_of_draw(draw_replicate(dataset, 0))
     # A cut from several tokens has a version of its own, so that the runs of the last token alone keep theirs.
-    return int(dataset.kind.version) + (dataset.design.cut_target and dataset.prompting.offsets != (-1,))
+    if dataset.design.cut_target and dataset.prompting.offsets != (-1,):
+        return int(dataset.kind.version) + 1
+    return dataset.kind.version
 
 
 def longest_prompt(replicate: Replicate) -> int:

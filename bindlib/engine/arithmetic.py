@@ -41,10 +41,6 @@ class Shared:
                     self._undo.close()
 
 
-_WHOLE_FLOAT32 = Shared(lambda: _whole_float32())
-_KNOWN_KERNELS = Shared(lambda: sdpa_kernel(_ATTENTION))
-
-
 @contextmanager
 def exact_arithmetic(device: torch.device) -> Iterator[None]:
     """Meanwhile float32 is rounded neither to TF32 nor to half precision, and attention takes known kernels."""
@@ -85,3 +81,7 @@ def _cudnn_switch() -> bool:
         return torch.backends.cudnn.allow_tf32
     except RuntimeError:
         return True
+
+
+_WHOLE_FLOAT32 = Shared(_whole_float32)
+_KNOWN_KERNELS = Shared(lambda: sdpa_kernel(_ATTENTION))

@@ -64,7 +64,7 @@ class Visibility:
             model.send(np.r_[column, 0]) for column in (forest.position, forest.end, forest.anchor, forest.root)
         )
 
-        self.cuts = [_Cuts(model, forest, rows, at) for at in np.flatnonzero(rows.cuts.any(axis=0))]
+        self.cuts = [_Cuts(model, forest, rows, at) for at in np.flatnonzero(rows.cuts.any(axis=0)).tolist()]
 
     def sent(self, tiles: Tiles, nodes: np.ndarray) -> SentTiles:
         send = self.model.send

@@ -63,34 +63,28 @@ def _run_row(model: Model, tokens: np.ndarray, one: Rows, into: Readings, row: i
 
 
 def _patch_and_read(model: Model, tokens: np.ndarray, one: Rows, into: Readings, row: int) -> Tensor:
-    edits = [
-        (
-            one.operations[one.operation[0, at]],
-            int(one.layer[0, at]),
-            *(_given(some[0, at]) for some in (one.positions, one.source_positions)),
-        )
-        for at in np.flatnonzero(one.edits[0])
-    ]
+    edits = {at: one.operations[number] for at, number in enumerate(one.operation[0]) if number != NONE}
     taken: dict[int, Tensor] = {}
 
-    def take(at: int, positions: list[int], states: Tensor) -> None:
-        taken[at] = states[positions]
+    def take(at: int, states: Tensor) -> None:
+        taken[at] = states[_given(one.source_positions[0, at])]
 
     def record(states: Tensor) -> None:
         values = states[_given(one.read_positions)].flatten(1).float().cpu().numpy()
         into.values[row] = values.T if one.record[0] == Record.ATTENTION else values
 
     reading: Hooks = defaultdict(list)
-    for at, (operation, layer, _, source_positions) in enumerate(edits):
-        if source_positions:
-            reading[operation.site, layer].append(partial(take, at, source_positions))
+    for at, operation in edits.items():
+        if operation.vectors is None:
+            reading[operation.site, int(one.layer[0, at])].append(partial(take, at))
     if reading:
         _forward(model, tokens[one.source[0]], reading, one.unedited)
 
     hooks: Hooks = defaultdict(list)
-    for at, (operation, layer, positions, _) in enumerate(edits):
-        where = {"places": torch.tensor(positions), "items": np.arange(len(positions))}
-        hooks[operation.site, layer].append(partial(operation.apply, **where, taken=taken.get(at)))
+    for at, operation in edits.items():
+        places = torch.tensor(_given(one.positions[0, at]))
+        write = partial(operation.apply, places=places, items=np.arange(len(places)), taken=taken.get(at))
+        hooks[operation.site, int(one.layer[0, at])].append(write)
     if one.record[0] != Record.LOGITS:
         hooks[int(one.record[0]), int(one.read_layer[0])].append(record)
     with model.unrounded(model.send(_given(one.scored))):

@@ -124,7 +124,10 @@ def notes_on(group: Sequence[Result]) -> list[str]:
         found = result.verdict.localized
         layer = "no layer ℓ" if found.layer is None else f"ℓ = {found.layer}"
         is_moved = any(other.model == result.model and other.verdict.layer != found.layer for other in group)
-        layer += " (set)" * found.layer_is_set + " except as said below" * is_moved
+        if found.layer_is_set:
+            layer += " (set)"
+        if is_moved:
+            layer += " except as said below"
         settings.append(f"{result.model}: prompt style {found.style}, {layer}.")
         where = f"{result.model}, {result.task}, {target_name(result)}"
         sentences = [f"not shown. {result.failure}"] if result.failure else warnings_of(result.verdict)
@@ -149,4 +152,4 @@ def _differing_tokens(group: Sequence[Result]) -> list[str]:
 
 def warnings_of(verdict: Verdict) -> list[str]:
     """A figure may show the accuracy on its own prompts too, so the gate's is named as such."""
-    return ["on the gate's prompts, " * text.startswith(LOW_ACCURACY) + text for text in verdict.warnings]
+    return [f"on the gate's prompts, {text}" if text.startswith(LOW_ACCURACY) else text for text in verdict.warnings]

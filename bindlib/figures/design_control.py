@@ -27,7 +27,9 @@ def design_control(results: Sequence[Result]) -> Chart:
             return arranged(subplots, notes=["A comparison needs a crossed run and a paired one."])
         sites = {"crossed": Site(crossed[0]), "paired": Site(paired[0])}
         overall = overall_difference(f"all i_P, {_GAP}", crossed[0], paired[0])
-        notes = [*_reading(overall.data), *["Only the first run of each design is shown."] * (len(group) > 2)]
+        notes = list(_reading(overall.data))
+        if len(group) > 2:
+            notes.append("Only the first run of each design is shown.")
         return arranged([*_effects(sites), *_confusions(sites), *_logits(sites), overall], notes=notes)
 
     return chart(results, render)

@@ -23,7 +23,7 @@ def effects_by_position(results: Sequence[Result]) -> Chart:
 def positional_confusion(results: Sequence[Result]) -> Chart:
     def render(group: Sequence[Result]) -> Panel:
         n = group[0].design.n_groups
-        notes = [f"At n = {n} mixed is impossible, so only the diagonal can be filled."] * (n <= 4)
+        notes = [f"At n = {n} mixed is impossible, so only the diagonal can be filled."] if n <= 4 else []
         return arranged(_by_target(group, confusion), notes=notes)
 
     return chart(results, render, _ALL_BUT_TARGET)
@@ -59,7 +59,7 @@ def agreement(results: Sequence[Result]) -> Chart:
 
     def render(group: Sequence[Result]) -> Panel:
         sampled = any(result.design.contexts or result.design.pairs for result in group)
-        notes = ["A sample of the grid leaves out the cells that agree: unset contexts and pairs."] * sampled
+        notes = ["A sample of the grid leaves out the cells that agree: unset contexts and pairs."] if sampled else []
         return arranged([subplot(name, Site(result), b) for name, result in named(group) for b in BANDS], notes=notes)
 
     return chart(results, render)

@@ -23,7 +23,8 @@ def fix_scales(plots: Sequence[Plot]) -> None:
                 if "tickvals" in axis or "dtick" in axis:
                     _fix_indices(axis, values, _traces(plot, letter, name))
                 else:
-                    alike[letter, _title(axis)].append((axis, values + [0] * (axis.get("rangemode") == "tozero")))
+                    spanned = [*values, 0] if axis.get("rangemode") == "tozero" else values
+                    alike[letter, _title(axis)].append((axis, spanned))
     for axes in alike.values():
         low, high = (pick(pick(values) for _, values in axes) for pick in (min, max))
         padding = _PADDING * (high - low or 1)
@@ -77,9 +78,12 @@ def _fix_colours(plots: Sequence[Plot]) -> None:
     alike: dict[str, list[Axis]] = defaultdict(list)
     for plot in plots:
         for panel in panels_of(plot):
-            if "colorbar" in (axis := plot["layout"].get(f"coloraxis{suffix(panel)}", {})):
-                alike[_title(axis["colorbar"])] += [axis] * ("dtick" not in axis["colorbar"])
-    for axes in filter(None, alike.values()):
+            if (
+                "colorbar" in (axis := plot["layout"].get(f"coloraxis{suffix(panel)}", {}))
+                and "dtick" not in axis["colorbar"]
+            ):
+                alike[_title(axis["colorbar"])].append(axis)
+    for axes in alike.values():
         ends = {"cmin": min(axis["cmin"] for axis in axes), "cmax": max(axis["cmax"] for axis in axes)}
         for axis in axes:
             axis |= ends

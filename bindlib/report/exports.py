@@ -65,7 +65,7 @@ def _numbers(csv: Path, views: list[StoredView]) -> tuple[list[str], Text]:
         [*(row[name] or "" for name in names), *([_estimate(*map(row.get, estimate))] if estimate else [])]
         for row in data.iter_rows(named=True)
     ]
-    return notes, Text([*names, *["value [95% interval]"] * bool(estimate)], rows)
+    return notes, Text([*names, "value [95% interval]"] if estimate else list(names), rows)
 
 
 def _estimate(value: str | None, *ends: str | None) -> str:

@@ -56,7 +56,9 @@ def _shares(models: Sequence[ModelSummary]) -> Text:
 def _claims(models: Sequence[ModelSummary]) -> Text:
     def cell(judgement: Judgement) -> str:
         outcomes = judgement.outcomes
-        return judgement.outcome + f" ({outcomes.count('holds')}/{len(outcomes)} hold)" * (len(outcomes) > 1)
+        if len(outcomes) < 2:
+            return judgement.outcome
+        return f"{judgement.outcome} ({outcomes.count('holds')}/{len(outcomes)} hold)"
 
     rows = [[claim.statement, *(cell(model.judgements[key]) for model in models)] for key, claim in CLAIMS.items()]
     return Text(["Claim", *(model.name for model in models)], rows)

@@ -76,7 +76,7 @@ def _failure(clean: Clean, localized: Localized, evaluator: Evaluator, localizat
     if clean.passes(limits):
         return None
     failure = f"Its clean accuracy is {clean.accuracy:.2f} at n = {n}"
-    failure += f", under the gate's {limits.min_accuracy:g}" * (clean.accuracy < limits.min_accuracy) + "."
+    failure += f", under the gate's {limits.min_accuracy:g}." if clean.accuracy < limits.min_accuracy else "."
     if clean.is_unread(limits):
         failure += (
             f" It does not write its answer next, and the gate asks for {limits.min_mass:g}: {clean.what_it_writes}."

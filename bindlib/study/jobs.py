@@ -75,6 +75,11 @@ class StudyModel:
     def needs_localizing(self) -> bool:
         return "auto" in (self.settings.prompt, self.settings.layer)
 
+    @property
+    def before_gate(self) -> list[Path]:
+        """Where the config leaves nothing to find, the gate's own job writes down the localization."""
+        return [self.fetched, self.localized] if self.needs_localizing else [self.fetched]
+
     @cached_property
     def pin(self) -> Path:
         """Holds the commit that was first fetched."""

@@ -73,7 +73,7 @@ def flags_of(files: Sequence[Path], values: Sequence[str]) -> list[str]:
     """One spelling of the flags that select a study."""
     named = [] if list(files) == [DEFAULTS] else [os.path.relpath(path) for path in files]
     ordered = sorted(values, key=lambda text: text.partition("=")[0])
-    return [*["--configfile"] * bool(named), *named, *["--config"] * bool(ordered), *ordered]
+    return (["--configfile", *named] if named else []) + (["--config", *ordered] if ordered else [])
 
 
 def command_for(flags: Sequence[str], *targets: str) -> str:

@@ -70,7 +70,7 @@ class Writer:
     def written(self, word: str, form: Form) -> str:
         """An answer, with the space before it. A space that ends a stem belongs to the answer's first token."""
         stem = "" if self.prompting.style == "paper" else self.task.target(self.t_entity).stem
-        space = stem.removeprefix(stem.rstrip(" ")) or " " * form.startswith("spaced")
+        space = stem.removeprefix(stem.rstrip(" ")) or (" " if form.startswith("spaced") else "")
         return space + (word[0].upper() + word[1:] if form.endswith("capitalized") else word)
 
     def _question(self, context: Context, query_group: int) -> tuple[str, list[Span], int]:

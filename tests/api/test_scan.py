@@ -11,7 +11,7 @@ import torch
 import bindlib
 from bindlib import BindlibError
 from bindlib.designs import scan as design
-from bindlib.engine import forest_pass
+from bindlib.engine import writes
 from bindlib.engine.limits import Inexact
 from bindlib.running.random_model import random_tokenizer
 from bindlib.tasks.pairs import read_pairs
@@ -111,8 +111,7 @@ def test_a_routers_weights_and_choices_are_patched_together():
 
 
 def test_a_submodule_patch_that_is_skipped_stops_the_scan(monkeypatch):
-    read = forest_pass.ForestPass._read_in_batch
-    monkeypatch.setattr(forest_pass.ForestPass, "_touch_submodule", lambda own, out: read(own, 4, out))
+    monkeypatch.setattr(writes.Write, "apply", lambda *_: None)
     with pytest.raises(Inexact):
         bindlib.scan(loaded(), PAIRS, "module:mlp", layers=[2])
 
@@ -139,7 +138,7 @@ def test_every_row_is_there_though_those_in_the_common_prefix_cost_nothing(monke
     monkeypatch.setattr(design.ScanDataset, "tables", lambda *given: sent.append(tables(*given)) or sent[-1])
     found = bindlib.scan(loaded(), PAIRS[1:])
     assert found.rows.columns == ["pair", "layer", "position", "head", "logits"] and len(found.rows) == 7 * N_LAYERS
-    assert min(min(at) for at in sent[0].patches["positions"].to_pylist() if at) == 3
+    assert min(min(edits[0]["positions"]) for edits in sent[0].patches["edits"].to_pylist() if edits) == 3
     assert found.summary().filter(pl.col("position") < 3)["value"].to_list() == [0] * 3 * N_LAYERS
 
 

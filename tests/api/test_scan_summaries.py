@@ -136,8 +136,8 @@ def test_a_key_that_is_not_used_is_named_in_one_warning():
 
 @pytest.mark.parametrize(("positions", "most"), [("each", 3), ([-1, -2], 1)])
 def test_a_scan_past_the_limit_of_rows_is_refused_as_soon_as_that_is_known(monkeypatch, positions, most):
-    seen, tokenized = [], design.ScanDataset._tokenized
-    monkeypatch.setattr(design.ScanDataset, "_tokenized", lambda *given: seen.append(1) or tokenized(*given))
+    seen, tokenized = [], design.trials.tokenized
+    monkeypatch.setattr(design.trials, "tokenized", lambda *given: seen.append(1) or tokenized(*given))
     monkeypatch.setattr(design, "MAX_ROWS", 115 * N_LAYERS)
     with pytest.raises(BindlibError, match="over the limit"):
         bindlib.scan(loaded(), [PAIRS[1]] * 100, positions=positions)

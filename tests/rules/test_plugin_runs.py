@@ -147,6 +147,17 @@ def test_a_design_makes_any_edits_and_the_model_writes_under_those_that_are_stor
     assert stored == direct
 
 
+def test_a_target_that_the_task_lacks_is_a_fault_of_that_plugin_alone():
+    built()
+    Path("mine.py").write_text(
+        SOURCE.replace("*builder.draw(builder.n)", "builder.draw(4)[0], 'AB?D'").replace("ENDING", '""')
+    )
+    study = study_of(plugins=["mine.py"])
+    assert not is_current(study)
+    with pytest.raises(bindlib.BindlibError, match="makes '\\?' a target"):
+        build(study, "mine")
+
+
 def test_two_analyses_of_one_module_have_a_record_each():
     one, other = (f'"bindlib.analysis.effects:{name}"' for name in ("tabulate", "label"))
     Path("two.py").write_text(SOURCE.replace("[texts]", f"[{one}, {other}, texts, lambda run: {{}}]"))

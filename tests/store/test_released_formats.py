@@ -37,3 +37,13 @@ def test_a_pack_of_format_1_unpacks_whole(tmp_path, monkeypatch):
     assert unpack(Path(__file__).with_name("format-1-pack.zip"), None).figures == ["effects_by_position"]
     run = bindlib.load_run("results", study="wording-b")
     assert (len(run.patches), run.spec.layer) == (4 * 4**3, 1)
+
+
+def test_a_pack_of_format_2_opens_whole_with_its_plugin_its_edits_and_its_scan(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "mine" in unpack(Path(__file__).with_name("format-2-pack.zip"), None).figures
+    grid, mine, scanned = (bindlib.load_run("results", name) for name in ("grid", "mine", "scanned"))
+    assert (len(grid.patches), grid.spec.prompting.offsets) == (27, (-1, -2))
+    assert [edit["site"] for edit in mine.patches["edits"][0]] == ["module:mlp", "residual"]
+    assert (len(scanned.rows), scanned.pairs["layout"].to_list()) == (8, [0, 1])
+    assert mine.patches["logits"][0].to_list() == pytest.approx([0.1885, -2.1489, 1.2438], abs=1e-4)

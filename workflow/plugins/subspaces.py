@@ -326,7 +326,7 @@ def panel(result: plugin.Result, mixture: pl.DataFrame | None) -> plugin.Panel:
     }
     undrawn = by_rank.filter(words=SEEN).with_columns(panel=pl.lit(SEEN)), apart.filter(pl.col("rank") != top)
     data = plugin.labelled(result, pl.concat([drawn.data, *undrawn, *rises.values()], how="diagonal_relaxed"))
-    notes = ["No mixture is shown: that takes a whole grid of this condition."] * (mixture is None)
+    notes = ["No mixture is shown: that takes a whole grid of this condition."] if mixture is None else []
     return replace(drawn, data=data, text=summary(by_rank.filter(rank=top), *rises.values()), notes=notes)
 
 

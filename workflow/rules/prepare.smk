@@ -88,7 +88,7 @@ rule localize:
 # one which fails holds up no other.
 use rule localize as gate with:
     input:
-        build.reads(BATCH, lambda batch: [batch.model.fetched, *[batch.model.localized] * batch.model.needs_localizing]),
+        build.reads(BATCH, lambda batch: batch.model.before_gate),
     output:
         temp(touch(BATCH)),
     log:
