@@ -146,12 +146,13 @@ class Progress:
         """The authors' fits outlast a change of the models that are drawn beside them, which costs only a drawing."""
         return self.has_outside(figure) if figure == AUTHORS else self.is_current(figure)
 
-    def report_stamp(self, target: str) -> Path:
+    @cached_property
+    def report_stamp(self) -> Path:
         """Its name is needed before the targets are known, so only its content says which figures are shown."""
         key = digest(
             [stamp.name for stamp in self.stamps.values()], code_digest(["bindlib.report.site"], _page_files())
         )
-        return self.study.folders.stamps / f"report-{target}-{key}"
+        return self.study.folders.stamps / f"report-{key}"
 
 
 def _files(needs: Needs) -> list[Path]:

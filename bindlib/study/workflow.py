@@ -178,11 +178,11 @@ class Build:
             current = progress.is_current(name) and is_stamped(self.folders.figures, stamp, shows)
             return self._wire([progress.stamps[name]], [file], current)
 
-    def report_inputs(self, target: str) -> list[Any]:
+    def report_inputs(self, _: Any) -> list[Any]:
         progress = self.progress
         with plain_errors():
             figures = progress.reported
-            stamp, shows = progress.report_stamp(target), progress.made_from(figures, "site")
+            stamp, shows = progress.report_stamp, progress.made_from(figures, "site")
             current = all(map(progress.is_current, figures)) and is_stamped(self.folders.report, stamp, shows)
             outputs = [stamp, self.folders.report / "index.html"]
             return self._wire([progress.stamps[name] for name in figures], outputs, current)

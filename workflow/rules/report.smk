@@ -4,10 +4,10 @@
 rule all:
     """The default figures, and a report that also shows any other figure that is current or asked for."""
     input:
-        lambda wildcards: build.report_inputs("all"),
+        build.report_inputs,
     output:
         index=f"{REPORT}/index.html",
-        stamp=str(build.progress.report_stamp("all")),
+        stamp=str(build.progress.report_stamp),
     log:
         f"{LOGS}/report.log",
     localrule: True
@@ -20,12 +20,8 @@ rule all:
         "{params.command} {output.stamp:q} {params.figures} 2>&1 | tee {log:q}"
 
 
-use rule all as everything with:
-    input:
-        lambda wildcards: build.report_inputs("everything"),
-    output:
-        index=f"{REPORT}/index.html",
-        stamp=str(build.progress.report_stamp("everything")),
+# Under this name every figure is asked for.
+use rule all as everything
 
 
 localrules:
