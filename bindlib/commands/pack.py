@@ -33,7 +33,7 @@ from bindlib.study.study import Study
 
 _MANIFEST = "study.json"
 _MEMBER = re.compile(r"(models|datasets|runs|tables)(/\w[\w.+-]*){2,4}\.(json|parquet)|jobs/study-\w+\.json")
-_DECISIVE = ("layer", "form", "style", "folder")  # of a verdict or a link
+_DECISIVE = ("layer", "form", "all_forms", "offsets", "unjudged", "style", "folder")  # of a verdict or a link
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from bindlib.engine.interface import MaskRule
 from bindlib.engine.model import Model
 from bindlib.engine.rows import NONE, Rows
 from bindlib.engine.tiles import Tiles
+from bindlib.errors import BindlibError
 
 _KEPT_KEYS = 1024  # a wider mask is built anew in each block, or memory would grow with the square of a prompt's length
 
@@ -65,6 +66,9 @@ class Visibility:
         )
 
         self.cuts = [_Cuts(model, forest, rows, at) for at in np.flatnonzero(rows.cuts.any(axis=0)).tolist()]
+        # A token that may attend to itself has a key, and looking would make the host wait for the device.
+        cutting = rows.cuts.any(axis=1)
+        self.may_blind = any(map(_is_among, rows.cut_queries[cutting], rows.cut_keys[cutting]))
 
     def sent(self, tiles: Tiles, nodes: np.ndarray) -> SentTiles:
         send = self.model.send
@@ -81,7 +85,19 @@ class Visibility:
                 tiles.masks[rule] = seen
         for cuts in (cuts for cuts in self.cuts if layer in cuts.layers):
             seen = seen & ~cuts.hidden(query, self.position[key], layer)
+            if self.may_blind:
+                require_some_key(seen, layer)
         return seen
+
+
+def require_some_key(seen: Tensor, layer: int) -> None:
+    """[…, query, key]. With every key masked, softmax would give NaN, or spread over the future tokens too."""
+    if not seen.any(-1).all():
+        raise BindlibError(f"The cuts of a row leave a token nothing to attend to in layer {layer}. Cut fewer keys.")
+
+
+def _is_among(queries: np.ndarray, keys: np.ndarray) -> bool:
+    return bool(np.isin(queries[queries != NONE], keys).any())
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scoring: Scoring) -> Tensor:

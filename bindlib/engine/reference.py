@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from bindlib.engine.arithmetic import exact_arithmetic
+from bindlib.engine.attention import require_some_key
 from bindlib.engine.failures import NotFinite
 from bindlib.engine.interface import MaskRule, attending
 from bindlib.engine.limits import require_all_heads
@@ -26,6 +27,7 @@ from bindlib.engine.writes import Place
 from bindlib.errors import NotApplicable
 from bindlib.store.schemas import Replicate
 
+_MASKED = -1e4  # transformers masks with a dtype's lowest number
 _QUERIES_AT_ONCE = 512  # so that a long prompt's scores are never all in memory
 
 
@@ -135,6 +137,7 @@ def _forward(model: Model, ids: np.ndarray, hooks: Hooks, one: Rows) -> Tensor:
             for layers, queries, keys in cuts:
                 for token in (token for token in queries if start <= token < stop and running[0] in layers):
                     mask[:, :, token - start, keys] = -torch.inf
+                    require_some_key(mask[:, :, token - start] > _MASKED, running[0])
             output, weights = eager(module, query[:, :, start:stop].float(), key.float(), value.float(), mask, **more)
             outputs.append(output[0].to(query.dtype))
         apply(Record.ATTENTION, weights[0, :, -1].T)

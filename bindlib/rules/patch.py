@@ -5,13 +5,13 @@ from itertools import groupby
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from bindlib.errors import NotApplicable
+from bindlib.errors import BindlibError, NotApplicable
 from bindlib.rules.fetch import open_runner
 from bindlib.rules.job import alone, require_some_success
 from bindlib.rules.scans import compute_chunk, is_missing
 from bindlib.running import devices
 from bindlib.running.runner import Runner
-from bindlib.store.links import Link, write_link
+from bindlib.store.links import Link, read_link, write_link
 from bindlib.store.stamps import checksum
 from bindlib.study.batches import Batch, note_failure
 from bindlib.study.jobs import RESULTS, Planned, Shard
@@ -61,11 +61,23 @@ def _missing(study: Study, item: Shard | Chunk, runner: Runner) -> list[int]:
     if isinstance(item, Chunk):
         return [0] if is_missing(item, runner) else []
     link = link_of(item.run, runner, wanted := study.replicates_of(item.run))
+    _require_as_planned(item.run, link)
     write_link(item.run.link, link)
     if link.failure:
         return []
     files = link.paths(RESULTS, wanted)
     return runner.missing(resolve(item.run, runner)[0], {at: files[at] for at in item.replicates})
+
+
+def _require_as_planned(run: Planned, link: Link) -> None:
+    planned = read_link(run.link)
+    if not (planned and planned.verdict == link.verdict and planned.files and link.files):
+        return
+    if not (planned.covers(link) or link.covers(planned)):
+        raise BindlibError(
+            f"The design of {run.kind.name} draws otherwise in this job than it did before. Sort any set that it "
+            "loops over, whose order differs between processes, and change no file that it reads during a build."
+        )
 
 
 def _compute(batch: Batch, units: list[Unit], runner: Runner) -> None:

@@ -6,34 +6,50 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 from bindlib.errors import BindlibError
 from bindlib.store.stamps import checksum
 from bindlib.store.text import read_text
 
+_PIECES = 4  # of one path
+
 
 @dataclass(frozen=True)
 class Neighbours:
     modules: dict[str, str] = field(default_factory=dict)  # each one's source, by its path from the plugin's folder
-    named: dict[str, str | None] = field(default_factory=dict)  # each one's checksum, by its name as it is spelled
+    named: dict[str, str | None] = field(default_factory=dict)  # each one's checksum, by its place and its spelling
 
 
 def neighbours_of(plugin: Path, source: str) -> Neighbours:
-    folder, found, waiting = plugin.parent, Neighbours(), [source]
+    folder, waiting = plugin.parent, [source]
+    modules: dict[str, str] = {}
+    texts: set[str] = set()
     while waiting:
         nodes = _nodes(waiting.pop())
         for name in set(_imported(nodes)) - {"bindlib", plugin.stem}:
             for path in (*folder.glob(f"{name}.py"), *folder.glob(f"{name}/**/*.py")):
-                if (key := path.relative_to(folder).as_posix()) not in found.modules:
-                    found.modules[key] = read_text(path)
-                    waiting.append(found.modules[key])
-        for text in _texts(nodes):
-            for path in (Path(text), folder / text):
-                with suppress(OSError, ValueError):  # most texts are no paths
-                    if path.is_file():
-                        found.named[text] = checksum(path)
-    return Neighbours(dict(sorted(found.modules.items())), dict(sorted(found.named.items())))
+                if (key := path.relative_to(folder).as_posix()) not in modules:
+                    modules[key] = read_text(path)
+                    waiting.append(modules[key])
+        texts |= set(_texts(nodes))
+    return Neighbours(dict(sorted(modules.items())), _named(folder, texts))
+
+
+def _named(folder: Path, texts: set[str]) -> dict[str, str | None]:
+    """A path may be spelled in pieces, so each text is tried in every folder that others lead to."""
+    named, places = {}, {"here": Path(), "beside": folder}
+    for _ in range(_PIECES):
+        deeper = {}
+        for (place, parent), text in product(places.items(), sorted(texts)):
+            with suppress(OSError, ValueError, RuntimeError):  # most texts are no paths
+                if (path := parent / Path(text).expanduser()).is_file():
+                    named[f"{place}/{text}"] = checksum(path)
+                elif path.is_dir() and text.strip("./"):
+                    deeper[f"{place}/{text}"] = path
+        places = deeper
+    return named
 
 
 def make_importable(plugin: Path, neighbours: Neighbours) -> None:

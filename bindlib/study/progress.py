@@ -52,7 +52,8 @@ class Progress:
         stored, model = read_link(run.link), run.condition.model
         if stored and stored.verdict != checksum(run.condition.verdict):
             stored = None
-        if not (self.is_planning and run.kind.is_plugin and model.fetched.exists()) or (stored and stored.failure):
+        is_settled = stored and (stored.failure or self.study.inputs.is_received)
+        if is_settled or not (self.is_planning and run.kind.is_plugin and model.fetched.exists()):
             return stored
         try:
             link = link_of(run, self._subject(model), self.study.replicates_of(run))

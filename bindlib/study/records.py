@@ -67,20 +67,6 @@ def record(study: Study, has_succeeded: bool = False) -> None:
     write_record(path, index | {"name": study.config.name, "reaches": paths, "holds": sorted(held)})
 
 
-def require_same_weights(study: Study) -> None:
-    """An unpacked study names its models' folders as the sender did, and here they may hold other weights."""
-    try:
-        sent = read_record(RESULTS / read_record(record_path(study))["unpacked"])["origins"]
-    except (OSError, BindlibError, KeyError, TypeError):  # it is not an unpacked study
-        return
-    for name, origin in study.inputs.origins.items():
-        if sent.get(name, origin) != origin:
-            raise BindlibError(
-                f"The study {study.config.name} was sent with other weights of {name} than those in "
-                f"{study.models[name].spec.source}. Get the sender's, or name your version with --config name=…"
-            )
-
-
 def _entry(request: Request, trained: dict[Request, Table]) -> dict[str, Any]:
     run, design = request.run, request.run.design
     condition: dict[str, Any] = {

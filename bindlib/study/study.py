@@ -23,6 +23,7 @@ from bindlib.study.folders import Folders
 from bindlib.study.jobs import DIGESTS, Condition, Planned, Request, Shard, StudyModel, Table, model_spec
 from bindlib.study.neighbours import Neighbours, neighbours_of
 from bindlib.study.origins import origin_of
+from bindlib.study.received import as_sent, require_same_weights, with_files_as_sent
 from bindlib.study.scans import Scan
 from bindlib.study.series import expanded, with_checkpoints
 from bindlib.tasks.files import builtin_tasks, load_task
@@ -44,6 +45,7 @@ class Inputs:
     plugins: dict[str, str] = field(default_factory=dict)  # each file's source
     pairs: dict[str, list[Pair]] = field(default_factory=dict)  # of each scan
     neighbours: dict[str, Neighbours] = field(default_factory=dict)  # of each plugin
+    is_received: bool = False  # whether it was unpacked
 
 
 class Study:
@@ -195,9 +197,12 @@ class Study:
 def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Study:
     """From a merged config. Whatever is wrong with it is found here, before any job."""
     config = _with_scanned_models(with_checkpoints(validate(given)))
+    sent = as_sent(config.name)
     with within("In `plugins`"):
         plugins = {path: read_text(Path(path).expanduser()) for path in config.plugins}
         neighbours = {path: neighbours_of(Path(path).expanduser(), source) for path, source in plugins.items()}
+        if sent:
+            neighbours = {path: with_files_as_sent(sent, plugins[path], here) for path, here in neighbours.items()}
     catalogue = Catalogue(plugins, neighbours)
     known = [*catalogue.experiments, *catalogue.broken]
     if unknown := [name for name in config.experiments if name not in known]:
@@ -212,6 +217,8 @@ def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Stud
         for name in (name for name in expanded(config, section["models"]) if name not in origins):
             _check_model(config, name, where)
             origins[name] = origin_of(config.models[name].source, DIGESTS, config.models[name].options)
+    if sent:
+        require_same_weights(sent, origins)
 
     asked: list[tuple[str, str, list[Any]]]
     asked = [("study", key, config.study.t_entity) for key in _task_keys(config.study.tasks)]
@@ -220,7 +227,7 @@ def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Stud
             with within(f"In `{where}`"):
                 tasks[key].require_fit(Design("crossed", config.study.n_groups, t_entity))
     pairs = {name: read_pairs(scan.pairs) for name, scan in config.scans.items()}
-    inputs = Inputs(config, tasks, origins, flags or [], origin_of_data(config), plugins, pairs, neighbours)
+    inputs = Inputs(config, tasks, origins, flags or [], origin_of_data(config), plugins, pairs, neighbours, bool(sent))
     return Study(inputs, catalogue)
 
 

@@ -28,7 +28,7 @@ from bindlib.study.jobs import RESULTS, StudyModel, Table
 from bindlib.study.overlays import flags_of, merge_config
 from bindlib.study.pending import Pending
 from bindlib.study.progress import Progress, has_tables
-from bindlib.study.records import frozen_path, record, require_same_weights, thaw
+from bindlib.study.records import frozen_path, record, thaw
 from bindlib.study.scans import Scan
 from bindlib.study.study import Study, read_study
 
@@ -51,7 +51,6 @@ class Build:
             else:
                 self.study = _read(workflow.config_settings)
                 self.frozen = frozen_path(self.study)
-                require_same_weights(self.study)
                 for fault in dict.fromkeys(self.study.failed_plugins.values()):
                     print(f"Warning: a plugin is left out. {fault}", file=sys.stderr)
         self.progress, self.folders = Progress(self.study, self._targets, not self.is_queued), self.study.folders

@@ -174,6 +174,14 @@ def test_the_guard_stops_a_job_that_loses_one_of_several_edits(monkeypatch, dtyp
         execute(examined, replicate)
 
 
+@pytest.mark.parametrize("engine", ["fast", "reference"])
+@pytest.mark.parametrize(("family", "keys"), [("llama", [range(8), range(8, 16)]), ("mistral", [range(4, 16)])])
+def test_cuts_that_leave_a_token_no_key_together_or_within_its_window_are_refused(engine, family, keys):
+    cuts = [{"site": "cut", "layer": 1, "positions": [15], "cut_keys": list(some)} for some in keys]
+    with pytest.raises(BindlibError, match="nothing to attend to in layer 1"):
+        execute(model(family, engine), replicate_of([cuts], np.random.default_rng(0)))
+
+
 @pytest.mark.parametrize(
     ("edit", "message"),
     [

@@ -7,9 +7,15 @@ from pathlib import Path
 import pytest
 
 import bindlib
+from bindlib.commands.pack import pack, unpack
 from bindlib.designs.subject import Subject
+from bindlib.rules.patch import patch
 from bindlib.store.layout import replicate_file
+from bindlib.study.batches import failure_among
+from bindlib.study.overlays import merge_config
+from bindlib.study.pending import Pending
 from bindlib.study.progress import Progress
+from bindlib.study.study import read_study
 from tests.rules.built import build, study_of
 
 SOURCE = """
@@ -156,6 +162,39 @@ def test_a_target_that_the_task_lacks_is_a_fault_of_that_plugin_alone():
     assert not is_current(study)
     with pytest.raises(bindlib.BindlibError, match="makes '\\?' a target"):
         build(study, "mine")
+
+
+def test_a_file_whose_path_is_spelled_in_pieces_is_in_the_tables_key():
+    Path("data").mkdir()
+    tables = set()
+    for word in ("a", "b"):
+        Path("data/labels.txt").write_text(word)
+        tables.add(planned('(Path(__file__).parent / "data" / "labels.txt").name').needs("mine")[0][1][0].manifest)
+    assert len(tables) == 2
+
+
+def test_a_job_whose_draws_are_not_those_that_were_planned_stops_before_the_model_runs(monkeypatch):
+    ending = '__import__("os").environ["WORD"]'
+    monkeypatch.setenv("WORD", " Yes.")
+    built(ending)
+    study, before = planned(ending, replicates=3), stored()
+    (batch,) = (one for one in Pending(Progress(study), ["mine"], False).batches.values() if one.rule == "patch")
+    monkeypatch.setenv("WORD", " No.")
+    with pytest.raises(bindlib.BindlibError, match="none of its work"):
+        patch(study, batch)
+    assert "Sort any set" in str(failure_among([batch.work[0].path])) and stored() == before
+
+
+def test_an_unpacked_plugin_needs_no_file_of_the_senders_and_takes_none_of_the_receivers(tmp_path, monkeypatch):
+    Path("word.txt").write_text(" Sent.")
+    pack(built('Path("word.txt").read_text()', name="theirs"), tmp_path / "theirs.zip")
+    (tmp_path / "receiver").mkdir()
+    monkeypatch.chdir(tmp_path / "receiver")
+    config = unpack(tmp_path / "theirs.zip", None).config
+    assert is_current(read_study(merge_config([config]))) and endings() == [" Sent"] * 2
+    Path("word.txt").write_text(" Mine.")
+    with pytest.raises(bindlib.BindlibError, match="which is not the sender's"):
+        read_study(merge_config([config]))
 
 
 def test_two_analyses_of_one_module_have_a_record_each():

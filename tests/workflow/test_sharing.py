@@ -20,7 +20,7 @@ from bindlib.commands.pack import unpack
 from bindlib.commands.project import parse, study_of
 from bindlib.commands.prune import recorded_studies, unreached
 from bindlib.store.files import read_record
-from bindlib.study.records import record, require_same_weights, thaw
+from bindlib.study.records import record, thaw
 from tests.conftest import save_tiny_model
 
 pytestmark = pytest.mark.xdist_group("sharing")
@@ -125,9 +125,7 @@ def test_what_was_sent_is_kept_whatever_is_built_under_its_name_and_other_weight
     record(study_of(parse([*flags, "seed=5"])), has_succeeded=True)
     assert not unreached(recorded_studies())
     with pytest.raises(bindlib.BindlibError, match="sent with other weights of tiny"):
-        require_same_weights(
-            study_of(parse([*flags, f"models={{tiny: {{source: {save_tiny_model(tmp_path / 'm')}}}}}"]))
-        )
+        study_of(parse([*flags, f"models={{tiny: {{source: {save_tiny_model(tmp_path / 'm')}}}}}"]))
 
 
 def paused_after(folder, pattern, *arguments):
