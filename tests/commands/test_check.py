@@ -46,7 +46,7 @@ def test_a_name_in_the_config_brings_its_settings_and_options_replace_them():
 def test_a_fast_path_that_errs_only_on_patched_rows_is_found(monkeypatch):
     def spoiled(model, tokens, rows, batch_tokens):
         readings = run_fast(model, tokens, rows, batch_tokens)
-        readings.logits[rows.writes] += 0.1
+        readings.logits[rows.edits.any(axis=1)] += 0.1
         return readings
 
     run_fast = executor.run_fast
