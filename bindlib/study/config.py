@@ -89,7 +89,7 @@ class ModelConfig(Section):
     instruction: str | None = None
     system: str | None = None
     template_arguments: Arguments = {}
-    offsets: Literal["auto"] | Offsets = "auto"
+    offsets: Offsets | Literal["auto"] = "auto"
     layer: Index | Literal["auto"] = "auto"
     published_layer: Index | None = None
     beyond_context: bool = False
