@@ -9,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 from bindlib.analysis import scan as summary
+from bindlib.api.arguments import given_pairs
 from bindlib.api.models import LoadedModel, running
 from bindlib.designs import trials
 from bindlib.designs.edits import as_list
@@ -18,7 +19,7 @@ from bindlib.figures.finishing import on_its_own
 from bindlib.figures.subplots import arranged, bars
 from bindlib.running.runner import Runner
 from bindlib.tasks.layouts import layouts_of
-from bindlib.tasks.pairs import Pair, metric_of, read_pairs
+from bindlib.tasks.pairs import Pair, in_pair, metric_of
 
 if TYPE_CHECKING:
     import plotly.graph_objects as go
@@ -74,10 +75,7 @@ def intervene(model: LoadedModel, pairs: Any, interventions: Mapping[str, Any]) 
         isinstance(interventions, Mapping) and interventions and all(isinstance(key, str) for key in interventions)
     ):
         raise BindlibError('Give the interventions by their names, as in {"steered": [Edit(…), Edit(…)]}.')
-    unused: list[str] = []
-    pairs = read_pairs(pairs, unused.append, needs_counterfactual=False)
-    for warning in unused:
-        warnings.warn(warning, stacklevel=2)
+    pairs = given_pairs(pairs, needs_counterfactual=False)
     if (count := len(pairs) * len(interventions)) > trials.MAX_ROWS:
         raise BindlibError(f"That makes {count:,} rows, over the limit of {trials.MAX_ROWS:,}. Take fewer pairs.")
     with running(model) as runner:
@@ -108,7 +106,7 @@ def _planned(runner: Runner, pairs: list[Pair], interventions: Mapping[str, Any]
             for edit in edits[name]:
                 edit.site.require_fit(fetched.n_layers, fetched.n_heads)
     for number, pair in enumerate(pairs):
-        with trials.in_pair(number):
+        with in_pair(number):
             tokenized.append(trials.tokenized(pair, fetched.tokenization, runner.beyond_context))
     layout_of = {at: one["layout"] for one in layouts_of(pairs, fetched.tokenization).to_pylist() for at in one["pair"]}
     planned = Interventions(edits, tokenized, [layout_of[at] for at in range(len(pairs))], fetched.n_heads)

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from bindlib.analysis import scan as summary
+from bindlib.api.arguments import given_pairs
 from bindlib.api.models import LoadedModel, running, within
 from bindlib.api.scans import ScanResult
 from bindlib.designs.trials import PAIRS_AT_ONCE
@@ -14,7 +15,7 @@ from bindlib.errors import BindlibError
 from bindlib.running.scanning import run_pairs, scan_dataset
 from bindlib.study.config import ScanSettings, validate
 from bindlib.tasks.layouts import layouts_of
-from bindlib.tasks.pairs import metric_of, read_pairs, texts_of
+from bindlib.tasks.pairs import metric_of, texts_of
 
 
 def scan(
@@ -37,10 +38,7 @@ def scan(
     spec = validate({"site": site, "positions": _plain(positions), "layers": _plain(layers)}, ScanSettings).spec
     if basis is not None and site != "residual":
         raise BindlibError(f"site is {site!r}, but a basis is one of the residual stream. Leave either out.")
-    unused: list[str] = []
-    pairs = read_pairs(pairs, unused.append)
-    for warning in unused:
-        warnings.warn(warning, stacklevel=2)
+    pairs = given_pairs(pairs)
     with running(within(model, basis)) as runner:
         dataset = scan_dataset(runner, spec)
         tokenized = dataset.tokenize(pairs)

@@ -12,6 +12,7 @@ from bindlib.designs.placing import column_of
 from bindlib.designs.trials import Tokenized
 from bindlib.errors import within
 from bindlib.store.schemas import PATCHES, Replicate, build_table
+from bindlib.tasks.pairs import in_pair
 
 ROWS = pa.schema(
     {"pair": pa.int32(), "intervention": pa.string()}
@@ -34,7 +35,7 @@ class Interventions:
         """Whatever is wrong with a pair is found here, before the model runs."""
         for number, pair in enumerate(self.pairs):
             for name, edits in self.edits.items():
-                with trials.in_pair(number), within(f"under {name!r}"):
+                with in_pair(number), within(f"under {name!r}"):
                     for edit in edits:
                         pair.prompts.placed(edit)
 

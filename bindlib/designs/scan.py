@@ -14,7 +14,7 @@ from bindlib.designs.trials import MAX_ROWS, Tokenized
 from bindlib.errors import BindlibError
 from bindlib.store.schemas import EDITS, SCAN, Replicate, as_edits, build_table
 from bindlib.store.specs import ScanSpec
-from bindlib.tasks.pairs import Pair
+from bindlib.tasks.pairs import Pair, in_pair
 from bindlib.tasks.tokens import Tokenization
 
 VERSION = 1
@@ -62,7 +62,7 @@ class ScanDataset:
         fewest = 1 if isinstance(asked, str) else len(asked)  # positions of a pair that is not yet tokenized
         tokenized, positions = [], fewest * len(pairs)
         for number, pair in enumerate(pairs):
-            with trials.in_pair(number):
+            with in_pair(number):
                 tokenized.append(trials.tokenized(pair, self.tokenization, self.beyond_context))
                 positions += len(self._positions(tokenized[-1].prompts)) - fewest
             if positions * sites > MAX_ROWS:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from bindlib.designs.placing import Prompts
-from bindlib.errors import BindlibError, within
+from bindlib.errors import BindlibError
 from bindlib.store.schemas import PATCHES, PROMPTS, Replicate, build_table, matrix
 from bindlib.tasks.marks import located
 from bindlib.tasks.pairs import Pair
@@ -36,10 +36,6 @@ class Tokenized:
     def both(self) -> tuple[list[int], list[int]]:
         """Where there is no counterfactual the original stands in, which costs no arithmetic."""
         return self.prompts.original, self.prompts.counterfactual or self.prompts.original
-
-
-def in_pair(number: int) -> Any:
-    return within(f"Pair {number} (counted from 0)")
 
 
 def tokenized(pair: Pair, tokens: Tokenization, beyond_context: bool) -> Tokenized:

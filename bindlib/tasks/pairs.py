@@ -5,7 +5,7 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -72,8 +72,13 @@ def read_pairs(given: Any, warn: Callable[[str], None] = _print_once, needs_coun
     return pairs
 
 
+def in_pair(number: int) -> AbstractContextManager[None]:
+    """Say in which pair a fault lies."""
+    return within(f"Pair {number} (counted from 0)")
+
+
 def _pair(number: int, row: Any, needs_counterfactual: bool) -> Pair:
-    with within(f"Pair {number} (counted from 0)"):
+    with in_pair(number):
         if not isinstance(row, Mapping):
             raise BindlibError(f"it is {row!r:.80}. Give it the keys `original`, `counterfactual` and `answers`.")
         has_counterfactual = needs_counterfactual or not _is_empty(row.get("counterfactual"))
