@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import chdir
-from math import nan
 from os import getpid
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -14,13 +13,13 @@ from platformdirs import user_cache_path
 from snakemake import cli as snakemake
 
 from bindlib.commands.display import Display
+from bindlib.commands.jobs import logger_flag
 from bindlib.commands.outcome import outcome
-from bindlib.commands.plan import plan
+from bindlib.commands.plan import PREPARATION, plan
 from bindlib.commands.project import merged_config, parse, snakemake_arguments
 from bindlib.commands.terminal import say
 from bindlib.errors import BindlibError
 from bindlib.store.files import write_atomically
-from bindlib.study.progress import Progress
 from bindlib.study.study import Study, read_study
 
 # The flags with which Snakemake builds nothing, or is asked for its own words.
@@ -30,7 +29,7 @@ NOT_A_BUILD = (
     "list_untracked", "list_conda_envs", "conda_create_envs_only", "conda_cleanup_envs", "delete_all_output",
     "delete_temp_output", "cleanup_metadata", "unlock", "containerize", "export_cwl", "print_compilation",
 )  # fmt: skip
-WORDY = ("verbose", "printshellcmds", "debug_dag", "debug", "quiet")
+WORDY = ("verbose", "printshellcmds", "debug_dag", "debug", "quiet", "logger")
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -44,13 +43,13 @@ def run(arguments: Sequence[str]) -> int:
     write_atomically(log, b"")
     with chdir(folder):
         study = read_study(config)
-    figures, display = study.figures_for(own.targets or ["all"]), Display(log, lambda: _model_seconds(study, figures))
+    figures, display = study.figures_for(own.targets or ["all"]), Display(log, lambda: _work_left(study, figures))
     if any(getattr(own, flag) for flag in WORDY):
         log.unlink()
         status = _snakemake(_without_first("--verbose", command))  # given twice, it is Snakemake's own
     else:
         with display.showing():
-            status = _snakemake(command)
+            status = _snakemake([logger_flag(display.jobs), *command])
         with chdir(folder):
             _close(display, status)
     if not status:
@@ -86,20 +85,20 @@ def _snakemake(command: list[str]) -> int:
 
 
 def _close(display: Display, status: int) -> None:
+    total = display.jobs.total
     if status:
-        whole = [f"Snakemake's whole output is in {display.log}. Finished work is kept."] if display.total else []
-        print(*display.causes(), *whole, sep="\n", file=sys.stderr)
+        print(*display.causes(), sep="\n", file=sys.stderr)
+        if total:
+            print(f"Snakemake's whole output is in {display.log}. Finished work is kept.", file=sys.stderr)
+    elif total:
+        say("Done: 1 job." if total == 1 else f"Done: {total} jobs.")
     else:
-        say(f"Done: {display.total} job{'s' * (display.total > 1)}." if display.total else "Nothing to be done.")
+        say("Nothing to be done.")
 
 
-def _model_seconds(study: Study, figures: list[str]) -> float:
-    """No rate tells how long a training takes."""
-    progress = Progress(study)
-    tables = (table for figure in figures for _, some in study.needs(figure) for table in some)
-    will_train = any(table.analysis.uses_model and not progress.is_whole(table) for table in tables)
-    seconds = sum(line.left.seconds for line in plan(study, figures)) if figures else 0
-    return nan if will_train and seconds < 60 else seconds
+def _work_left(study: Study, figures: list[str]) -> float:
+    lines = plan(study, figures) if figures else []
+    return sum(line.left.flops for line in lines if line.experiment != PREPARATION)
 
 
 def _without_first(flag: str, command: list[str]) -> list[str]:

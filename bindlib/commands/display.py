@@ -5,7 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from math import isnan, nan
 from pathlib import Path
 from threading import Event, Thread
@@ -14,13 +14,10 @@ from typing import TextIO
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from bindlib.commands.jobs import Jobs
 from bindlib.errors import BindlibError
 
-_JOBS_DONE = re.compile(r"(\d+) of (\d+) steps")
-_JOBS_PLANNED = re.compile(r"total\s+(\d+)$")
-_RULE = re.compile(r"(?:local)?rule (\w+):$")
-_WARNING = re.compile(r"(?:Warning: |Left undone: |Out of memory).*")
-_FAILED_LOG = re.compile(r"^Error in rule (\w+):\n(?:    .*\n)*?    log: (.+?)(?:, .*| \(check log.*)$", re.MULTILINE)
+_WARNING = re.compile(r"(?:Warning: |Left undone: |Out of memory).*")  # as bindlib's own jobs print them
 _STAGES = {
     "fetch_model": "fetching a model",
     "dataset": "trying the prompts",
@@ -36,21 +33,42 @@ _STAGES = {
     "fit_authors": "fitting",
 }
 _TICK, _FIRST_PAUSE, _PAUSE_GROWTH = 0.25, 10, 1.15  # seconds; a log's lines come ever more rarely
-_ESTIMATING = 0.02  # the share of the time that may go to planning anew
+_MEASURING = 0.02  # the share of the time that may go to measuring the work that is left
+_LEAST_SHOWN = 90  # seconds left; less than this could be outlasted by loading one more model
 _SHOWN_LINES = 25  # of a failed job's log
 
 
-class Display:
-    """`model_seconds` estimates the model's work that is left, or gives NaN."""
+class Countdown:
+    """The time that some work will still take, at the speed at which it has been seen to shrink.
 
-    def __init__(self, log: Path, model_seconds: Callable[[], float]) -> None:
-        self.log, self.model_seconds = log, model_seconds
-        self.done, self.total, self.stage = 0, 0, "planning"
+    The clock starts when the work first shrinks, so waiting in a queue and loading a model do not count.
+    """
+
+    def __init__(self) -> None:
+        self._changes: list[tuple[float, float]] = []  # when each new amount of work was first seen
+
+    def note(self, now: float, work: float) -> None:
+        if isnan(work) or (self._changes and work > self._changes[-1][1]):
+            self._changes.clear()
+        elif not self._changes or work < self._changes[-1][1]:
+            self._changes.append((now, work))
+
+    def seconds(self, now: float) -> float:
+        if len(self._changes) < 3:
+            return nan
+        (began, at_first), (_, left) = self._changes[1], self._changes[-1]
+        return left * (now - began) / (at_first - left)
+
+
+class Display:
+    """`work_left` gives the arithmetic of all replicates that are missing, or NaN."""
+
+    def __init__(self, log: Path, work_left: Callable[[], float]) -> None:
+        self.log, self.work_left, self.jobs = log, work_left, Jobs()
         self._said: set[str] = set()
-        self._started = self._next_estimate = self._estimated_at = time.monotonic()
-        self._estimate = nan
+        self._started = self._next_measurement = time.monotonic()
         self._next_line, self._pause = self._started + _FIRST_PAUSE, float(_FIRST_PAUSE)
-        self._after_models: tuple[float, int] | None = None  # when the model's work ran out, and the jobs done then
+        self._countdown = Countdown()
 
     @contextmanager
     def showing(self) -> Iterator[None]:
@@ -66,65 +84,50 @@ class Display:
                 ended.set()
                 thread.join()
 
-    def causes(self) -> Iterator[str]:
-        """The end of each failed job's log, or else of Snakemake's own output."""
-        text = self.log.read_text(errors="replace")
-        logs = {rule: Path(path) for rule, path in _FAILED_LOG.findall(text) if Path(path).is_file()}
-        tails = {_tail(path.read_text(errors="replace")): (rule, path) for rule, path in logs.items()}
-        for tail, (rule, path) in tails.items():
-            yield f"A job of the rule {rule} failed. Its log is {path}.\n{tail}"
-        if not tails or not all(tails):
-            yield _tail(text.rpartition("Building DAG of jobs...")[2])
+    def causes(self) -> list[str]:
+        """The end of one failed job's log for each rule, or else the error that stopped Snakemake or the planning."""
+        causes = {}
+        for failure in {failure.rule: failure for failure in self.jobs.failed.values()}.values():
+            tail = _tail(Path(failure.log)) + f"\n{failure.message}".rstrip()
+            causes[tail] = f"A job of the rule {failure.rule} failed. Its log is {failure.log}.\n{tail}"
+        if causes and all(causes):
+            return list(causes.values())
+        return [*causes.values(), *(self.jobs.errors or [_last_error(self.log)])]
 
     def _follow(self, output: TextIO, terminal: TextIO, ended: Event) -> None:
         console, unread = Console(file=terminal, markup=False, highlight=False, emoji=False, soft_wrap=True), ""
         columns = TimeElapsedColumn(), BarColumn(20), TextColumn("{task.description}", markup=False)
         bar = Progress(*columns, console=console, transient=True, redirect_stdout=False, redirect_stderr=False)
-        task = bar.add_task("", total=None)
-        with ExitStack() as stack:
-            if is_live := console.is_interactive:
-                stack.enter_context(bar)
-            is_last = False
+        task, jobs, is_last = bar.add_task("", total=None), self.jobs, False
+        with bar if console.is_interactive else nullcontext():
             while not is_last:
                 is_last = ended.wait(_TICK)
-                *lines, unread = (unread + output.read()).split("\n")
-                for warning in filter(None, map(self._read, lines)):
-                    console.print(warning)
-                if self.total and not is_last:
-                    bar.update(task, description=(state := self._state()), completed=self.done, total=self.total)
-                    if not is_live and self._is_time_for_a_line():
+                lines, _, unread = (unread + output.read()).rpartition("\n")
+                for warning in _WARNING.findall(lines):
+                    if warning not in self._said:
+                        self._said.add(warning)
+                        console.print(warning)
+                if not is_last and (state := self._state()):
+                    bar.update(task, description=state, completed=jobs.done, total=jobs.total)
+                    if not console.is_interactive and self._is_time_for_a_line():
                         console.print(f"{_duration(time.monotonic() - self._started)}: {state}")
 
-    def _read(self, line: str) -> str | None:
-        """Take in a line of Snakemake's, and give it back if it is a new warning."""
-        if found := _JOBS_DONE.match(line):
-            self.done, self.total = map(int, found.groups())
-        elif found := _JOBS_PLANNED.match(line):
-            self.total = int(found[1])
-        elif found := _RULE.match(line):
-            self.stage = _STAGES.get(found[1], "drawing")
-        elif (found := _WARNING.search(line)) and found[0] not in self._said:
-            self._said.add(found[0])
-            return found[0]
-        return None
-
-    def _state(self) -> str:
-        seconds = self._seconds_left()
-        left = "time left not yet known" if isnan(seconds) else f"about {_duration(seconds)} left"
-        return f"{self.done} of {self.total} jobs done, {self.stage}; {left}"
+    def _state(self) -> str | None:
+        if not (rules := list(self.jobs.running.values())):
+            return None
+        state = f"{self.jobs.done} of {self.jobs.total} jobs done, {_STAGES.get(rules[-1], 'drawing')}"
+        if "gate" in rules:  # a verdict changes the work that is left without doing it
+            self._countdown = Countdown()
+        elif "patch" in rules and (seconds := self._seconds_left()) >= _LEAST_SHOWN:
+            return f"{state}; about {_duration(seconds)} of patching left"
+        return state
 
     def _seconds_left(self) -> float:
-        """The model's work by its measured rate, and the other jobs by how long theirs have taken since it ended."""
-        now = time.monotonic()
-        if now >= self._next_estimate and self._estimate != 0:
+        if (now := time.monotonic()) >= self._next_measurement:
             with suppress(BindlibError, OSError):  # a job may be replacing a file just now
-                if (estimate := self.model_seconds()) != self._estimate:
-                    self._estimate, self._estimated_at = estimate, now
-            self._next_estimate = now + max(5, (time.monotonic() - now) / _ESTIMATING)
-        if self._estimate != 0:
-            return max(self._estimate - (now - self._estimated_at), self._estimate / 2) + self.total - self.done
-        since, done = self._after_models = self._after_models or (now, self.done)
-        return (self.total - self.done) * (now - since + 1) / (self.done - done + 1)
+                self._countdown.note(now, self.work_left())
+            self._next_measurement = now + max(5, (time.monotonic() - now) / _MEASURING)
+        return self._countdown.seconds(now)
 
     def _is_time_for_a_line(self) -> bool:
         if (now := time.monotonic()) < self._next_line:
@@ -151,16 +154,19 @@ def _redirected(log: Path) -> Iterator[TextIO]:
             os.dup2(error.fileno(), 2)
 
 
-def _tail(text: str) -> str:
-    lines = [line for line in text.strip().splitlines() if not re.search(r": \d+ of \d+ \w+ in \d+ s", line)]
-    return "\n".join(lines[-_SHOWN_LINES:])
+def _tail(log: Path) -> str:
+    """Without the lines that count replicates."""
+    lines = log.read_text(errors="replace").strip().splitlines() if log.is_file() else []
+    return "\n".join([line for line in lines if not re.search(r": \d+ of \d+ \w+ in \d+ s", line)][-_SHOWN_LINES:])
+
+
+def _last_error(log: Path) -> str:
+    """What bindlib printed as it refused to plan the build."""
+    _, found, message = log.read_text(errors="replace").rpartition("\nError: ")
+    return f"Error: {message.strip()}" if found else _tail(log)
 
 
 def _duration(seconds: float) -> str:
-    return (
-        f"{seconds:.0f} s"
-        if seconds < 90
-        else f"{seconds / 60:.0f} min"
-        if seconds < 5400
-        else f"{seconds / 3600:.1f} h"
-    )
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
