@@ -3,6 +3,7 @@
 YAML would read `1.10` as 1.1 and `off` as false. Here every value is text, and its setting gives it a type.
 """
 
+import re
 import unicodedata
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,13 @@ MAX_FILE_BYTES = 1_000_000
 MAX_VALUES = 500_000  # of a YAML file, with its aliases written out
 
 _CURLY = tuple("“”„‘’‚")
+_NULLS = ("", "~", "null", "Null", "NULL")
+_EXPONENTIAL = re.compile(r"[-+]?\d*\.?\d+[eE][-+]?\d+")  # YAML takes 1e-5 for text, since it lacks a point
+_JSON_TAGS = [f"tag:yaml.org,2002:{kind}" for kind in ("null", "bool", "int", "float")]
 
 
 class Unquoted(str):
     """A value that stood without quotes."""
-
-    typed: Any  # what YAML itself makes of it
 
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
@@ -43,9 +45,9 @@ def read_words(path: Path) -> str:
 
 
 def parse_yaml(text: str) -> Any:
-    """Mappings, lists and text; None if there are only comments."""
+    """Mappings, lists and text. A key that has no value, or `null`, gets None, and so does an empty file."""
     try:
-        return yaml.load(text, _Loader)
+        return _or_none(yaml.load(text, _Loader))
     except yaml.MarkedYAMLError as error:
         line = f"in line {error.problem_mark.line + 1}, " if error.problem_mark else ""
         raise BindlibError(f"{line}{error.problem}. Correct the YAML.") from None
@@ -55,12 +57,33 @@ def parse_yaml(text: str) -> Any:
         raise BindlibError("it is nested without end. Remove the alias that refers to itself.") from None
 
 
+def as_json(given: Any) -> Any:
+    """For values that no setting gives a type: an unquoted number, truth value or null is read as one."""
+    if isinstance(given, dict):
+        return {key: as_json(item) for key, item in given.items()}
+    if isinstance(given, list | tuple):
+        return list(map(as_json, given))
+    if not isinstance(given, Unquoted):
+        return given
+    if _EXPONENTIAL.fullmatch(given):
+        return float(given)
+    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, given, (True, False))
+    return yaml.safe_load(given) if tag in _JSON_TAGS else str(given)
+
+
+def _or_none(value: Any) -> Any:
+    return None if isinstance(value, Unquoted) and value in _NULLS else value
+
+
 class _Loader(yaml.SafeLoader):
     def construct_document(self, node: yaml.Node) -> Any:
         values, characters = _measure(node, {})
         if values > MAX_VALUES or characters > 10 * MAX_FILE_BYTES:
             raise BindlibError(f"its aliases expand past the limit of {MAX_VALUES:,} values or 10 MB. Use fewer.")
         return super().construct_document(node)
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        return {str(key): _or_none(value) for key, value in super().construct_mapping(node, deep).items()}
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         if not isinstance(node, yaml.ScalarNode):
@@ -69,12 +92,7 @@ class _Loader(yaml.SafeLoader):
             return node.value
         if not node.style and node.value.startswith(_CURLY) and node.value.endswith(_CURLY):
             raise _fault(node, f"{node.value} has curly quotes, which YAML takes for text: use straight ones")
-        text = Unquoted(node.value)
-        try:
-            text.typed = super().construct_object(node, deep)
-        except (ValueError, yaml.YAMLError):  # such as a date that does not exist
-            text.typed = node.value
-        return text
+        return Unquoted(node.value)
 
 
 def _measure(node: yaml.Node, known: dict[yaml.Node, tuple[int, int]]) -> tuple[int, int]:

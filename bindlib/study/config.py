@@ -3,7 +3,6 @@
 import difflib
 import json
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -26,7 +25,7 @@ from bindlib.store.specs import (
     Style,
     from_the_end,
 )
-from bindlib.store.text import Unquoted
+from bindlib.store.text import as_json
 
 MAX_CHECKPOINTS = 200  # of one model
 
@@ -48,17 +47,6 @@ def _sets_of_offsets(given: Any) -> Any:
     """Bare numbers are one set, as they are for a model."""
     is_nested = isinstance(given, list) and (not given or any(isinstance(item, list) for item in given))
     return given if is_nested else [given]
-
-
-def as_json(given: Any) -> Any:
-    """No schema gives these values a type, so YAML's own reading holds."""
-    if isinstance(given, dict):
-        return {key: as_json(item) for key, item in given.items()}
-    if isinstance(given, list | tuple):
-        return list(map(as_json, given))
-    if isinstance(given, Unquoted):  # YAML takes 1e-5 for text, since it lacks a point
-        return float(given) if re.fullmatch(r"[-+]?[\d.]*\d[eE][-+]?\d+", given) else given.typed
-    return given
 
 
 def _arguments(given: Any) -> Any:

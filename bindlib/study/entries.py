@@ -6,7 +6,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from bindlib.errors import BindlibError
-from bindlib.study.config import Config, Entry, as_json, choose_from, validate
+from bindlib.store.text import as_json
+from bindlib.study.config import Config, Entry, choose_from, validate
 from bindlib.study.experiment import COMMON, Experiment, Settings
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bindlib.errors import BindlibError, within
-from bindlib.store.text import Unquoted, parse_yaml, read_text
+from bindlib.store.text import parse_yaml, read_text
 from bindlib.study.code import PACKAGE
 
 # What holds workflow/, scripts/ and the default config: a folder of the wheel, or the checkout.
@@ -37,7 +37,7 @@ def read_overlay(path: Path) -> dict[str, Any]:
     with within(f"The config file {path}"):
         text = read_text(path)
         # JSON may be indented with tabs, and YAML may not.
-        overlay = _with_nulls(parse_yaml(text.replace("\t", " ") if path.suffix == ".json" else text))
+        overlay = parse_yaml(text.replace("\t", " ") if path.suffix == ".json" else text)
         if not isinstance(overlay, dict | None):
             raise BindlibError("it is not a YAML mapping. Write `key: value` lines, as config.yaml does.")
     return overlay or {}
@@ -52,15 +52,7 @@ def _read_value(entry: str) -> dict[str, Any]:
             top, *inner = key.split(".")
             nested = reduce(lambda text, name: f"{{{name}: {text}}}", reversed(inner), value)
             raise BindlibError(f"Snakemake takes no dots in a key. Write --config '{top}={nested}'.")
-        return {key: _with_nulls(parse_yaml(value))}
-
-
-def _with_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(key): _with_nulls(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_with_nulls, value))
-    return None if isinstance(value, Unquoted) and value.typed is None else value
+        return {key: parse_yaml(value)}
 
 
 def _overlaid(below: Any, above: Any) -> Any:

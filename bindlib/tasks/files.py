@@ -54,17 +54,14 @@ def _parse(path: Path) -> Task:
     if not isinstance(file["targets"], dict) or not file["targets"]:
         raise BindlibError(f"`targets` must give a question and a stem for one or more of: {', '.join(order)}.")
     targets = _mapping(file["targets"], "`targets`", (), order)
-    lists: dict[str, Any] = {
-        key: [] if _is_null(file.get(key)) else file.get(key, []) for key in ("phrasings", "fillers")
-    }
     return Task(
         name=name,
         roles=tuple(order),
         pools=tuple(read_list(roles[role], f"the pool '{role}'", path.parent, role) for role in order),
         targets=tuple(_target(targets[role], role) if role in targets else None for role in order),
         capitalize=capitalize == "true",
-        phrasings=read_list(lists["phrasings"], "`phrasings`", path.parent),
-        fillers=read_list(lists["fillers"], "`fillers`", path.parent),
+        phrasings=read_list(file.get("phrasings") or [], "`phrasings`", path.parent),
+        fillers=read_list(file.get("fillers") or [], "`fillers`", path.parent),
         **{"last_separator": text["separator"]} | text,
     )
 
@@ -81,22 +78,18 @@ def _mapping(value: Any, where: str, required: Iterable[str], allowed: Iterable[
 
 def _templates(file: dict[str, Any]) -> dict[str, str]:
     """An optional key that is null, or has nothing after it, is not given."""
-    if _is_null(file.get("space")):
+    if file.get("space", "") is None:
         raise BindlibError('`space` has no value. Write "" for a language without spaces, or remove the key.')
-    given = [*_REQUIRED_TEXT, *(key for key in _OPTIONAL_TEXT if key in file and not _is_null(file[key]))]
+    given = [*_REQUIRED_TEXT, *(key for key in _OPTIONAL_TEXT if file.get(key) is not None)]
     return {key: _text(file[key], f"`{key}`") for key in given}
-
-
-def _is_null(value: Any) -> bool:
-    return isinstance(value, Unquoted) and value.typed is None
 
 
 def _text(value: Any, where: str) -> str:
     """What stands in quotes is exact, white space too."""
+    if value is None:
+        raise BindlibError(f'{where} is null or has no value. Write its text in quotes, or "" for none.')
     if not isinstance(value, str):
         raise BindlibError(f"{where} must be text, not a list or a mapping. Put it in quotes.")
-    if value and _is_null(value):
-        raise BindlibError(f'{where} is {value}. Write its text in quotes, or "" for none.')
     is_trimmed = isinstance(value, Unquoted) and where not in ("`separator`", "`last_separator`", "`end`", "`space`")
     return value.strip() if is_trimmed else str(value)
 

@@ -23,6 +23,7 @@ MAX_BYTES = 100_000_000
 
 PROMPTS = ("original", "counterfactual")
 
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _NOT_BLANK = re.compile(r"\S")
 
 
@@ -32,13 +33,9 @@ def rows_of(path: Path) -> list[Any]:
         return _parquet_rows(path)
     if suffix in (".json", ".jsonl", ".ndjson"):
         return list(_json_rows(_text(path)))
-    if suffix in (".csv", ".tsv"):
-        return list(_csv_rows(_text(path)))
-    try:
-        text = _text(path)
-        return list(_json_rows(text) if text.lstrip().startswith(("{", "[")) else _csv_rows(text))
-    except BindlibError as error:
-        raise BindlibError(f"{error} Only .csv, .json, .jsonl and .parquet files are known by their names.") from None
+    if suffix in _SEPARATORS:
+        return list(_csv_rows(_text(path), _SEPARATORS[suffix]))
+    raise BindlibError("its name does not tell its format. Save it as .csv, .tsv, .json, .jsonl or .parquet.")
 
 
 def require_count(count: int) -> None:
@@ -87,36 +84,34 @@ def _require_distinct(names: list[str]) -> None:
         raise BindlibError(f"it has `{repeated[0]}` twice. Give each its own name, such as answer_1 and answer_2.")
 
 
-def _csv_rows(text: str) -> Iterator[dict[str, str]]:
-    """The header is the first line that names the columns, with whichever separator does."""
-    csv.field_size_limit(MAX_BYTES)
-    for separator in ",;\t|":
-        lines = io.StringIO(text, newline="")
-        names = ([cell.strip().lower() for cell in cells] for cells in csv.reader(lines, delimiter=separator))
-        if header := next((found for found in names if _is_header(found)), None):
-            _require_distinct([name for name in header if name])
-            yield from _below(header, csv.reader(lines, delimiter=separator, strict=True))
-            return
-    first = text.lstrip().partition("\n")[0]
-    raise BindlibError(
-        f"no line names the columns original and counterfactual, and the first is {first[:80]!r}. Name them so."
-    )
-
-
-def _is_header(names: list[str]) -> bool:
-    return "original" in names and any(name == "counterfactual" or name.startswith("answer") for name in names)
-
-
-def _below(header: list[str], reader: Any) -> Iterator[dict[str, str]]:
+def _csv_rows(text: str, separator: str) -> Iterator[dict[str, str]]:
     """A column with no name counts only where it holds something, since spreadsheets save empty ones."""
+    csv.field_size_limit(MAX_BYTES)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, strict=True)
+    rows = (cells for cells in reader if "".join(cells).strip())
     try:
-        for cells in (cells for cells in reader if "".join(cells).strip()):
+        header = _header(next(rows, []), separator)
+        for cells in rows:
             if "".join(cells[len(header) :]).strip():
-                raise csv.Error("it has more cells than the header")
+                raise csv.Error(f"it has more cells than the header, {separator.join(header)[:80]!r}")
             named = enumerate(zip(header, cells, strict=False), 1)
             yield {name or f"column {at}": cell for at, (name, cell) in named if name or cell.strip()}
     except csv.Error as error:
         raise BindlibError(
-            f"line {reader.line_num} below the header cannot be read ({error}). Put its texts in quotes, and double "
+            f"line {reader.line_num} cannot be read ({error}). {_form(separator)} Put texts in quotes, and double "
             "each quote within them."
         ) from None
+
+
+def _header(cells: list[str], separator: str) -> list[str]:
+    header = [cell.strip().lower() for cell in cells]
+    names = [name for name in header if name]
+    if len(names) == 1:
+        raise BindlibError(f"its first line has only one column, {''.join(cells)[:80]!r}. {_form(separator)}")
+    _require_distinct(names)
+    return header
+
+
+def _form(separator: str) -> str:
+    between = "commas" if separator == "," else "tabs"
+    return f"The file must begin with the columns' names, with no title above them, and have {between} between cells."

@@ -150,7 +150,7 @@ def test_marks_come_from_a_file_or_a_frame(tmp_path, kind):
     pairs = [SHORT[0], LONG[0] | {"marks": {"thing": ["key", "pen"]}}]
     with (path := tmp_path / "pairs.csv").open("w", newline="", encoding="utf-8-sig") as file:
         cells = [[value if isinstance(value, str) else json.dumps(value) for value in one.values()] for one in pairs]
-        csv.writer(file, delimiter=";").writerows([["My pairs"], pairs[0], *cells])
+        csv.writer(file).writerows([pairs[0], *cells])
     given, edits = path if kind == "csv" else pl.DataFrame(pairs), {"x": Site("residual", 1, positions="thing")}
     assert bindlib.intervene(loaded(), given, edits).rows.equals(bindlib.intervene(loaded(), pairs, edits).rows)
 

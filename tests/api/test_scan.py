@@ -231,10 +231,10 @@ def test_rows_of_another_scan_are_not_generated_from():
     ("text", "expected"),
     [
         ("original,counterfactual,answer_type,answer_2,answer_1,answer_3\ra,b,name,x,y,", ("y", "x")),
-        ("original;counterfactual;answers\na;b;[' ', 'x']", (" ", "x")),
+        ("original,counterfactual,answers\na,b,\"[' ', 'x']\"", (" ", "x")),
         ("original,counterfactual,answer_1,answer_2\na,b,,y", "list of texts"),
-        ('original;counterfactual;answers\na;b;[" x" " y"]', "list of texts"),
-        ('original\tcounterfactual\tanswer\n"Hi," said Ann\tb\tx', "line 1 below the header"),
+        ('original,counterfactual,answers\na,b,[" x" " y"]', "list of texts"),
+        ('original,counterfactual,answer\n"Hi," said Ann,b,x', "line 2 cannot be read"),
     ],
 )
 def test_a_csv_is_read_as_it_was_meant_or_refused(tmp_path, text, expected):
@@ -253,7 +253,7 @@ def test_pairs_may_be_a_frame_or_a_file_as_people_save_it(tmp_path):
     files = {
         "a.jsonl": frame.write_ndjson() + "\n",
         "b.csv": as_json.write_csv(),
-        "c.csv": "\ufeffMy pairs\r\n\r\n" + as_json.write_csv(separator=";", line_terminator="\r\n") + ";;\r\n",
+        "c.csv": "\ufeff\r\n\r\n" + as_json.write_csv(line_terminator="\r\n") + ",,\r\n",
         "d.tsv": spread.unnest("answers").write_csv(separator="\t"),
     }
     for name, text in files.items():

@@ -86,3 +86,9 @@ def test_a_dotted_key_is_shown_the_form_that_works(read):
     with pytest.raises(BindlibError, match=r"--config 'study=\{n_groups: 6\}'"):
         read("", "study.n_groups=6")
     assert read("", "study={n_groups: 6}").study.n_groups == 6
+
+
+def test_a_value_without_a_type_is_a_number_or_truth_value_only_if_it_looks_like_one(read):
+    given = read(MODEL % "template_arguments: {a: no, b: 'no', c: 2024-01-01, d: [null, -1.5e3], e: 1.2.3e4, on: .5}")
+    expected = {"a": False, "b": "no", "c": "2024-01-01", "d": [None, -1500.0], "e": "1.2.3e4", "on": 0.5}
+    assert given.models["m"].template_arguments == expected

@@ -19,8 +19,11 @@ LINE = json.dumps(ROW)
         ("list.json", json.dumps([ROW, ROW], indent=2)),
         ("indented.jsonl", json.dumps(ROW, indent=2) + "\n" + json.dumps(ROW, indent=2)),
         ("windows.jsonl", f"\ufeff{LINE}\r\n\r\n{LINE}\r\n"),
-        ("lines.txt", f"{LINE}\n{LINE}"),
-        ("titled.csv", "[draft]\noriginal,counterfactual,answer_1,answer_2,,\n" + "Box A,Box B,2020-01-01, 7,,\n" * 2),
+        ("lines.json", f"{LINE}\n{LINE}"),
+        (
+            "spaced.csv",
+            "\ufeff,,\r\noriginal,counterfactual,answer_1,answer_2,,\n" + "Box A,Box B,2020-01-01, 7,,\n" * 2,
+        ),
     ],
 )
 def test_a_file_gives_its_texts_exactly(tmp_path, name, text):
@@ -43,9 +46,16 @@ def test_parquet_is_read(tmp_path):
         ("a.jsonl", json.dumps(ROW | {"original": 3}), "its `original` is 3"),
         ("a.jsonl", json.dumps(ROW | {"answers": [1, 2]}), r"its answers are \[1, 2\]"),
         ("a.jsonl", "", "There are 0 pairs"),
-        ("a.csv", "clean,corrupted,answer\na,b,c", "the first is 'clean,corrupted,answer'"),
+        ("a.csv", "this,that,answer\na,b,c", "it has `this`, `that`, `answer`, but a pair needs"),
+        ("a.csv", "My pairs,,\noriginal,counterfactual,answer\na,b,c", "one column, 'My pairs'.* no title above"),
+        ("a.csv", "Pairs, draft\noriginal,counterfactual,answer\na,b,c", "header, 'pairs,draft'.* no title above"),
+        ("a.csv", "original;counterfactual;answer\na, b;c;d", "one column, 'original;c.* commas between"),
+        ("a.csv", '"original";"counterfactual";"answer"\n"a";"b";"c"', "line 1 cannot be read.* commas between"),
+        ("a.tsv", "original,counterfactual,answer\na,b,c", "one column, 'original,c.* tabs between"),
+        ("a.csv", "original,counterfactual,answer\n\nHi, Ann,b,c", "line 3 cannot be read.* in quotes"),
+        ("a.csv", "", "There are 0 pairs"),
         ("a.parquet", LINE, "cannot be read as Parquet"),
-        ("a.xlsx", "PK\xff", "Only .csv, .json, .jsonl and .parquet"),
+        ("a.xlsx", "PK\xff", "Save it as .csv, .tsv, .json, .jsonl or .parquet"),
     ],
 )
 def test_a_file_is_refused_for_its_real_cause(tmp_path, name, content, cause):
