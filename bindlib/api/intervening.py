@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 import pyarrow as pa
 
-from bindlib.analysis import scan as summary
 from bindlib.api.arguments import given_pairs
 from bindlib.api.models import LoadedModel, running
-from bindlib.designs import trials
+from bindlib.circuits import summary, trials
+from bindlib.circuits.interventions import Interventions
+from bindlib.circuits.questions import chunks_of
 from bindlib.designs.edits import as_list
-from bindlib.designs.interventions import Interventions
 from bindlib.errors import BindlibError, within
 from bindlib.figures.finishing import on_its_own
 from bindlib.figures.subplots import arranged, bars
@@ -80,9 +80,7 @@ def intervene(model: LoadedModel, pairs: Any, interventions: Mapping[str, Any]) 
         raise BindlibError(f"That makes {count:,} rows, over the limit of {trials.MAX_ROWS:,}. Take fewer pairs.")
     with running(model) as runner:
         planned = _planned(runner, pairs, interventions)
-        chunks = [
-            range(len(pairs))[at : at + trials.PAIRS_AT_ONCE] for at in range(0, len(pairs), trials.PAIRS_AT_ONCE)
-        ]
+        chunks = chunks_of(range(len(pairs)))
         numbers = range(len(chunks))
         if planned.averaged:
             for _, done in runner.compute(

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from bindlib.api.arguments import require, whole
-from bindlib.api.early_scans import open_early
 from bindlib.api.runs import Run
 from bindlib.api.scans import ScanResult
 from bindlib.errors import BindlibError
 from bindlib.store.files import read_record
 from bindlib.store.results import read_tables
 from bindlib.store.runs import open_linked
+from bindlib.upgrade.scans import upgraded_tables
 
 
 def load_run(results: str | Path, experiment: str = "grid", *, study: str | None = None, **choice: object) -> Any:
@@ -94,10 +94,8 @@ def _studies(results: Path, wanted: str | None) -> dict[str, dict[str, Any]]:
 def _scan(results: Path, name: str, manifest: Path, dataset: Path) -> ScanResult:
     if not (manifest.exists() and dataset.exists()):
         raise BindlibError(f"The scan {name!r} has not run. Build it first.")
-    tables, described = read_tables(manifest)[0], read_record(dataset)
-    if "layouts" not in tables:
-        return open_early(results, name, manifest, tables, described)
-    return ScanResult(tables, described["about"])
+    tables = read_tables(manifest)[0]
+    return ScanResult(tables if "about" in tables else upgraded_tables(results, name, manifest, tables, dataset))
 
 
 def _run(results: Path, entry: dict[str, Any]) -> Run:

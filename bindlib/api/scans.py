@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 import pyarrow as pa
 
-from bindlib.designs import trials
+from bindlib.circuits import maps as heat_map
+from bindlib.circuits import trials
 from bindlib.designs.edits import Edit, Site
 from bindlib.designs.placing import column_of
 from bindlib.errors import BindlibError
-from bindlib.figures import scan as heat_map
 from bindlib.figures.finishing import on_its_own
 from bindlib.running.runner import Runner
 from bindlib.store.results import Tables
@@ -27,8 +27,11 @@ MAX_PANELS = 6
 @dataclass(frozen=True, repr=False, eq=False)
 class ScanResult:
     _tables: Tables
-    _about: dict[str, str]  # the model, the site and the metric
     _basis: Any = None  # within which it was patched
+
+    @property
+    def _about(self) -> dict[str, str]:
+        return self._tables["about"].row(0, named=True)
 
     def __repr__(self) -> str:
         about = ", ".join([self._about["model"], f"site={self._about['site']!r}"])

@@ -10,7 +10,7 @@ from bindlib.api.arguments import require, whole
 from bindlib.api.intervening import InterventionResult
 from bindlib.api.models import LoadedModel, running, within
 from bindlib.api.scans import ScanResult
-from bindlib.designs import trials
+from bindlib.circuits import trials
 from bindlib.engine.executor import Executor
 from bindlib.engine.forms import together, tokens_of
 from bindlib.engine.guard import TOLERANCES

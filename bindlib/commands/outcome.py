@@ -38,11 +38,18 @@ def outcome(study: Study, figures: Sequence[str]) -> Iterator[str]:
 
 def _results(study: Study, figures: Sequence[str]) -> list[Result]:
     """Of the runs that have been judged, with their counts of effects alone."""
-    progress, needs = Progress(study), [need for figure in figures for need in study.needs(figure)]
+    progress, needs = (
+        Progress(study),
+        [need for figure in figures for need in study.needs(figure) if need[0].run.conditions],
+    )
     counted = {
         request for request, tables in needs if any(t.analysis == EFFECTS and progress.is_whole(t) for t in tables)
     }
-    requests = [one for one in dict.fromkeys(request for request, _ in needs) if progress.is_judged(one.run.condition)]
+    requests = [
+        one
+        for one in dict.fromkeys(request for request, _ in needs)
+        if all(map(progress.is_judged, one.run.conditions))
+    ]
     results = results_of([(request, [request.table(EFFECTS)] if request in counted else []) for request in requests])
     links = (
         read_record(one.run.link) if one.run.link.exists() and not progress.missing(one.run) else {} for one in requests

@@ -4,20 +4,18 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from math import nan
 
-from bindlib.designs.kind import Kind, Size
-from bindlib.store.layout import missing_files
+from bindlib.designs.kind import Cost, Kind
+from bindlib.errors import BindlibError, LoadError
+from bindlib.store.links import Link, read_link
 from bindlib.store.specs import Design
-from bindlib.study.cost import reference_tokens, replicate_bytes
-from bindlib.study.jobs import Planned, Request, StudyModel
+from bindlib.study.designed import Designed
+from bindlib.study.jobs import RESULTS, Condition, Planned, Request, StudyModel
 from bindlib.study.preparation import clean_design
 from bindlib.study.rates import seconds_per_token
-from bindlib.study.resolving import open_subject, resolve
-from bindlib.study.scans import Chunk, Scan
-from bindlib.study.study import Study
-from bindlib.tasks.task import Task
+from bindlib.study.study import Study, conditions_of
 
 PREPARATION = "localize and gate"
-_SCAN_ROW_BYTES = 10
+_FILE_BYTES, _ROW_BYTES, _TOKEN_BYTES, _FLOAT_BYTES = 18_000, 16, 0.4, 4  # in compressed Parquet
 
 
 @dataclass(frozen=True)
@@ -54,12 +52,11 @@ def plan(study: Study, targets: Sequence[str] = ()) -> list[Line]:
     needs = [need for figure in figures for need in study.needs(figure)]
     analysed = {request for request, tables in needs if tables}
     for model in study.models.values():
-        runs = [request.run for request, _ in needs if request.run.condition.model is model]
+        conditions = [condition for condition in conditions_of(needs) if condition.model is model]
         ledger = _Ledger(model, study.catalogue.kinds)
-        lines += [ledger.preparation(runs)] if runs else []
-        lines += [ledger.scan(scan) for name, scan in study.scans.items() if name in figures and scan.model is model]
+        lines += [ledger.preparation(conditions)] if conditions else []
         for name, requests in study.requests.items():
-            if own := [r for r in requests if r in analysed and r.run.condition.model is model]:
+            if own := [r for r in requests if r in analysed and r.run.model is model]:
                 lines.append(ledger.experiment(name, own))
     return lines
 
@@ -78,75 +75,76 @@ class _Ledger:
 
     def __init__(self, model: StudyModel, kinds: dict[str, Kind]) -> None:
         self.model, self.kinds = model, kinds
-        self.subject = open_subject(model) if model.fetched.exists() else None
-        self.fetched = self.subject.fetched if self.subject else None
+        self.fetched = model.subject.fetched if model.fetched.exists() else None
         self.pace = seconds_per_token(model) or nan
         self.entered: dict[Planned, int] = {}
 
-    def preparation(self, runs: list[Planned]) -> Line:
+    def preparation(self, conditions: list[Condition]) -> Line:
         """As if one prompt style were tried."""
         model, config = self.model, self.model.config
-        judged = {run.condition.key: run.condition for run in runs}
+        judged = {condition.key: condition for condition in conditions}
         work = {True: Work(), False: Work()}
         found_on = {model.localization.key: model.localization} if model.needs_localizing else {}
         for key, condition in (found_on | judged).items():
             done = (condition.verdict if key in judged else model.localized).exists()
             clean = clean_design(config.gate, condition.n_groups, condition.t_entity)
-            work[done] += self._work(condition.task, clean, config.gate.replicates, is_sure=False)
+            work[done] += self._guessed(condition, clean, config.gate.replicates)
             if key in judged or model.settings.layer == "auto":
-                work[done] += self._work(
-                    condition.task, condition.sweeps[0], config.localization.replicates, is_sure=False
-                )
+                work[done] += self._guessed(condition, condition.sweeps[0], config.localization.replicates)
         return Line(model.name, PREPARATION, work[True], work[False])
 
     def experiment(self, name: str, requests: list[Request]) -> Line:
         done, left, shared, stopped = Work(), Work(), 0, 0
-        for request in requests:
-            run, task = request.run, request.run.condition.task
+        for request in (one for last in requests for one in (*last.run.earlier, last)):
+            run = request.run
             own = range(self.entered.get(run, 0), request.replicates)
             self.entered[run] = max(own.start, own.stop)
             shared += own.start > 0
-            if not (subject := self.subject) or not run.condition.verdict.exists():  # ℓ is unknown
-                left += self._work(task, run.design, len(own), is_sure=run.design.shifts == (0,))
-                continue
-            dataset, failure = resolve(run, subject)
-            if failure:
+            link = self._link(request)
+            if link and link.failure:
                 stopped += 1
                 continue
-            missing = len(missing_files(subject.files(dataset, subject.spec_of(dataset), own)))
-            design = replace(run.design, shifts=(0,) * len(dataset.layers), layers=())  # only their number counts
-            done, left = done + self._work(task, design, len(own) - missing), left + self._work(task, design, missing)
+            missing = len(link.missing(RESULTS, request.replicates).intersection(own) if link else own)
+            cost = self._cost(run, is_linked=bool(link))
+            done, left = done + self._work(cost, len(own) - missing), left + self._work(cost, missing)
         return Line(self.model.name, name, done, left, shared, stopped)
 
-    def scan(self, scan: Scan) -> Line:
-        def work(chunks: list[Chunk]) -> Work:
-            rows, tokens = sum(chunk.rows for chunk in chunks), sum(chunk.tokens for chunk in chunks)
-            amounts = rows, tokens, self._flops(tokens), rows * _SCAN_ROW_BYTES, rows, tokens * self.pace
-            return Work(*amounts) if chunks else Work()
+    def _link(self, request: Request) -> Link | None:
+        """None until jobs have found what the run follows from. A link that is stored may name an older folder."""
+        run, stored = request.run, read_link(request.run.link)
+        if not self.fetched:
+            return None
+        if stored and stored.verdict == run.premise and not run.is_linked_by_planning(stored):
+            return stored
+        try:
+            return run.linked(request.replicates)
+        except LoadError:
+            raise
+        except BindlibError:
+            return None
 
-        missing = scan.missing
-        return Line(self.model.name, scan.name, work([c for c in scan.chunks if c not in missing]), work(missing))
+    def _cost(self, run: Planned, is_linked: bool) -> Cost:
+        """The number of a design's rows may depend on the model's size, and on its layers near ℓ."""
+        if not isinstance(run, Designed):
+            return run.cost(self.fetched)
+        design = run.design
+        if is_linked:  # only their number counts
+            run = replace(run, design=replace(design, shifts=(0,) * len(run.resolve()[0].layers), layers=()))
+        is_sized = self.fetched or not (design.layer_step or design.kind == "heads")
+        is_sure = (is_linked or design.shifts == (0,)) and is_sized and not design.fine
+        cost = run.cost(self.fetched)
+        return replace(cost, is_exact=bool(cost.is_exact and is_sure), floats=cost.floats or design.n_groups)
 
-    def _flops(self, tokens: float) -> float:
-        return 2 * self.fetched.parameters * tokens if self.fetched and self.fetched.parameters else nan
+    def _guessed(self, condition: Condition, design: Design, replicates: int) -> Work:
+        cost = self._cost(Designed(condition, design, self.kinds[design.kind]), is_linked=False)
+        return self._work(replace(cost, is_exact=False), replicates)
 
-    def _work(self, task: Task, design: Design, replicates: int, is_sure: bool = True) -> Work:
+    def _work(self, cost: Cost, replicates: int) -> Work:
         if not replicates:
             return Work()
-        known = self.fetched
-        size = (
-            Size(design, task, known.n_layers, known.n_heads, known.width or Size.hidden)
-            if known
-            else Size(design, task)
-        )
-        cost = self.kinds[design.kind].cost(size)
-        tokens = replicates * (cost.tokens if self.model.spec.engine == "fast" else reference_tokens(cost))
-        disk = replicate_bytes(design, cost)
-        is_sure = (
-            is_sure
-            and cost.is_exact
-            and not design.fine
-            and bool(known or not (design.layer_step or design.kind == "heads"))
-        )
-        rows, seconds = replicates * cost.rows, replicates * cost.tokens * self.pace
-        return Work(rows, tokens, self._flops(tokens), replicates * disk, 0 if is_sure else rows, seconds)
+        tokens = cost.tokens if self.model.spec.engine == "fast" else cost.rows * cost.length * cost.passes
+        flops = 2 * self.fetched.parameters * tokens if self.fetched and self.fetched.parameters else nan
+        row_bytes = _ROW_BYTES + _FLOAT_BYTES * (cost.floats or 1)
+        disk = _FILE_BYTES + cost.prompts * cost.length * _TOKEN_BYTES + cost.rows * row_bytes
+        each = Work(cost.rows, tokens, flops, disk, 0 if cost.is_exact else cost.rows, cost.tokens * self.pace)
+        return Work(*(replicates * amount for amount in astuple(each)))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bindlib.errors import BindlibError
 from bindlib.store.files import read_record
-from bindlib.store.reuse import stored_spec
+from bindlib.store.parquet import stored_spec
 from bindlib.store.specs import Design, RunSpec
 from bindlib.study.folders import STUDIES
 from bindlib.study.jobs import RESULTS
@@ -106,8 +106,8 @@ def _reusable(study: Study, specs: dict[Path, RunSpec | None]) -> Iterator[Path]
     After a new gate threshold, say, every verdict and link is to be made again, but no replicate is.
     """
     config = study.config
-    waiting = [(run.condition, run.design) for run in study.shards if not run.link.exists()]
-    judged = {run.condition for run in study.shards if not run.condition.verdict.exists()}
+    waiting = [(run.condition, run.design) for run in study.designed if not run.link.exists()]
+    judged = {run.condition for run in study.designed if not run.condition.verdict.exists()}
     judged |= {model.localization for model in study.models.values() if not model.localized.exists()}
     for condition in judged:
         clean = clean_design(config.gate, condition.n_groups, condition.t_entity)

@@ -10,8 +10,7 @@ from bindlib.designs import KINDS, draw_replicate
 from bindlib.designs.builder import Dataset
 from bindlib.designs.kind import Kind
 from bindlib.errors import BindlibError
-from bindlib.store.layout import replicate_file, run_folder
-from bindlib.store.reuse import drawn_file, stored_as
+from bindlib.store.layout import drawn_file, replicate_file, run_folder
 from bindlib.store.schemas import Replicate, digest_of_draw
 from bindlib.store.specs import ENGINE_VERSION, Design, ModelSpec, Prompting, RunSpec
 from bindlib.tasks.task import Task
@@ -72,9 +71,8 @@ class Subject:
         return drawn
 
     def spec_of(self, dataset: Dataset) -> RunSpec:
-        """If the same run is stored under a spec that is spelled otherwise, then that one."""
         task, design = dataset.task, dataset.design
-        spec = RunSpec(
+        return RunSpec(
             self.spec,
             self.fetched.commit,
             task.name,
@@ -88,13 +86,6 @@ class Subject:
             self.fetched.untied,
             dataset.lexicon.forms,
         ).essential
-        if self.results is None:
-            return spec
-
-        def draw(stored: Design, replicate: int) -> Replicate:
-            return draw_replicate(replace(dataset, design=stored), replicate)
-
-        return stored_as(self.folder(spec), spec, draw, dataset.kind.is_plugin)
 
     def folder(self, spec: RunSpec) -> Path:
         assert self.results is not None

@@ -1,22 +1,22 @@
-"""The analysis rules: the tables of one run's first so many replicates, or the summary of a scan."""
+"""The analysis rules: the tables of one run's first so many replicates."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from bindlib.errors import BindlibError, NotApplicable
 from bindlib.rules.fetch import open_runner
 from bindlib.rules.job import making, require_some_success
-from bindlib.store.files import read_record
 from bindlib.store.links import read_link
 from bindlib.store.results import write_tables
-from bindlib.store.runs import Run, open_linked
+from bindlib.store.runs import Run
 from bindlib.store.schemas import PROMPTS
-from bindlib.study.batches import Batch, failure_among
+from bindlib.study.batches import Batch
 from bindlib.study.code import imported
-from bindlib.study.jobs import RESULTS, Planned, StudyModel, Table
+from bindlib.study.designed import require_same_commit
+from bindlib.study.failures import failure_among
+from bindlib.study.jobs import Planned, StudyModel, Table
 from bindlib.study.progress import Progress
-from bindlib.study.resolving import require_same_commit
 from bindlib.study.study import Study
 
 if TYPE_CHECKING:
@@ -24,24 +24,20 @@ if TYPE_CHECKING:
 
 
 def tabulate(study: Study, batch: Batch) -> None:
-    opened = cache(_open)
+    opened = cache(lambda run, replicates: run.opened(replicates))
     for table in batch.work:
         with making(table.manifest):
             analyse(study, table, opened)
     require_some_success(batch)
 
 
-def _open(run: Planned, replicates: int) -> Run:
-    return open_linked(RESULTS, read_record(run.link), replicates)
-
-
-def analyse(study: Study, table: Table, opened: Callable[[Planned, int], Run] = _open) -> None:
+def analyse(study: Study, table: Table, opened: Callable[[Planned, int], Any] | None = None) -> None:
     if (pending := Progress(study).pending_shards(table)) or not (link := read_link(table.run.link)):
         fault = failure_among(shard.path for shard in pending)
         raise fault or BindlibError(f"Some replicates of {table.run.stem} are missing. Run the workflow again.")
     tables, failure = {}, link.failure
     if not failure:
-        run = opened(table.run, table.replicates)
+        run = opened(table.run, table.replicates) if opened else table.run.opened(table.replicates)
         tails = [partial(_tails, table.model, run)] if table.analysis.uses_model else []
         try:
             tables = imported(table.analysis.tabulate)(run, *table.settings, *tails)

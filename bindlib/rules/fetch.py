@@ -12,7 +12,6 @@ from bindlib.store.files import read_record, write_record
 from bindlib.study.jobs import DIGESTS, StudyModel
 from bindlib.study.origins import origin_of
 from bindlib.study.rates import note_rate
-from bindlib.study.resolving import open_subject
 
 if TYPE_CHECKING:
     from bindlib.engine.model import Model
@@ -33,7 +32,7 @@ def fetch(model: StudyModel) -> None:
 
 def open_runner(model: StudyModel) -> Runner:
     """torch is imported, and the weights are loaded, only if the runner finds work."""
-    subject = open_subject(model)
+    subject = model.subject
     return Runner(
         **vars(subject),
         load=_loader(model, subject.fetched.commit),

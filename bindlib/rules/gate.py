@@ -12,8 +12,8 @@ from bindlib.running.runner import Runner
 from bindlib.store.files import read_record, write_record
 from bindlib.store.verdicts import LOW_ACCURACY, Localized, Rise, Verdict
 from bindlib.study.batches import Batch
+from bindlib.study.designed import require_same_commit
 from bindlib.study.jobs import Condition
-from bindlib.study.resolving import require_same_commit
 
 _LOW_MASS = 0.5
 

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bindlib.errors import BindlibError, LoadError, plain_errors
-from bindlib.study.batches import Batch, failure_among, note_failure
+from bindlib.study.batches import Batch
+from bindlib.study.failures import failure_among, note_failure
 from bindlib.study.records import thaw
 from bindlib.study.study import Study
 

@@ -15,11 +15,11 @@ from bindlib.store.links import read_link
 from bindlib.store.results import Result, Tables, read_tables
 from bindlib.store.stamps import checked_copy, stamped
 from bindlib.store.verdicts import Verdict, parse_verdict
-from bindlib.study.batches import failure_among
 from bindlib.study.catalogue import AUTHORS
 from bindlib.study.code import imported
+from bindlib.study.designed import Designed
+from bindlib.study.failures import failure_among
 from bindlib.study.folders import EXPORTS
-from bindlib.study.jobs import Planned
 from bindlib.study.overlays import command_for
 from bindlib.study.progress import Progress
 from bindlib.study.setups import setup_of
@@ -35,7 +35,9 @@ def results_for(study: Study, figure: str) -> list[Result]:
 def results_of(needs: Needs) -> list[Result]:
     results = []
     for request, analyses in needs:
-        condition = request.run.condition
+        if not isinstance(run := request.run, Designed):
+            continue
+        condition = run.condition
         verdict = parse_verdict(read_record(condition.verdict))
         tables: Tables = {}
         failure = verdict.failure
@@ -44,12 +46,12 @@ def results_of(needs: Needs) -> list[Result]:
             tables, failure = tables | found, reason or failure
         names = (request.experiment, condition.model.name, condition.task.name)
         setup = setup_of(condition.model, verdict.localized.commit, analyses)
-        sized = request.run.design, request.replicates
-        results.append(Result(*names, *sized, verdict, failure, tables, setup, _offsets(request.run, verdict)))
+        sized = run.design, request.replicates
+        results.append(Result(*names, *sized, verdict, failure, tables, setup, _offsets(run, verdict)))
     return results
 
 
-def _offsets(run: Planned, verdict: Verdict) -> tuple[int, ...] | None:
+def _offsets(run: Designed, verdict: Verdict) -> tuple[int, ...] | None:
     """Whether a plugin's design patches the verdict's tokens shows only in what it draws."""
     link = read_link(run.link) if run.kind.is_plugin else None
     is_patched = link.patches_offsets if link else run.kind.uses_offsets
@@ -66,8 +68,10 @@ def draw(study: Study, name: str, stamp: Path) -> None:
         fits = pl.concat(table for manifest in study.authors.fits for table in read_tables(manifest)[0].values())
         chart = function(fits, results_of(progress.beside(name)), study.config.fit)
     elif scan := study.scans.get(name):
-        chart = function(read_tables(scan.manifest)[0], **read_record(scan.dataset))
-        chart = with_setup(chart, scan.model.name, setup_of(scan.model, read_record(scan.model.fetched)["commit"]))
+        tables, failure = read_tables(scan.table.manifest)
+        if failure:
+            raise BindlibError(f"In `scans.{name}`: {failure}")
+        chart = with_setup(function(tables), scan.model.name, setup_of(scan.model, scan.model.subject.fetched.commit))
     else:
         chart = with_settings(function(results := results_for(study, name)), results)
     exported = [pattern for suffix in EXPORTS for pattern in files_of(f"{name}.{suffix}")]  # they are now stale

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
@@ -13,13 +13,12 @@ from bindlib import __version__
 from bindlib.designs.builder import Dataset
 from bindlib.designs.kind import Size
 from bindlib.designs.subject import Subject
-from bindlib.running.faulty import set_aside_faulty
 from bindlib.running.progress import counted
-from bindlib.store.layout import missing_files, run_folder
+from bindlib.store.layout import drawn_file, missing_files, run_folder
 from bindlib.store.parquet import write_replicate
-from bindlib.store.reuse import drawn_file
 from bindlib.store.schemas import Replicate
 from bindlib.store.specs import Forms, canonical
+from bindlib.upgrade.replicates import upgrade_run
 
 if TYPE_CHECKING:
     from bindlib.engine.model import Model
@@ -41,7 +40,9 @@ class Runner(Subject):
         spec = self.spec_of(dataset)
         self.folders.add(str(run_folder(self.name, spec)))
         files = dict(zip(replicates, self.files(dataset, spec, replicates), strict=True))
-        if missing := self.missing(dataset, files):
+        upgrade_run(self, dataset, files)
+        absent = set(missing_files(list(files.values())))
+        if missing := [replicate for replicate, path in files.items() if path in absent]:
             with ThreadPoolExecutor(1) as writer:  # one replicate is written while the next is computed
                 writing = writer.submit(lambda: None)
                 for replicate, done in self._compute(dataset, missing):
@@ -51,12 +52,6 @@ class Runner(Subject):
                     writing = writer.submit(write_replicate, files[replicate], done, self.provenance(spec))
                 writing.result()
         return list(files.values())
-
-    def missing(self, dataset: Dataset, files: Mapping[int, Path]) -> list[int]:
-        """The replicates whose files are absent, damaged or known to be wrong."""
-        set_aside_faulty(self, dataset, files)
-        absent = set(missing_files(list(files.values())))
-        return [replicate for replicate, path in files.items() if path in absent]
 
     def _compute(self, dataset: Dataset, replicates: Sequence[int]) -> Iterator[tuple[int, Replicate]]:
         design = dataset.design

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bindlib.store.files import whole_files
+from bindlib.store.schemas import Replicate, digest_of_draw
 from bindlib.store.specs import Design, RunSpec, digest
 
 
@@ -18,6 +19,11 @@ def run_folder(model: str, spec: RunSpec) -> Path:
 
 def replicate_file(folder: Path, replicate: int) -> Path:
     return folder / f"{replicate:04d}.parquet"
+
+
+def drawn_file(folder: Path, replicate: int, drawn: Replicate) -> Path:
+    """The file of a plugin's replicate is named by what was drawn."""
+    return folder / f"{replicate:04d}-{digest_of_draw(drawn)}.parquet"
 
 
 def missing_files(paths: Sequence[Path]) -> list[Path]:

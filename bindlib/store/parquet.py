@@ -1,6 +1,7 @@
 """Write and read sealed Parquet files: one per replicate, and one per table of an analysis."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import pyarrow.parquet as pq
 
 from bindlib.store.files import BLANK_SEAL, FORMAT_VERSION, read_whole, require_known_format, seal, write_atomically
 from bindlib.store.schemas import PATCHES, PROMPTS, Replicate, build_table
+from bindlib.store.specs import RunSpec, parse_run_spec
 
 # One file holds both tables, so that neither can exist without the other. `table` tells their rows apart.
 _BOTH = pa.unify_schemas([pa.schema({"table": pa.string()}), PROMPTS, PATCHES])
@@ -32,6 +34,20 @@ def open_table(path: Path) -> pq.ParquetFile:
 
 def header_of(file: pq.ParquetFile) -> dict[str, Any]:
     return json.loads(file.metadata.metadata[b"bindlib"])
+
+
+def stored_spec(folder: Path) -> RunSpec | None:
+    """None unless it holds a readable replicate of a design."""
+    for path in folder.glob("*.parquet"):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return parse_run_spec(header_of(pq.ParquetFile(path))["spec"])
+    return None
+
+
+def specs_beside(folder: Path) -> dict[Path, RunSpec]:
+    """Of the stored runs that differ from this one in nothing that a folder's name spells out."""
+    others = sorted(folder.parent.glob(f"{folder.name.rpartition('-')[0]}-*/"))
+    return {other: spec for other in others if (spec := stored_spec(other))}
 
 
 def write_replicate(path: Path, replicate: Replicate, about: dict[str, Any]) -> None:

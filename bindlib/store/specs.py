@@ -114,19 +114,9 @@ class RunSpec:
         """Without a plugin's settings and version, which change no number unless they change what is drawn."""
         return replace(self, design=replace(self.design, settings="{}"), versions=(self.versions[0], ""))
 
-
-@dataclass(frozen=True)
-class ScanSpec:
-    """Where a scan patches its pairs."""
-
-    site: str
-    positions: str | tuple[int, ...]  # "each", "all", or some; a negative one counts from the end
-    layers: tuple[int, ...] | None  # None is all
-
-    @property
-    def module(self) -> str | None:
-        """Any site but the three that every model has is taken for a submodule, so that the model can list its own."""
-        return None if self.site in ("residual", "heads", "attention") else self.site.removeprefix("module:")
+    def may_be(self, other: "RunSpec") -> bool:
+        """Whether a stored run has the other's results wherever it has drawn the same prompts and rows."""
+        return replace(self, frame=self.frame or other.frame).essential.without_plugin == other.without_plugin
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Gather pending work into few jobs, since each job waits in a queue and then loads the weights or reads a run."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,24 +10,23 @@ from uuid import uuid4
 from bindlib.errors import BindlibError
 from bindlib.store.files import read_record, write_record
 from bindlib.store.specs import digest
-from bindlib.study.jobs import RESULTS, Condition, Shard, StudyModel
+from bindlib.study.jobs import RESULTS, Condition, StudyModel
 from bindlib.study.study import Study
 
 Rule = Literal["gate", "patch", "tabulate"]
 
 _LISTINGS = Path(".snakemake", "bindlib-batches")
 _BUILD = uuid4().hex  # in each marker's name, since a build deletes its markers and another may have the same work
-_FAILURES = RESULTS / "jobs" / "failures"
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """One job's work: conditions to judge; shards of runs and chunks of scans to compute; or one run's light tables."""
+    """One job's work: conditions to judge; shards of runs to compute; or one run's light tables."""
 
     rule: Rule
     model: StudyModel
     work: list[Any]
-    size: int = 1  # how many replicates and chunks are missing, and so how many copies of the model can be kept busy
+    size: int = 1  # how many replicates are missing, and so how many copies of the model can be kept busy
 
     @cached_property
     def marker(self) -> Path:
@@ -36,7 +34,7 @@ class Batch:
 
     @property
     def conditions(self) -> list[Condition]:
-        return [item.run.condition for item in self.work if isinstance(item, Shard)]
+        return [condition for shard in self.work for condition in shard.run.conditions]
 
     @property
     def _paths(self) -> list[str]:
@@ -67,22 +65,3 @@ def split(model: StudyModel, work: Iterable[tuple[Any, int, float]]) -> Iterator
         items, size, tokens = [*items, item], size + missing, tokens + more
     if items:
         yield Batch("patch", model, items, size)
-
-
-def note_failure(work: Path, error: BindlibError | None) -> None:
-    """A job goes on after one item fails. Whatever needs that item then gives the reason."""
-    if error:
-        write_record(_failure_of(work), {"error": str(error)})
-    else:
-        _failure_of(work).unlink(missing_ok=True)
-
-
-def failure_among(work: Iterable[Path]) -> BindlibError | None:
-    for path in work:
-        with suppress(FileNotFoundError):
-            return BindlibError(read_record(_failure_of(path))["error"])
-    return None
-
-
-def _failure_of(work: Path) -> Path:
-    return _FAILURES / f"{digest(str(work))}.json"

@@ -13,6 +13,7 @@ from bindlib.store.specs import digest
 
 PACKAGE = Path(__file__).parent.parent
 _DRAWING = ("bindlib.figures", "bindlib.report", "bindlib.analysis", "bindlib.store.runs")
+_OF_PAIRS = ("bindlib.circuits", "bindlib.tasks.layouts", "bindlib.tasks.marks")
 
 
 def imported(function: Any) -> Callable[..., Any]:
@@ -21,10 +22,10 @@ def imported(function: Any) -> Callable[..., Any]:
 
 @cache
 def code_of(function: Any) -> str:
-    """Of a "module:name", or of a plugin's function, which knows its own."""
-    return (
-        digest(function, code_digest([function.partition(":")[0]], [])) if isinstance(function, str) else function.code
-    )
+    if hasattr(function, "code"):  # a plugin's function knows its own
+        return function.code
+    module, name = function.split(":") if isinstance(function, str) else (function.__module__, function.__qualname__)
+    return digest(module, name, code_digest([module], []))
 
 
 def code_digest(modules: list[str], files: list[Path]) -> str:
@@ -48,4 +49,4 @@ def _imports(path: Path) -> list[str]:
     for node in (node for node in nodes if isinstance(node, ast.ImportFrom)):
         module = resolve_name("." * node.level + (node.module or ""), f"bindlib.{path.parent.name}")
         names += [module, *(f"{module}.{alias.name}" for alias in node.names)]
-    return [name for name in names if name.startswith(_DRAWING)]
+    return [name for name in names if name.startswith((*_DRAWING, *_OF_PAIRS))]

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
+from bindlib.circuits.scan import Scan
 from bindlib.errors import BindlibError
 from bindlib.store.files import is_safe_name
 from bindlib.store.specs import (
@@ -21,7 +22,6 @@ from bindlib.store.specs import (
     FitSettings,
     Form,
     ProbeSettings,
-    ScanSpec,
     Style,
     from_the_end,
 )
@@ -151,10 +151,10 @@ class ScanSettings(Section):
     layers: Annotated[Several[Index], Field(min_length=1)] | None = None
 
     @property
-    def spec(self) -> ScanSpec:
+    def question(self) -> Scan:
         asked = [-1] if self.positions == "last" else self.positions
         positions = asked if isinstance(asked, str) else tuple(dict.fromkeys(asked))
-        return ScanSpec(self.site, positions, None if self.layers is None else tuple(sorted(set(self.layers))))
+        return Scan(self.site, positions, None if self.layers is None else tuple(sorted(set(self.layers))))
 
 
 class ScanConfig(ScanSettings):

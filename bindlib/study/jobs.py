@@ -1,20 +1,29 @@
 """The units of work in a study. Each one's path holds the hash of all that determines it."""
 
 import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from bindlib.designs import KINDS
-from bindlib.designs.kind import Kind, Size
+from bindlib.designs.kind import Cost
+from bindlib.designs.subject import Fetched, Subject
 from bindlib.errors import BindlibError
-from bindlib.store.layout import label
+from bindlib.store.files import read_record
+from bindlib.store.links import Link
 from bindlib.store.specs import ENGINE_VERSION, FRAME_VERSION, Design, FitSettings, ModelSpec, ProbeSettings, digest
 from bindlib.study.code import code_of
 from bindlib.study.config import Config, ModelConfig
 from bindlib.study.experiment import Analysis
 from bindlib.study.preparation import sweep_designs
 from bindlib.tasks.task import Task
+from bindlib.tasks.tokens import Tokenization
+
+if TYPE_CHECKING:
+    from bindlib.running.runner import Runner
 
 VERDICT_VERSION = 3  # of how a style, the scored forms, ℓ and the patched tokens are chosen, and how the gate judges
 
@@ -92,6 +101,11 @@ class StudyModel:
         chat = self.settings.model_dump(include={"system", "template_arguments"})
         return self.pin.with_stem(digest(self.pin.stem, chat, FRAME_VERSION))
 
+    @property
+    def subject(self) -> Subject:
+        """What `fetch` has found. Its record holds a whole tokenizer, and so is read again only once it has changed."""
+        return _subject(self, self.fetched.stat().st_ctime_ns)
+
     @cached_property
     def localization(self) -> "Condition":
         """Where the model's style and ℓ are found."""
@@ -111,6 +125,15 @@ class StudyModel:
         ]
         key = digest(self.spec, self.fetched.stem, asked, sweep, gate, config.study.n_groups, config.seed, versions)
         return RESULTS / "runs" / self.name / task.name / f"localize-{key}.json"
+
+
+@lru_cache(maxsize=16)
+def _subject(model: StudyModel, changed: int) -> Subject:
+    stored = read_record(model.fetched)
+    del stored["source"]
+    fetched = Fetched(tokenization=Tokenization(**stored.pop("tokenization")), **stored)
+    beyond = model.settings.beyond_context
+    return Subject(model.name, model.spec, fetched, seed=model.config.seed, results=RESULTS, beyond_context=beyond)
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,24 +172,67 @@ class Condition:
         return RESULTS / "runs" / model.name / self.task.name / name
 
 
-@dataclass(frozen=True, eq=False)
-class Planned:
-    """A run as configured. Its style, scored form and layer are known only once its gate has run."""
+class Planned(ABC):
+    """A run as configured: a design in one condition, or a stage of a scan, whose replicates are chunks of pairs."""
 
-    condition: Condition
-    design: Design
-    kind: Kind
+    @property
+    def conditions(self) -> Sequence[Condition]:
+        """Those whose verdicts it follows from."""
+        return ()
+
+    @property
+    def earlier(self) -> Sequence["Request"]:
+        """The runs whose rows it follows from."""
+        return ()
+
+    @property
+    @abstractmethod
+    def model(self) -> StudyModel: ...
+
+    @property
+    @abstractmethod
+    def label(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def stem(self) -> Path:
+        """Its model, task, label and hash."""
+
+    @property
+    @abstractmethod
+    def premise(self) -> str | None:
+        """The digest of what jobs had to find before it could be linked to its files."""
+
+    @abstractmethod
+    def is_linked_by_planning(self, stored: Link | None) -> bool:
+        """Whether a build finds its files before any job does. `stored` is its link, if that is of this premise."""
+
+    @abstractmethod
+    def cost(self, fetched: Fetched | None) -> Cost:
+        """Of one replicate."""
+
+    @abstractmethod
+    def try_dataset(self) -> None:
+        """Find what is wrong with its prompts from the tokenizer alone, and write `dataset` if nothing is."""
+
+    @abstractmethod
+    def linked(self, replicates: int) -> Link: ...
+
+    @abstractmethod
+    def upgrade(self, runner: "Runner", files: Sequence[Path]) -> None:
+        """Bring what an earlier release stored of it to these files."""
+
+    @abstractmethod
+    def compute(self, runner: "Runner", replicates: Sequence[int]) -> None: ...
+
+    @abstractmethod
+    def opened(self, replicates: int) -> Any:
+        """What its analyses are given."""
 
     @cached_property
     def tokens(self) -> float:
-        """The work of one replicate."""
-        return self.kind.cost(Size(self.design, self.condition.task)).tokens
-
-    @cached_property
-    def stem(self) -> Path:
-        condition, design = self.condition, self.design
-        key = digest(condition.verdict.name, condition.task.wording(design), design, self.kind.version)
-        return Path(condition.model.name, condition.task.name, f"{label(design)}-{key}")
+        """The work of one replicate, for a model of a guessed size."""
+        return self.cost(None).tokens
 
     @property
     def dataset(self) -> Path:
@@ -198,7 +264,7 @@ class Table:
 
     @property
     def model(self) -> StudyModel:
-        return self.run.condition.model
+        return self.run.model
 
     @property
     def path(self) -> Path:
@@ -207,13 +273,13 @@ class Table:
     @property
     def settings(self) -> tuple[FitSettings | ProbeSettings, ...]:
         section = self.analysis.settings
-        return (getattr(self.run.condition.model.config, section),) if section else ()
+        return (getattr(self.run.model.config, section),) if section else ()
 
     @cached_property
     def manifest(self) -> Path:
         stem = self.run.stem
         key = digest(stem.name, self.replicates, self.settings, code_of(self.analysis.tabulate))
-        return RESULTS / "tables" / stem.parent / f"{self.analysis.name}-{label(self.run.design)}-{key}.json"
+        return RESULTS / "tables" / stem.parent / f"{self.analysis.name}-{self.run.label}-{key}.json"
 
 
 @dataclass(frozen=True, eq=False)
@@ -223,7 +289,7 @@ class Shard:
 
     @property
     def model(self) -> StudyModel:
-        return self.run.condition.model
+        return self.run.model
 
     @property
     def path(self) -> Path:

@@ -8,7 +8,7 @@ from typing import Any
 from bindlib.study.batches import Batch, split
 from bindlib.study.jobs import Condition, Shard, Table
 from bindlib.study.progress import Progress
-from bindlib.study.scans import Chunk, Scan
+from bindlib.study.study import conditions_of
 
 
 class Pending:
@@ -20,8 +20,14 @@ class Pending:
         """The markers of the jobs that judge those conditions that are not judged yet."""
         return self._markers(self._unjudged(conditions))
 
-    def patches(self, wanted: Iterable[Table | Scan]) -> list[Path]:
-        return self._markers([item for of in wanted for item in self._missing(of)])
+    def patches(self, tables: Iterable[Table]) -> list[Path]:
+        return self._markers([shard for table in tables for shard in self._missing(table)])
+
+    def before_patch(self, batch: Batch) -> list[Path]:
+        """The fetched model, and the jobs that find what the batch's runs follow from."""
+        runs = {request.run: None for shard in batch.work for request in shard.run.earlier}
+        shards = [shard for run in runs for shard in self.progress.study.shards[run] if self._is_due(shard)]
+        return [batch.model.fetched, *self.gates(batch.conditions), *self._markers(shards)]
 
     def tables(self, tables: list[Table]) -> list[Path]:
         """What stands for some tables among a job's inputs: a manifest, or the marker of the job that will count."""
@@ -37,9 +43,8 @@ class Pending:
         study = self.progress.study
         needs = [need for figure in self.figures for need in study.needs(figure)]
         tables = [table for _, some in needs for table in some]
-        wanted: list[Table | Scan] = [*tables, *(study.scans[name] for name in self.figures if name in study.scans)]
-        work = [*self._unjudged(request.run.condition for request, _ in needs), *self._uncounted(tables)]
-        return self._gather([*work, *(item for of in wanted for item in self._missing(of))])
+        work = [*self._unjudged(conditions_of(needs)), *self._uncounted(tables)]
+        return self._gather([*work, *(shard for table in tables for shard in self._missing(table))])
 
     def _markers(self, work: list[Any]) -> list[Path]:
         """Work that none of the figures needs, as when a table is the target, gets a job of its own."""
@@ -53,24 +58,25 @@ class Pending:
         light = (table for table in tables if table.analysis.rule == "tabulate")
         return [table for table in light if self.is_forced or not self.progress.is_whole(table)]
 
-    def _missing(self, of: Table | Scan) -> list[Shard] | list[Chunk]:
-        if isinstance(of, Scan):
-            return of.missing
-        return self.progress.study.shards_of(of) if self.is_forced else self.progress.pending_shards(of)
+    def _missing(self, table: Table) -> list[Shard]:
+        return list(filter(self._is_due, self.progress.study.shards_of(table)))
+
+    def _is_due(self, shard: Shard) -> bool:
+        return self.is_forced or bool(self.progress.missing_of(shard))
 
     def _gather(self, work: list[Any]) -> dict[Path, Batch]:
         batches = []
         for model in dict.fromkeys(item.model for item in work):
             own = [item for item in {item.path: item for item in work}.values() if item.model is model]
             batches.append(Batch("gate", model, [item for item in own if isinstance(item, Condition)]))
-            batches += split(model, [self._sized(item) for item in own if isinstance(item, Shard | Chunk)])
+            shards = [item for item in own if isinstance(item, Shard)]
+            for stage in sorted({len(shard.run.earlier) for shard in shards}):
+                batches += split(model, [self._sized(shard) for shard in shards if len(shard.run.earlier) == stage])
             tables = [item for item in own if isinstance(item, Table)]
             for run in dict.fromkeys(table.run for table in tables):
                 batches.append(Batch("tabulate", model, [table for table in tables if table.run is run]))
         return {item.path: batch for batch in batches for item in batch.work}
 
-    def _sized(self, item: Shard | Chunk) -> tuple[Any, int, float]:
-        if isinstance(item, Chunk):
-            return item, 1, item.tokens
-        missing = len(self.progress.missing(item.run).intersection(item.replicates))
-        return item, missing, missing * item.run.tokens
+    def _sized(self, shard: Shard) -> tuple[Any, int, float]:
+        missing = len(self.progress.missing_of(shard))
+        return shard, missing, missing * shard.run.tokens

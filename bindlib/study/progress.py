@@ -1,7 +1,7 @@
 """What of a study is already done: which replicates are stored, and which pages are current."""
 
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 from bindlib.errors import BindlibError
@@ -13,22 +13,19 @@ from bindlib.store.stamps import checksum, is_stamped
 from bindlib.study.catalogue import AUTHORS
 from bindlib.study.code import PACKAGE, code_digest, code_of
 from bindlib.study.jobs import RESULTS, Condition, Planned, Shard, Table
-from bindlib.study.resolving import link_of, open_subject
 from bindlib.study.setups import setup_of
-from bindlib.study.study import Needs, Study
+from bindlib.study.study import Needs, Study, conditions_of
 
 
 class Progress:
     """What the results folder holds of a study, as it is when each thing is first asked."""
 
     def __init__(self, study: Study, targets: Callable[[], Iterable[str]] = tuple, is_planning: bool = False) -> None:
-        """While a build is planned, plugins' designs are drawn, since any file that they read may have changed."""
         self.study, self.is_planning = study, is_planning
         self.targets = targets  # of the build that is being planned; Snakemake knows them only after the rules
         self.relinked: dict[Planned, Link] = {}  # the links that this build must write before its jobs read them
         self._missing: dict[Planned, set[int]] = {}
         self._judged: dict[Condition, bool] = {}
-        self._subject = cache(open_subject)
 
     def is_judged(self, condition: Condition) -> bool:
         """Whether it has a verdict, and one that follows from its model's localization as that is now."""
@@ -47,24 +44,29 @@ class Progress:
         return self._missing[run]
 
     def _link(self, run: Planned) -> Link | None:
-        if not self.is_judged(run.condition):
+        if not all(map(self.is_judged, run.conditions)):
             return None
-        stored, model = read_link(run.link), run.condition.model
-        if stored and stored.verdict != checksum(run.condition.verdict):
+        if any(self.missing(request.run) or request.run in self.relinked for request in run.earlier):
+            return None
+        stored = read_link(run.link)
+        if stored and stored.verdict != run.premise:
             stored = None
         is_settled = stored and (stored.failure or self.study.inputs.is_received)
-        if is_settled or not (self.is_planning and run.kind.is_plugin and model.fetched.exists()):
+        if is_settled or not (self.is_planning and run.model.fetched.exists() and run.is_linked_by_planning(stored)):
             return stored
         try:
-            link = link_of(run, self._subject(model), self.study.replicates_of(run))
+            link = run.linked(self.study.replicates_of(run))
         except BindlibError:  # the job that draws it will say why
             return None
         if not (stored and stored.covers(link)):
             self.relinked[run] = link
         return link
 
+    def missing_of(self, shard: Shard) -> set[int]:
+        return self.missing(shard.run).intersection(shard.replicates)
+
     def pending_shards(self, table: Table) -> list[Shard]:
-        return [shard for shard in self.study.shards_of(table) if self.missing(table.run) & set(shard.replicates)]
+        return list(filter(self.missing_of, self.study.shards_of(table)))
 
     def is_whole(self, table: Table) -> bool:
         if self.pending_shards(table) or not has_tables(table.manifest):
@@ -90,13 +92,9 @@ class Progress:
 
     def outside(self, figure: str) -> list[Path]:
         """The tables of a figure that draws on no run."""
-        if scan := self.study.scans.get(figure):
-            return [scan.manifest, scan.dataset]
         return list(self.study.authors.fits) if figure == AUTHORS else []
 
     def has_outside(self, figure: str) -> bool:
-        if scan := self.study.scans.get(figure):
-            return has_tables(scan.manifest) and scan.is_summarized
         return all(map(has_tables, self.outside(figure)))
 
     @cached_property
@@ -110,9 +108,8 @@ class Progress:
 
     def _checkpoints(self, figure: str) -> list[Setup]:
         """A page names each model's folder and series, which no run's path depends on."""
-        models = dict.fromkeys(request.run.condition.model for request, _ in self.study.needs(figure))
-        scanned = [scan.model for name, scan in self.study.scans.items() if name == figure]
-        return [setup_of(model, None) for model in (*models, *scanned)]
+        models = dict.fromkeys(request.run.model for request, _ in self.study.needs(figure))
+        return [setup_of(model, None) for model in models]
 
     def exported(self, figure: str) -> str:
         """What a figure's image or table shows."""
@@ -127,7 +124,7 @@ class Progress:
         needs = self.study.needs(figure)
         return (
             self.stamps[figure].exists()
-            and all(self.is_judged(request.run.condition) for request, _ in needs)
+            and all(map(self.is_judged, conditions_of(needs)))
             and all(self.is_whole(table) for _, tables in needs for table in tables)
             and self.has_outside(figure)
             and is_stamped(self.study.folders.figures, self.stamps[figure], self.shows(figure))
@@ -157,7 +154,7 @@ class Progress:
 
 
 def _files(needs: Needs) -> list[Path]:
-    verdicts = [request.run.condition.verdict for request, _ in needs]
+    verdicts = [condition.verdict for condition in conditions_of(needs)]
     return list(dict.fromkeys([*verdicts, *(table.manifest for _, tables in needs for table in tables)]))
 
 

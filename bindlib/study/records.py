@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from bindlib.errors import BindlibError
 from bindlib.store.files import read_record, write_record
 from bindlib.store.specs import digest
+from bindlib.study.designed import Designed
 from bindlib.study.folders import STUDIES
 from bindlib.study.jobs import RESULTS, Request, Table
 from bindlib.study.study import Inputs, Study
@@ -44,18 +45,19 @@ def record_path(study: Study) -> Path:
 def record(study: Study, has_succeeded: bool = False) -> None:
     """What an earlier version of the study reached is held until this one succeeds."""
     write_record(frozen_path(study), _frozen(study))
-    requests = [request for requests in study.requests.values() for request in requests]
+    requests = [request for name in study.catalogue.experiments for request in study.requests[name]]
     scans = {
-        name: [str(path.relative_to(RESULTS)) for path in (s.manifest, s.dataset)] for name, s in study.scans.items()
+        name: [str(path.relative_to(RESULTS)) for path in (scan.table.manifest, scan.table.run.dataset)]
+        for name, scan in study.scans.items()
     }
     needs = (need for figure in study.figures for need in study.needs(figure))
     trained = {request: table for request, tables in needs for table in tables if table.analysis.uses_model}
     index = {"flags": study.flags, "runs": [_entry(request, trained) for request in requests], "scans": scans}
     if not study.config.name:
         write_record(RESULTS / "index.json", index)
-    reached = {*study.jobs, *(request.run.link for request in requests), frozen_path(study)}
+    reached = {*study.jobs, *(run.link for run in study.shards), frozen_path(study)}
     reached |= {model.pin for model in study.models.values()}
-    reached |= {scan.folder for scan in study.scans.values()}
+    reached |= {folder for scan in study.scans.values() for folder in scan.folders}
     paths = sorted(str(path.relative_to(RESULTS)) for path in reached if path.suffix in (".json", ""))
     path, held = record_path(study), set()
     with suppress(OSError, BindlibError):  # a damaged record is mended by building again
@@ -68,9 +70,11 @@ def record(study: Study, has_succeeded: bool = False) -> None:
 
 
 def _entry(request: Request, trained: dict[Request, Table]) -> dict[str, Any]:
-    run, design = request.run, request.run.design
+    run = request.run
+    assert isinstance(run, Designed)
+    design = run.design
     condition: dict[str, Any] = {
-        "model": run.condition.model.name,
+        "model": run.model.name,
         "task": run.condition.task.name,
         "t_entity": design.t_entity,
         "n_groups": design.n_groups,

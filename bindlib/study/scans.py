@@ -1,168 +1,187 @@
-"""A scan in a study: its pairs in chunks, each stored under the hashes of its own text and of the model's commit."""
+"""A question about a user's pairs in a study. Each of its stages is a run, whose replicates are chunks of pairs."""
 
+import sys
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from bindlib.designs import scan as design
-from bindlib.designs.trials import PAIRS_AT_ONCE
-from bindlib.store.files import read_record, whole_files
-from bindlib.store.parquet import header_of, open_table
-from bindlib.store.specs import ENGINE_VERSION, ScanSpec, digest
-from bindlib.study.code import code_digest
-from bindlib.study.experiment import Figure
-from bindlib.study.jobs import RESULTS, StudyModel
-from bindlib.tasks.pairs import Pair, metric_of
-from bindlib.tasks.tokens import Tokenization
+import polars as pl
 
-_CAPTION = """
-Each cell writes one site of each counterfactual into its original. Its colour is the share of the {metric} that this
-restores: 0 is the original's, and 1 the counterfactual's. {measures} Hover gives the 95% interval over pairs.
+from bindlib.circuits.questions import VERSION, Measure, Pairs, Question, Stage
+from bindlib.designs.kind import Cost, Size
+from bindlib.designs.subject import Fetched
+from bindlib.errors import BindlibError, within
+from bindlib.store.files import write_record
+from bindlib.store.links import Link, read_link
+from bindlib.store.parquet import open_table, write_table
+from bindlib.store.results import Tables
+from bindlib.store.specs import ENGINE_VERSION, digest
+from bindlib.store.stamps import checksum
+from bindlib.study.code import code_of
+from bindlib.study.experiment import Analysis, Figure
+from bindlib.study.jobs import RESULTS, Planned, Request, StudyModel, Table
+from bindlib.tasks.pairs import Pair
+from bindlib.upgrade.scans import take_up_chunks
 
-Pairs have one layout if they are equally long and have the same marks or, without marks, first differ at the same
-token. A position that counts from the start is pooled only within a layout.
-"""
-_ONE_ANSWER = "A pair with one answer counts by the log-probability of that whole answer."
-_SEVERAL_ANSWERS = """The logit difference is the first answer's logit minus the mean of the others'. If an answer has
-several tokens, its pair's answers count by their log-probabilities."""
-_CHARACTERS_PER_TOKEN = 4
+if TYPE_CHECKING:
+    from bindlib.running.runner import Runner
 
 
 @dataclass(frozen=True, eq=False)
 class Scan:
     name: str
     model: StudyModel
-    spec: ScanSpec
-    pairs: list[Pair]
+    question: Question
+    texts: list[Pair]
 
     @property
     def figure(self) -> Figure:
-        measures = sorted({_ONE_ANSWER if len(pair.answers) == 1 else _SEVERAL_ANSWERS for pair in self.pairs})
-        caption = _CAPTION.format(metric=metric_of(self.pairs), measures=" ".join(measures))
+        question = self.question
         return Figure(
-            self.name, f"Scan: {self.name}", caption, "bindlib.figures.scan:scan", category="Scans", rank=2000
+            self.name, f"Scan: {self.name}", question.caption(self.texts), question.chart, category="Scans", rank=2000
         )
 
     @cached_property
-    def folder(self) -> Path:
-        key = digest(self.model.spec, self.spec, ENGINE_VERSION, design.VERSION)
-        return RESULTS / "runs" / self.model.name / "scans" / f"scan-{key}"
+    def table(self) -> Table:
+        return self.requests[-1].table(Analysis(_Answer(code_of(self.question.tables))))
 
     @cached_property
-    def chunks(self) -> list["Chunk"]:
-        starts = range(0, len(self.pairs), PAIRS_AT_ONCE)
-        return [Chunk(self, slice(start, start + PAIRS_AT_ONCE)) for start in starts]
-
-    def files(self, chunks: Sequence["Chunk"]) -> dict["Chunk", Path]:
-        """Where those of some chunks lie that are stored for the model's commit, which is unknown before `fetch`."""
-        if not self.model.fetched.exists():
-            return {}
-        commit, _ = self.fetched
-        own = {chunk: chunk.file(commit) for chunk in chunks}
-        whole = whole_files(self.folder, [path.name for path in own.values()])
-        files = {chunk: path for chunk, path in own.items() if path.name in whole}
-        if self.spec.module:  # only the model can show that its early rows are right
-            return files
-        return files | {chunk: chunk.path for chunk in self.early([chunk for chunk in chunks if chunk not in files])}
-
-    def early(self, chunks: Sequence["Chunk"]) -> list["Chunk"]:
-        """Those that have an early file of the model's commit, whose answers were scored as they are now."""
-        whole, (commit, _) = whole_files(self.folder, [chunk.path.name for chunk in chunks]), self.fetched
-        stored = (chunk for chunk in chunks if chunk.path.name in whole)
-        return [chunk for chunk in stored if chunk.early_commit == commit and chunk.was_right]
-
-    @property
-    def missing(self) -> list["Chunk"]:
-        files = self.files(self.chunks)
-        return [chunk for chunk in self.chunks if chunk not in files]
-
-    @property
-    def is_summarized(self) -> bool:
-        """The manifest is named before the commit is known, so it holds the commit of its rows."""
-        is_there = self.dataset.exists() and self.manifest.exists() and not self.missing
-        return is_there and read_record(self.manifest)["run"] == self.fetched[0]
-
-    @property
-    def fetched(self) -> tuple[str | None, Tokenization]:
-        """The model's commit and tokenizer."""
-        path = self.model.fetched
-        return _read_fetched(path.absolute(), path.stat().st_ctime_ns)
+    def requests(self) -> list[Request]:
+        return [Request(self.name, stage, stage.chunks) for stage in self.stages]
 
     @cached_property
-    def _key(self) -> str:
-        names = [chunk.path.name for chunk in self.chunks]
-        marks = [pair.marks for pair in self.pairs]
-        return digest(self.folder.name, names, marks, self.model.settings.beyond_context, metric_of(self.pairs))
+    def stages(self) -> list["PlannedStage"]:
+        return [PlannedStage(self, at, stage) for at, stage in enumerate(self.question.stages(self.texts))]
 
     @property
-    def dataset(self) -> Path:
-        return RESULTS / "datasets" / self.model.name / "scans" / f"{self.name}-{self._key}.json"
+    def folders(self) -> list[Path]:
+        """Those that are known before any stage has run. They may hold rows of its pairs from an earlier build."""
+        return [RESULTS / one.folder(one.stage.measure) for one in self.stages if not callable(one.stage.measure)]
 
     @cached_property
-    def manifest(self) -> Path:
-        code = code_digest(
-            ["bindlib.analysis.scan", "bindlib.tasks.layouts", "bindlib.tasks.marks", "bindlib.tasks.tokens"], []
+    def pairs(self) -> Pairs:
+        return Pairs(self.texts, self.model.subject)
+
+    @cached_property
+    def key(self) -> str:
+        model, texts = self.model, list(map(repr, self.texts))
+        versions = ENGINE_VERSION, VERSION
+        return digest(
+            model.spec, repr(self.question), texts, model.settings.beyond_context, model.config.seed, versions
         )
-        return RESULTS / "tables" / self.model.name / "scans" / f"{self.name}-{digest(self._key, code)}.json"
+
+    @cached_property
+    def fault(self) -> str | None:
+        try:
+            with within(f"In `scans.{self.name}`"):
+                self.question.check(self.pairs)
+        except BindlibError as error:
+            return str(error)
+        return None
 
 
-@lru_cache(maxsize=4)
-def _read_fetched(path: Path, changed: int) -> tuple[str | None, Tokenization]:
-    """The record holds a whole tokenizer, so it is read again only once it has `changed`."""
-    record = read_record(path)
-    return record["commit"], Tokenization(**record["tokenization"])
+@dataclass(frozen=True)
+class _Answer:
+    """A scan's analysis. Like a plugin's, it knows the digest of its code."""
+
+    code: str
+
+    def __call__(self, scan: Scan) -> Tables:
+        tables = scan.question.tables(scan.pairs, [stage.stored_rows() for stage in scan.stages])
+        for doubt in scan.question.doubts(tables):
+            print(f"Warning: `scans.{scan.name}`: {doubt}", file=sys.stderr)
+        return tables
 
 
 @dataclass(frozen=True, eq=False)
-class Chunk:
+class PlannedStage(Planned):
     scan: Scan
-    pairs: slice
+    number: int
+    stage: Stage
 
     @property
     def model(self) -> StudyModel:
         return self.scan.model
 
-    @cached_property
-    def path(self) -> Path:
-        """Names it among a study's work. A file of this name is an early one, with its commit only in its header."""
-        return self.scan.folder / f"{digest(self.scan.pairs[self.pairs])}.parquet"
-
-    def file(self, commit: str | None) -> Path:
-        return self.path.with_stem(f"{self.path.stem}-{digest(commit)}")
+    @property
+    def earlier(self) -> Sequence[Request]:
+        return self.scan.requests[: self.number]
 
     @cached_property
-    def early_commit(self) -> str | None:
-        return header_of(open_table(self.path))["commit"]
+    def chunks(self) -> int:
+        return len(self.stage.chunks)
 
-    @cached_property
-    def was_right(self) -> bool:
-        """Whether an early file of the model's commit has the rows that would be computed now."""
-        _, tokenization = self.scan.fetched
-        return not any(design.early_fault(pair, tokenization) for pair in self.scan.pairs[self.pairs])
+    def cost(self, fetched: Fetched | None) -> Cost:
+        whole = self.stage.cost(*((fetched.n_layers, fetched.n_heads) if fetched else (Size.n_layers, Size.n_heads)))
+        count = self.chunks
+        return replace(whole, tokens=whole.tokens / count, prompts=whole.prompts // count, rows=whole.rows // count)
 
-    @cached_property
-    def rows(self) -> int:
-        """This and `tokens` are guesses, for a model of 32 layers and 32 heads."""
-        positions = self.scan.spec.positions
-        return round(
-            self._sites
-            * sum(n if positions == "each" else 1 if positions == "all" else len(positions) for n in self._lengths)
+    @property
+    def label(self) -> str:
+        return self.scan.name
+
+    @property
+    def stem(self) -> Path:
+        return Path(self.model.name, "scans", f"{self.label}-{digest(self.scan.key, self.number)}")
+
+    @property
+    def premise(self) -> str | None:
+        """The commit is unknown until `fetch`, and it may move while the run's name stays."""
+        links = [checksum(request.run.link) for request in self.earlier]
+        return digest(self.model.subject.fetched.commit, links) if self.model.fetched.exists() else None
+
+    def is_linked_by_planning(self, stored: Link | None) -> bool:
+        """So that pairs which were added are seen to be the only work, and a new name to be none."""
+        return not stored
+
+    def folder(self, measure: Measure) -> Path:
+        return Path(
+            "runs",
+            self.model.name,
+            "scans",
+            f"scan-{digest(self.model.spec, measure, ENGINE_VERSION, measure.version)}",
         )
 
     @cached_property
-    def tokens(self) -> float:
-        """As if the prompts parted in their middle."""
-        again = {"each": [n**2 / 8 for n in self._lengths], "all": [n / 2 for n in self._lengths]}
-        return (
-            2 * sum(self._lengths) + (self._sites * sum(again.get(str(self.scan.spec.positions), ())) or self.rows) / 2
-        )
+    def measure(self) -> Measure:
+        return self.stage.measure_after(self.scan.pairs, [one.stored_rows() for one in self.scan.stages[: self.number]])
 
-    @property
-    def _sites(self) -> int:
-        spec = self.scan.spec
-        return (32 if spec.layers is None else len(spec.layers)) * (32 if spec.site == "heads" else 1)
+    def try_dataset(self) -> None:
+        if self.scan.fault:
+            raise BindlibError(self.scan.fault)
+        write_record(self.dataset, {"pairs": len(self.scan.texts)})
 
-    @property
-    def _lengths(self) -> list[float]:
-        return [len(pair.original) / _CHARACTERS_PER_TOKEN for pair in self.scan.pairs[self.pairs]]
+    def linked(self, replicates: int) -> Link:
+        for link in (read_link(request.run.link) for request in self.earlier):
+            if link and link.failure:
+                return Link(None, link.failure, self.premise)
+        keys = (digest(self.measure.key(self.scan.pairs, chunk)) for chunk in self.stage.chunks)
+        files = [f"{key}-{digest(self.model.subject.fetched.commit)}.parquet" for key in keys]
+        return Link(str(self.folder(self.measure)), None, self.premise, files)
+
+    def upgrade(self, runner: "Runner", files: Sequence[Path]) -> None:
+        take_up_chunks(runner, self.measure, self.scan.pairs, dict(zip(files, self.stage.chunks, strict=True)))
+
+    def compute(self, runner: "Runner", replicates: Sequence[int]) -> None:
+        if self.scan.fault:  # a bad pair in any chunk is found before the model is loaded
+            raise BindlibError(self.scan.fault)
+        files, chunks = self.linked(self.chunks).paths(RESULTS, self.chunks), self.stage.chunks
+        tables = self.measure.rows(runner, self.scan.pairs, [chunks[at] for at in replicates])
+        runner.load()
+        started, tokens = time.monotonic(), self.cost(runner.fetched).tokens
+        for at, rows in zip(replicates, tables, strict=True):
+            write_table(files[at], rows, about=runner.provenance(self.measure))
+            runner.clock(tokens, time.monotonic() - started)
+            started = time.monotonic()
+
+    def opened(self, replicates: int) -> Scan:
+        return self.scan
+
+    def stored_rows(self) -> pl.DataFrame:
+        link = read_link(self.link)
+        if not link or link.verdict != self.premise or link.missing(RESULTS, self.chunks):
+            raise BindlibError(f"Some rows of `scans.{self.scan.name}` are missing. Run the workflow again.")
+        return self.stage.joined(open_table(path).read() for path in link.paths(RESULTS, self.chunks))

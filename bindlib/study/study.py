@@ -17,6 +17,7 @@ from bindlib.store.text import read_text
 from bindlib.study.authors import AuthorsData, origin_of_data
 from bindlib.study.catalogue import AUTHORS, Catalogue
 from bindlib.study.config import Config, ModelConfig, choose_from, validate
+from bindlib.study.designed import Designed
 from bindlib.study.entries import entries_of, with_typed_entries
 from bindlib.study.experiment import Analysis, Experiment, Settings
 from bindlib.study.folders import Folders
@@ -60,16 +61,16 @@ class Study:
             for name, origin in inputs.origins.items()
         }
         self.scans = {
-            name: Scan(name, self.models[scan.model], scan.spec, inputs.pairs[name])
+            name: Scan(name, self.models[scan.model], scan.question, inputs.pairs[name])
             for name, scan in config.scans.items()
         }
         for scan in self.scans.values():
             catalogue.require_free(scan.name, "`scans`")
-            catalogue.add_figure(scan.figure, {})
+            catalogue.add_figure(scan.figure, {scan.name: [scan.table.analysis]})
         self.figures = catalogue.figures
         self._conditions: dict[tuple[str, str, int, int], Condition] = {}
-        self._runs: dict[tuple[Condition, Design], Planned] = {}
-        self.requests: dict[str, list[Request]] = {}
+        self._runs: dict[tuple[Condition, Design], Designed] = {}
+        self.requests = {name: scan.requests[-1:] for name, scan in self.scans.items()}  # each brings its `earlier`
         self.faults: dict[str, str] = {}  # an experiment that cannot run stops only the figures that need it
         for name, experiment in catalogue.experiments.items():
             try:
@@ -136,12 +137,12 @@ class Study:
     def shards(self) -> dict[Planned, list[Shard]]:
         """Sized by work. They also break wherever a request ends, so that no two share a replicate."""
         ends = defaultdict(set)
-        for requests in self.requests.values():
-            for request in requests:
-                ends[request.run].add(request.replicates)
+        for request in (request for requests in self.requests.values() for request in requests):
+            for one in (*request.run.earlier, request):
+                ends[one.run].add(one.replicates)
         shards = {}
         for run, counts in ends.items():
-            size = max(1, int(run.condition.model.job_tokens / run.tokens)) * run.condition.model.copies
+            size = max(1, int(run.model.job_tokens / run.tokens)) * run.model.copies
             breaks = sorted({*range(0, max(counts), size), *counts})
             shards[run] = [Shard(run, range(start, stop)) for start, stop in pairwise(breaks)]
         return shards
@@ -151,7 +152,13 @@ class Study:
         return self.shards[run][-1].replicates.stop
 
     def shards_of(self, table: Table) -> list[Shard]:
-        return [shard for shard in self.shards[table.run] if shard.replicates.start < table.replicates]
+        """With those of the runs that it follows from, which come first."""
+        earlier = [shard for request in table.run.earlier for shard in self.shards[request.run]]
+        return earlier + [shard for shard in self.shards[table.run] if shard.replicates.start < table.replicates]
+
+    @property
+    def designed(self) -> list[Designed]:
+        return [run for run in self.shards if isinstance(run, Designed)]
 
     @cached_property
     def jobs(self) -> dict[Path, Any]:
@@ -160,10 +167,8 @@ class Study:
         for model in self.models.values():
             jobs |= {model.fetched: model, model.localized: model}
         for run, shards in self.shards.items():
-            jobs |= {run.condition.verdict: run.condition, run.dataset: run}
+            jobs |= {condition.verdict: condition for condition in run.conditions} | {run.dataset: run}
             jobs |= {shard.path: shard for shard in shards}
-        for scan in self.scans.values():
-            jobs |= {scan.dataset: scan, scan.manifest: scan} | {chunk.path: chunk for chunk in scan.chunks}
         for figure in self.figures:
             jobs |= {table.manifest: table for _, tables in self.needs(figure) for table in tables}
         return jobs
@@ -180,7 +185,7 @@ class Study:
             for model, task in product(expanded(self.config, entry["models"]), tasks):
                 for design in _designs(experiment, entry, task):
                     condition, kind = self._condition(model, task, design), self.catalogue.kinds[design.kind]
-                    run = self._runs.setdefault((condition, design), Planned(condition, design, kind))
+                    run = self._runs.setdefault((condition, design), Designed(condition, design, kind))
                     most[run] = max(most.get(run, 0), entry["replicates"])
         return [Request(experiment.name, run, replicates) for run, replicates in most.items() if run.tokens]
 
@@ -192,6 +197,10 @@ class Study:
         n = max(self.config.study.n_groups, 0 if design.kind == "clean" else design.n_groups)
         condition = Condition(self.models[model], task, design.t_entity, n)
         return self._conditions.setdefault((model, task.name, design.t_entity, n), condition)
+
+
+def conditions_of(needs: Needs) -> list[Condition]:
+    return list(dict.fromkeys(condition for request, _ in needs for condition in request.run.conditions))
 
 
 def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Study:

@@ -29,8 +29,7 @@ from bindlib.study.overlays import flags_of, merge_config
 from bindlib.study.pending import Pending
 from bindlib.study.progress import Progress, has_tables
 from bindlib.study.records import frozen_path, record, thaw
-from bindlib.study.scans import Scan
-from bindlib.study.study import Study, read_study
+from bindlib.study.study import Study, conditions_of, read_study
 
 _FROZEN = "BINDLIB_STUDY"  # tells a cluster's job, which parses the Snakefile anew, which study it is of
 # Holds only a link to the package: its own parent may be a site-packages, which a conda environment must not see.
@@ -157,7 +156,7 @@ class Build:
         with plain_errors():
             self.study.require_runnable(name)
             needs = self.study.needs(name)
-            gates = self.pending.gates(request.run.condition for request, _ in needs)
+            gates = self.pending.gates(conditions_of(needs))
             tables = self.pending.tables([table for _, some in (*needs, *progress.beside(name)) for table in some])
             outputs = [
                 progress.stamps[name],
@@ -213,8 +212,6 @@ class Build:
                 return "fetch" not in self._targets() or _is_downloaded(job)
             case Table():
                 return self.progress.is_whole(job)
-            case Scan() if output == job.manifest:
-                return self.progress.has_outside(job.name)
             case AuthorsData():
                 return has_tables(output)
         return True

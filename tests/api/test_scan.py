@@ -10,7 +10,7 @@ import torch
 
 import bindlib
 from bindlib import BindlibError
-from bindlib.designs import scan as design
+from bindlib.circuits import scan as design
 from bindlib.engine import writes
 from bindlib.engine.limits import Inexact
 from bindlib.running.random_model import random_tokenizer
@@ -134,8 +134,8 @@ def test_prompts_of_different_lengths_are_patched_from_their_ends_and_refused_fr
 
 
 def test_every_row_is_there_though_those_in_the_common_prefix_cost_nothing(monkeypatch):
-    sent, tables = [], design.ScanDataset.tables
-    monkeypatch.setattr(design.ScanDataset, "tables", lambda *given: sent.append(tables(*given)) or sent[-1])
+    sent, tables = [], design.Cells.tables
+    monkeypatch.setattr(design.Cells, "tables", lambda *given: sent.append(tables(*given)) or sent[-1])
     found = bindlib.scan(loaded(), PAIRS[1:])
     assert found.rows.columns == ["pair", "layer", "position", "head", "logits"] and len(found.rows) == 7 * N_LAYERS
     assert min(min(edits[0]["positions"]) for edits in sent[0].patches["edits"].to_pylist() if edits) == 3

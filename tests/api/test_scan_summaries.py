@@ -15,8 +15,8 @@ from transformers import PreTrainedTokenizerFast
 
 import bindlib
 from bindlib import BindlibError
-from bindlib.designs import scan as design
-from bindlib.figures import scan as heat_map
+from bindlib.circuits import maps as heat_map
+from bindlib.circuits import trials
 from bindlib.tasks.pairs import read_pairs
 from bindlib.tasks.tokens import describe_tokenizer
 from tests.api.test_scan import PAIRS, hooked, ids, loaded, tokenizer
@@ -136,9 +136,9 @@ def test_a_key_that_is_not_used_is_named_in_one_warning():
 
 @pytest.mark.parametrize(("positions", "most"), [("each", 3), ([-1, -2], 1)])
 def test_a_scan_past_the_limit_of_rows_is_refused_as_soon_as_that_is_known(monkeypatch, positions, most):
-    seen, tokenized = [], design.trials.tokenized
-    monkeypatch.setattr(design.trials, "tokenized", lambda *given: seen.append(1) or tokenized(*given))
-    monkeypatch.setattr(design, "MAX_ROWS", 115 * N_LAYERS)
+    seen, tokenized = [], trials.tokenized
+    monkeypatch.setattr("bindlib.circuits.questions.tokenized", lambda *given: seen.append(1) or tokenized(*given))
+    monkeypatch.setattr("bindlib.circuits.scan.MAX_ROWS", 115 * N_LAYERS)
     with pytest.raises(BindlibError, match="over the limit"):
         bindlib.scan(loaded(), [PAIRS[1]] * 100, positions=positions)
     assert len(seen) == most
@@ -195,8 +195,8 @@ def sentencepiece(kind):
 )
 def test_an_answer_has_the_spaces_that_it_was_given(kind, ending, answer, token):
     words = sentencepiece(kind)
-    dataset = design.ScanDataset(design.ScanSpec("residual", (-1,), None), describe_tokenizer(words, None), 1, 1)
-    (tokenized,) = dataset.tokenize(read_pairs([pair("The {} is in Box" + ending, answers=[answer])]))
+    (given,) = read_pairs([pair("The {} is in Box" + ending, answers=[answer])])
+    tokenized = trials.tokenized(given, describe_tokenizer(words, None), False)
     assert words.convert_ids_to_tokens(tokenized.answers[0]) == [token]
 
 

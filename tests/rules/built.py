@@ -3,7 +3,6 @@
 from functools import partial
 
 from bindlib.rules.analyse import analyse, tabulate
-from bindlib.rules.datasets import try_dataset
 from bindlib.rules.fetch import fetch
 from bindlib.rules.gate import gate
 from bindlib.rules.localize import localize
@@ -27,11 +26,13 @@ def build(study, figure="effects_by_position"):
     record(study)
     needs = study.needs(figure)
     for run in (request.run for request, _ in needs):
-        model = run.condition.model
-        steps = [(fetch, model, model.fetched), (localize, model, model.localized), (try_dataset, run, run.dataset)]
-        for stage, job, output in steps:
-            if not output.exists():
-                stage(job)
+        model = run.model
+        if not model.fetched.exists():
+            fetch(model)
+        if run.conditions and not model.localized.exists():
+            localize(model)
+        if not run.dataset.exists():
+            run.try_dataset()
     progress = Progress(study, is_planning=True)
     batches = Pending(progress, [figure], False).batches.values()
     for run, link in progress.relinked.items():

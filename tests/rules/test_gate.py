@@ -10,7 +10,6 @@ from bindlib.engine.executor import Executor
 from bindlib.figures.layers import layer_sweep
 from bindlib.figures.positions import effects_by_position
 from bindlib.figures.setup import task_table
-from bindlib.rules.datasets import try_dataset
 from bindlib.rules.fetch import fetch
 from bindlib.rules.pages import results_for
 from bindlib.running.random_model import SHAPES
@@ -147,7 +146,7 @@ def test_a_layer_or_token_that_does_not_exist_is_refused_before_the_model_is_loa
     study = study_of(experiments={"robustness": [block]})
     fetch(study.models["tiny"])
     with pytest.raises(bindlib.BindlibError, match=message):
-        try_dataset(study.requests["robustness"][0].run)
+        study.requests["robustness"][0].run.try_dataset()
 
 
 def test_candidates_that_hold_almost_no_probability_fail_the_gate_and_warn_in_python():

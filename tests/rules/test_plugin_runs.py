@@ -11,7 +11,8 @@ from bindlib.commands.pack import pack, unpack
 from bindlib.designs.subject import Subject
 from bindlib.rules.patch import patch
 from bindlib.store.layout import replicate_file
-from bindlib.study.batches import failure_among
+from bindlib.store.parquet import header_of, open_table
+from bindlib.study.failures import failure_among
 from bindlib.study.overlays import merge_config
 from bindlib.study.pending import Pending
 from bindlib.study.progress import Progress
@@ -121,14 +122,16 @@ def test_replicates_that_were_stored_by_code_are_taken_up_if_they_hold_todays_dr
 
     with monkeypatch.context() as release:  # 1.2 seeded with every setting, and named files by their numbers
         release.setattr(Subject, "spec_of", by_code)
-        release.setattr("bindlib.study.resolving.seeded", lambda dataset: dataset)
+        release.setattr("bindlib.study.designed.seeded", lambda dataset: dataset)
         for module in ("designs.subject", "running.runner"):
             release.setattr(f"bindlib.{module}.drawn_file", lambda folder, at, _: replicate_file(folder, at))
+        release.setattr("bindlib.running.runner.__version__", "1.2.0")
         built(label="Earlier")
     before = stored()
     built(ending, replicates=3)
     assert before.items() < stored().items()
-    assert (set(before) < set(bindlib.load_run("results", "mine").sources)) == is_reused
+    headers = (header_of(open_table(path)) for path in bindlib.load_run("results", "mine").sources)
+    assert [header["versions"]["bindlib"] for header in headers].count("1.2.0") == (len(before) if is_reused else 0)
 
 
 def test_a_design_makes_any_edits_and_the_model_writes_under_those_that_are_stored():

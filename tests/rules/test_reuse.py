@@ -12,6 +12,7 @@ import bindlib
 from bindlib.designs.builder import Builder, Dataset
 from bindlib.running import random_model
 from bindlib.store.files import read_record, write_record
+from bindlib.store.parquet import header_of, open_table
 from bindlib.store.schemas import with_columns
 from bindlib.store.specs import RunSpec
 from bindlib.study.progress import Progress
@@ -53,12 +54,14 @@ def test_a_run_stored_without_its_frame_is_taken_up_only_if_its_prompts_are_the_
     with monkeypatch.context() as release:  # 1.0 hashed the revision, and no frame
         release.setattr(Dataset, "frame", None)
         release.setattr(RunSpec, "essential", property(replace))
+        release.setattr("bindlib.running.runner.__version__", "1.0.0")
         build(tiny(prompt="paper", revision="main"))
-    earlier, stored = bindlib.load_run("results").sources, replicates()
+    stored = replicates()
     models = {"tiny": TINY | {"prompt": "paper", "system": system}}
     build(study_of(models=models, study=SIZES | {"replicates": 3}))
     run = bindlib.load_run("results")
-    assert (run.sources[:2] == earlier) == is_reused and run.patches["replicate"].max() == 2
+    computed_by = [header_of(open_table(path))["versions"]["bindlib"] for path in run.sources]
+    assert computed_by.count("1.0.0") == 2 * is_reused and run.patches["replicate"].max() == 2
     assert stored.items() < replicates().items()
 
 
@@ -85,7 +88,7 @@ def test_replicates_of_a_model_that_1_0_ran_wrongly_are_computed_again(monkeypat
 
 
 def test_only_the_replicates_that_1_1_split_otherwise_are_computed_again(monkeypatch):
-    monkeypatch.setattr("bindlib.running.faulty.models", SimpleNamespace(BPE=()))  # so the tiny model's is no BPE
+    monkeypatch.setattr("bindlib.upgrade.replicates.models", SimpleNamespace(BPE=()))  # so the tiny model's is no BPE
     prompt_table = Builder.prompt_table
 
     def missplit(builder):

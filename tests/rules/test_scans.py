@@ -8,18 +8,17 @@ import polars as pl
 import pytest
 
 import bindlib
-from bindlib.designs.scan import early_fault
-from bindlib.rules.fetch import fetch, open_runner
-from bindlib.rules.scans import compute_chunk, is_missing, summarize, try_pairs
 from bindlib.store.files import read_record, write_record
 from bindlib.store.parquet import open_table, write_table
 from bindlib.store.results import read_tables, write_tables
-from bindlib.study.records import record
+from bindlib.study.progress import Progress
 from bindlib.tasks.pairs import Pair
 from bindlib.tasks.tokens import describe_tokenizer
+from bindlib.upgrade.scans import fault_of
 from tests.api.test_scan_summaries import EARLY, LATE, pair, sentencepiece
 from tests.conftest import save_tiny_model
 from tests.engine.families import network
+from tests.rules import built
 from tests.rules.built import study_of
 
 SINGLE = pair("The {} is in Box", answers=[" A"])
@@ -34,62 +33,79 @@ def _in_a_new_folder(tmp_path, monkeypatch):
 def planned(pairs, site="residual"):
     Path("pairs.json").write_text(json.dumps(pairs))
     sites = {"site": site, "positions": [3, -1], "layers": [1]}
-    study = study_of(scans={"mine": {"model": "tiny", "pairs": "pairs.json", **sites}})
-    record(study)
-    return study.scans["mine"]
+    return study_of(scans={"mine": {"model": "tiny", "pairs": "pairs.json", **sites}})
 
 
-def build(scan):
-    if not scan.model.fetched.exists():
-        fetch(scan.model)
-    try_pairs(scan)
-    runner = open_runner(scan.model)
-    for chunk in scan.chunks:
-        if is_missing(chunk, runner):
-            compute_chunk(chunk, runner)
-    summarize(scan)
-    return scan
+def build(study):
+    return built.build(study, "mine")
 
 
-def move_to(scan, commit):
-    write_record(scan.model.fetched, read_record(scan.model.fetched) | {"commit": commit})
+def table_of(study):
+    ((_, (table,)),) = study.needs("mine")
+    return table
 
 
-def stored(scan):
-    return {path: path.stat().st_mtime_ns for path in scan.folder.glob("*.parquet")}
+def missing(study):
+    return sorted(Progress(study, is_planning=True).missing(table_of(study).run))
 
 
-def make_early(scan):
+def is_summarized(study):
+    return Progress(study, is_planning=True).is_whole(table_of(study))
+
+
+def move_to(study, commit):
+    fetched = study.models["tiny"].fetched
+    write_record(fetched, read_record(fetched) | {"commit": commit})
+
+
+def stored():
+    return {path: path.stat().st_mtime_ns for path in Path("results/runs/tiny/scans").glob("*/*.parquet")}
+
+
+def make_early(study):
     """The files that a version without layouts left."""
-    for chunk, path in scan.files(scan.chunks).items():
-        write_table(chunk.path, open_table(path).read().drop_columns("mass"), about={"commit": None})
+    table = table_of(study)
+    for path in stored():
+        early = path.with_stem(path.stem.partition("-")[0])
+        write_table(early, open_table(path).read().drop_columns("mass"), about={"commit": None})
         path.unlink()
-    tables, _ = read_tables(scan.manifest)
+    tables, _ = read_tables(table.manifest)
     tokens = tables.pop("layouts")["tokens"][0].to_list()
-    write_tables(scan.manifest, {name: one.drop("layout", "mass", strict=False) for name, one in tables.items()}, None)
-    write_record(scan.dataset, {"about": {"model": "tiny", "site": "residual"}, "tokens": tokens})
+    kept = {name: tables[name].drop("layout", "mass", strict=False) for name in ("rows", "pairs", "summary")}
+    write_tables(table.manifest, kept, None)
+    write_record(table.run.dataset, {"about": {"model": "tiny", "site": "residual"}, "tokens": tokens})
+    table.run.link.unlink()
 
 
 def test_each_commit_has_its_own_rows_and_a_summary_of_another_is_not_current():
-    scan = build(planned(EARLY))
-    first = stored(scan)
-    move_to(scan, "later")
-    assert scan.missing == scan.chunks and not scan.is_summarized
-    assert build(scan).is_summarized and first.items() < stored(scan).items()
-    move_to(scan, None)
-    assert not scan.missing and not scan.is_summarized
+    study = build(planned(EARLY))
+    first = stored()
+    move_to(study, "later")
+    assert missing(study) == [0] and not is_summarized(study)
+    assert is_summarized(build(study)) and first.items() < stored().items()
+    move_to(study, None)
+    assert not missing(study) and not is_summarized(study)
 
 
 def test_early_chunks_are_reused_only_where_they_are_right_and_of_this_commit():
     pairs = [*EARLY * 8, *[LONG_SINGLE] * 16, *LATE, SINGLE]
     make_early(build(planned(pairs)))
-    scan = planned(pairs)
-    before = stored(scan)
-    assert scan.missing == scan.chunks[2:]
-    assert before.items() < stored(build(scan)).items() and len(stored(scan)) == 4
-    assert bindlib.load_run("results", "mine").pairs["mass"].null_count() == 32
-    move_to(scan, "later")
-    assert scan.missing == scan.chunks
+    before, study = stored(), build(planned(pairs))
+    assert before.items() < stored().items() and len(stored()) == 6
+    assert bindlib.load_run("results", "mine").pairs["mass"].is_null().to_list() == [True] * 32 + [False] * (
+        len(pairs) - 32
+    )
+    move_to(study, "later")
+    assert missing(study) == [0, 1, 2]
+    build(study)
+    assert not bindlib.load_run("results", "mine").pairs["mass"].null_count()
+
+
+def test_a_scan_under_another_name_or_with_more_pairs_computes_only_what_is_new():
+    build(planned(EARLY * 8))
+    assert missing(planned([*EARLY * 8, *LATE])) == [1]
+    renamed = study_of(scans={"other": planned(EARLY * 8).config.scans["mine"].model_dump()})
+    assert not Progress(renamed, is_planning=True).missing(renamed.requests["other"][0].run)
 
 
 @pytest.mark.parametrize(("family", "is_reused"), [("llama", True), ("bloom", False)])
@@ -102,17 +118,17 @@ def test_early_rows_of_a_submodule_are_reused_unless_it_adds_the_residual_stream
 
 def test_an_early_answer_that_gained_a_space_is_wrong():
     tokenization = describe_tokenizer(sentencepiece("first"), None)
-    assert "space" in early_fault(Pair("The cup (", "The key (", ("A", "B")), tokenization)
-    assert early_fault(Pair("The cup", "The key", (" A", " B")), tokenization) is None
+    assert "space" in fault_of(Pair("The cup (", "The key (", ("A", "B")), tokenization)
+    assert fault_of(Pair("The cup", "The key", (" A", " B")), tokenization) is None
 
 
 @pytest.mark.parametrize(
     ("pairs", "fault"), [(EARLY, None), ([LONG_SINGLE], None), ([SINGLE], "by its logit"), (EARLY + LATE, "layouts")]
 )
 def test_an_early_scan_opens_whole_and_names_its_faults(pairs, fault):
-    scan = build(planned(pairs))
+    study = build(planned(pairs))
     current = bindlib.load_run("results", "mine")
-    make_early(scan)
+    make_early(study)
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
         early = bindlib.load_run("results", "mine")
@@ -121,8 +137,8 @@ def test_an_early_scan_opens_whole_and_names_its_faults(pairs, fault):
 
 
 def test_an_early_scan_opens_without_its_model_and_says_that_it_is_unchecked():
-    make_early(scan := build(planned(EARLY)))
-    scan.model.fetched.unlink()
+    make_early(study := build(planned(EARLY)))
+    study.models["tiny"].fetched.unlink()
     with pytest.warns(UserWarning, match="no longer on record"):
         assert bindlib.load_run("results", "mine").plot().data
 
@@ -137,7 +153,7 @@ def test_the_model_that_made_a_stored_scan_writes_under_its_patches_and_another_
 
 
 def test_a_build_warns_once_of_all_its_chunks(capsys):
-    scan = build(planned([*EARLY * 8, *LATE * 6]))
+    study = build(planned([*EARLY * 8, *LATE * 6]))
     (line,) = (line for line in capsys.readouterr().err.splitlines() if "candidates hold only" in line)
-    faint = read_tables(scan.manifest)[0]["pairs"].filter(pl.col("mass") < 0.01)
+    faint = read_tables(table_of(study).manifest)[0]["pairs"].filter(pl.col("mass") < 0.01)
     assert line.startswith("Warning: ") and f"in {len(faint)} of the 34 pairs" in line and len(faint) > 16

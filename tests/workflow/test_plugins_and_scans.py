@@ -61,7 +61,7 @@ def test_both_have_pages_with_intervals_that_work_in_a_browser(project):
 def test_a_stored_scan_equals_the_python_call_and_further_pairs_compute_only_their_chunks(project):
     before = project.replicates("*/scans/*")
     write_pairs(project.folder, PAIRS * 2)
-    assert project.build("mine") == {"pairs": 1, "patch": 1, "summarize": 1, "mine": 1}
+    assert project.build("mine") == {"dataset": 1, "patch": 1, "tabulate": 1, "mine": 1}
     assert before.items() < project.replicates("*/scans/*").items() and len(project.replicates("*/scans/*")) == 4
     stored = bindlib.load_run(project.results, "mine")
     direct = bindlib.scan(bindlib.load_model("random:tiny"), PAIRS * 2, "heads", "last")

@@ -1,7 +1,6 @@
 # From a run's replicates to small tables. Fits and probes go to a cluster's queue; counting does not.
 
 TABLE = "results/tables/{model}/{task}/{analysis}-{run}-{key}.json"
-SUMMARY = "results/tables/{model}/scans/{scan}-{key}.json"
 
 
 rule fit:
@@ -50,17 +49,5 @@ use rule fit as tabulate with:
         batch="tabulate-[0-9a-f]+",
 
 
-use rule fit as summarize with:
-    input:
-        build.reads(SUMMARY, lambda scan: [scan.dataset, *build.pending.patches([scan])]),
-    output:
-        update(SUMMARY),
-    log:
-        "results/logs/analyse/{model}/scans/{scan}-{key}.log",
-    benchmark:
-        "results/logs/analyse/{model}/scans/{scan}-{key}.tsv"
-
-
 localrules:
     tabulate,
-    summarize,

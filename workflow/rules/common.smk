@@ -14,10 +14,9 @@ FIT_RESOURCES = {
 
 wildcard_constraints:
     model="[^/]+",
-    scan="[a-z0-9_]+",
     task="[^/]+",
     key="[0-9a-f]{12}",
-    run=r"[a-z0-9_]+-t\d+-n\d+",
+    run=r"[a-z0-9_]+(-t\d+-n\d+)?",
 
 
 onstart:

@@ -1,11 +1,11 @@
 # The costly step. Snakemake deletes a job's outputs before it reruns it, so the replicates are not
-# outputs: a job leaves only a marker. It takes all of a model's runs and scans that the targets need and
+# outputs: a job leaves only a marker. It takes all of a model's runs that the targets need and
 # that have replicates missing or damaged, up to `compute.shard_tokens`.
 
 
 rule patch:
     input:
-        build.reads(BATCH, lambda batch: [batch.model.fetched, *build.pending.gates(batch.conditions)]),
+        build.reads(BATCH, lambda batch: build.pending.before_patch(batch)),
     output:
         temp(touch(BATCH)),
     log:

@@ -5,7 +5,6 @@
 FETCHED = "results/models/{model}/{key}.json"
 DATASET = "results/datasets/{model}/{task}/{run}-{key}.json"
 LOCALIZED = "results/runs/{model}/{task}/localize-{key}.json"
-PAIRS = "results/datasets/{model}/scans/{scan}-{key}.json"
 BATCH = "results/jobs/{model}/{batch}.done"
 
 
@@ -36,7 +35,7 @@ rule fetch_model:
 
 rule dataset:
     input:
-        build.reads(DATASET, lambda run: [run.condition.model.fetched]),
+        build.reads(DATASET, lambda run: [run.model.fetched]),
     output:
         update(DATASET),
     log:
@@ -49,19 +48,6 @@ rule dataset:
         command=build.command("dataset"),
     shell:
         RUN
-
-
-use rule dataset as pairs with:
-    input:
-        build.reads(PAIRS, lambda scan: [scan.model.fetched]),
-    output:
-        update(PAIRS),
-    log:
-        "results/logs/dataset/{model}/scans/{scan}-{key}.log",
-
-
-localrules:
-    pairs,
 
 
 rule localize:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import plotly.graph_objects as go
 import polars as pl
 
-from bindlib.analysis.scan import doubts
+from bindlib.circuits.summary import doubts
 from bindlib.figures.chart import Chart, Panel, View
 from bindlib.figures.maps import Scale, column_map, extent
 from bindlib.figures.subplots import Subplot, arranged, lines, overlaid

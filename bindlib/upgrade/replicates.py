@@ -1,4 +1,4 @@
-"""Set aside the stored replicates that the release which wrote them got wrong, so that they are computed again."""
+"""Replicates of earlier releases, whose specs hashed a revision, unused instructions, no frame, or a plugin's code."""
 
 import json
 import sys
@@ -14,17 +14,39 @@ from bindlib.designs.builder import Dataset
 from bindlib.designs.subject import Subject
 from bindlib.store.files import set_aside
 from bindlib.store.layout import missing_files
-from bindlib.store.parquet import header_of, read_replicate
-from bindlib.store.specs import RANDOM, ModelSpec
+from bindlib.store.parquet import header_of, open_table, read_replicate, specs_beside, write_replicate
+from bindlib.store.schemas import digest_of_draw
+from bindlib.store.specs import RANDOM, ModelSpec, canonical
 
 
-def set_aside_faulty(subject: Subject, dataset: Dataset, files: Mapping[int, Path]) -> None:
-    """`files` are given by their replicates."""
-    missing = set(missing_files(list(files.values())))
+def upgrade_run(subject: Subject, dataset: Dataset, files: Mapping[int, Path]) -> None:
+    """`files` are where a run's replicates belong today, by their numbers."""
+    spec, missing = subject.spec_of(dataset), set(missing_files(list(files.values())))
+    alike = (
+        [folder for folder, other in specs_beside(subject.folder(spec)).items() if other.may_be(spec)]
+        if missing
+        else []
+    )
     for replicate, path in files.items():
-        if path not in missing and (fault := _fault(subject, dataset, replicate, pq.ParquetFile(path))):
+        if path in missing:
+            stored = [
+                old for folder in alike for old in folder.glob(f"{replicate:04d}*.parquet") if not missing_files([old])
+            ]
+            _take_up(subject, dataset, replicate, stored, path)
+        elif fault := _fault(subject, dataset, replicate, pq.ParquetFile(path)):
             set_aside(path)
             print(f"Warning: replicates in {path.parent} are computed again, since {fault}.", file=sys.stderr)
+
+
+def _take_up(subject: Subject, dataset: Dataset, replicate: int, stored: list[Path], path: Path) -> None:
+    """Copy the first that holds just what is drawn today. Its header still names the release that computed it."""
+    drawn = digest_of_draw(draw_replicate(dataset, replicate)) if stored else None
+    for file in map(open_table, stored):
+        if digest_of_draw(done := read_replicate(file)) == drawn and not _fault(subject, dataset, replicate, file):
+            about = header_of(file) | {"spec": canonical(subject.spec_of(dataset))}
+            del about["format_version"]
+            write_replicate(path, done, about)
+            return
 
 
 def _fault(subject: Subject, dataset: Dataset, replicate: int, file: pq.ParquetFile) -> str | None:

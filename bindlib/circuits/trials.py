@@ -14,7 +14,6 @@ from bindlib.tasks.marks import located
 from bindlib.tasks.pairs import Pair
 from bindlib.tasks.tokens import Tokenization
 
-PAIRS_AT_ONCE = 16  # the unit of running and of storage
 MAX_ROWS = 20_000_000
 
 

@@ -17,8 +17,6 @@ def tabulate(rows: pl.DataFrame, layouts: pl.DataFrame) -> Tables:
     A position from the start is summed within each layout. The others are summed over all, and then have no layout.
     """
     rows = rows.join(layouts.select("layout", "pair").explode("pair"), on="pair", maintain_order="left")
-    if "mass" not in rows.columns:  # Rows that were stored without it are still right.
-        rows = rows.with_columns(mass=pl.lit(None, pl.Float32))
     is_apart = (pl.col("position") >= 0) | (len(layouts) == 1)
     summary = restored(rows.with_columns(layout=pl.when(is_apart).then("layout")), ["layout", *SITE])
     return {

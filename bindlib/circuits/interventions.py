@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from bindlib.designs import trials
+from bindlib.circuits import trials
+from bindlib.circuits.trials import Tokenized
 from bindlib.designs.edits import Edit
 from bindlib.designs.placing import column_of
-from bindlib.designs.trials import Tokenized
 from bindlib.errors import within
 from bindlib.store.schemas import PATCHES, Replicate, build_table
 from bindlib.tasks.pairs import in_pair
@@ -43,10 +43,10 @@ class Interventions:
         prompts, means = self.pairs[number].prompts, self.means.get(self.layouts[number])
         return column_of([[prompts.placed(edit, self.n_heads, means) for edit in self.edits[name]] for name in names])
 
-    def tables(self, numbers: range) -> Replicate:
+    def tables(self, numbers: Sequence[int]) -> Replicate:
         return trials.tables([self.pairs[at] for at in numbers], [self.placed(at, self.edits) for at in numbers])
 
-    def rows(self, numbers: range, done: Replicate) -> pa.Table:
+    def rows(self, numbers: Sequence[int], done: Replicate) -> pa.Table:
         scored = trials.scores([self.pairs[at] for at in numbers], [len(self.edits)] * len(numbers), done)
         return pa.concat_tables(
             build_table(ROWS, len(logits), pair=at, intervention=list(self.edits), logits=logits, **clean)
@@ -57,7 +57,7 @@ class Interventions:
     def averaged(self) -> list[Edit]:
         return [edit for edits in self.edits.values() for edit in edits if edit.takes == "mean"]
 
-    def states(self, numbers: range) -> Replicate:
+    def states(self, numbers: Sequence[int]) -> Replicate:
         """Rows that read the counterfactuals wherever an edit takes a mean. `condition` names the site."""
         rows = []
         for at, number in enumerate(numbers):

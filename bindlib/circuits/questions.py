@@ -1,0 +1,113 @@
+"""A question about some pairs is answered in stages, each of which measures one thing on chunks of pairs.
+
+The Python calls `answer` a question in memory. A study makes each stage a run, which is sharded and stored.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol
+
+import polars as pl
+import pyarrow as pa
+
+from bindlib.circuits.trials import Tokenized, tokenized
+from bindlib.designs.kind import Cost
+from bindlib.designs.subject import Subject
+from bindlib.figures.chart import Chart
+from bindlib.store.results import Tables
+from bindlib.tasks.layouts import layouts_of
+from bindlib.tasks.pairs import Pair, in_pair
+
+if TYPE_CHECKING:
+    from bindlib.running.runner import Runner
+
+# Raise it with any measure's version, and when a stage is chosen otherwise. Rows that are still right are kept.
+VERSION = 1
+PAIRS_AT_ONCE = 16  # in a chunk, which is the unit of running and of storage
+Chunk = Sequence[int]  # its pairs' numbers
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """A user's pairs as one model reads them."""
+
+    texts: Sequence[Pair]
+    subject: Subject
+    _tokenized: dict[int, Tokenized] = field(default_factory=dict, init=False)
+
+    def tokenized(self, number: int) -> Tokenized:
+        if number not in self._tokenized:
+            with in_pair(number):
+                subject, pair = self.subject, self.texts[number]
+                self._tokenized[number] = tokenized(pair, subject.fetched.tokenization, subject.beyond_context)
+        return self._tokenized[number]
+
+    @cached_property
+    def layouts(self) -> pl.DataFrame:
+        return pl.DataFrame(layouts_of(self.texts, self.subject.fetched.tokenization))
+
+
+class Measure(Protocol):
+    """A frozen dataclass. Its fields and its `version` name the folder of its rows, so a default must never change."""
+
+    @property
+    def version(self) -> int: ...
+
+    def key(self, pairs: Pairs, chunk: Chunk) -> object:
+        """All else that determines a chunk's rows, apart from the model. Its digest names the chunk's file."""
+
+    def rows(self, runner: "Runner", pairs: Pairs, chunks: Sequence[Chunk]) -> Iterator[pa.Table]:
+        """A table for each chunk, in whose column `pair` the chunk's own pairs count from 0."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    pairs: Sequence[int]
+    measure: Measure | Callable[[Pairs, Sequence[pl.DataFrame]], Measure]  # or one chosen by the earlier stages' rows
+    cost: Callable[[int, int], Cost]  # of all its chunks, for so many layers and heads; a guess that needs no tokenizer
+
+    @property
+    def chunks(self) -> list[Chunk]:
+        return chunks_of(self.pairs)
+
+    def measure_after(self, pairs: Pairs, earlier: Sequence[pl.DataFrame]) -> Measure:
+        return self.measure(pairs, earlier) if callable(self.measure) else self.measure
+
+    def joined(self, tables: Iterable[pa.Table]) -> pl.DataFrame:
+        """The chunks' rows, with each pair's own number."""
+        return pl.concat(
+            (rows := pl.DataFrame(table)).with_columns(pair=pl.Series(chunk, dtype=pl.Int32).gather(rows["pair"]))
+            for chunk, table in zip(self.chunks, tables, strict=True)
+        )
+
+
+class Question(Protocol):
+    """A frozen dataclass of settings."""
+
+    def check(self, pairs: Pairs) -> None:
+        """Refuse whatever can be seen to be wrong without the weights."""
+
+    def stages(self, texts: Sequence[Pair]) -> list[Stage]: ...
+
+    def tables(self, pairs: Pairs, rows: Sequence[pl.DataFrame]) -> Tables:
+        """From each stage's rows. The table `about` has one row, which says what was asked of which model."""
+
+    def doubts(self, tables: Tables) -> list[str]:
+        """Why the numbers may mean little."""
+
+    def caption(self, texts: Sequence[Pair]) -> str: ...
+
+    def chart(self, tables: Tables) -> Chart: ...
+
+
+def chunks_of(numbers: Sequence[int]) -> list[Chunk]:
+    return [numbers[start : start + PAIRS_AT_ONCE] for start in range(0, len(numbers), PAIRS_AT_ONCE)]
+
+
+def answer(question: Question, runner: "Runner", texts: Sequence[Pair]) -> Tables:
+    question.check(pairs := Pairs(texts, runner))
+    rows: list[pl.DataFrame] = []
+    for stage in question.stages(texts):
+        rows.append(stage.joined(stage.measure_after(pairs, rows).rows(runner, pairs, stage.chunks)))
+    return question.tables(pairs, rows)
