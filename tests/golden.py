@@ -3,7 +3,6 @@
 import json
 import zlib
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +10,10 @@ import polars as pl
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from bindlib.designs import KINDS, draw_replicate
+from bindlib.designs import draw_replicate
 from bindlib.designs.builder import Dataset
 from bindlib.engine.executor import Executor
+from bindlib.experiments.authors_data import fits
 from bindlib.store.runs import Run
 from bindlib.store.schemas import matrix
 from bindlib.store.specs import (
@@ -28,6 +28,7 @@ from bindlib.store.specs import (
 )
 from bindlib.tasks.task import Target, Task
 from bindlib.tasks.tokens import Tokenization
+from tests.datasets import kind_for
 from tests.engine import families
 from tests.studies import BUILT_IN
 from tests.tasks.templates import TEMPLATES, frame_of
@@ -53,11 +54,13 @@ DESIGNS = {
     "clean": [Design("clean", 6, 2, 2)],
     "crossed": [
         Design("crossed", 6, 2),
-        Design("crossed", 4, 1, 2, filler_tokens=6, paraphrase=True, cut_target=True),
+        Design("crossed", 4, 1, 2, filler_tokens=6, paraphrase=True).changed(cut_target=True),
         Design("crossed", 4, 1, 2, pad_to=6),
     ],
     "choices": [
-        Design("crossed", 6, 2, 3, shifts=(0, 1), offsets=((-1, -2),), keep_ties=True, score_counterfactuals=True)
+        Design("crossed", 6, 2, 3, shifts=(0, 1), offsets=((-1, -2),)).changed(
+            keep_ties=True, score_counterfactuals=True
+        )
     ],
     "paired": [Design("paired", 6, 2, pairs=6)],
     "absent": [Design("absent", 6, 2, 2, absent=("none", "query", "target", "both"))],
@@ -66,15 +69,21 @@ DESIGNS = {
     "states": [Design("states", 6, 2, 2, layer_step=3)],
     "heads": [Design("heads", 6, 2, 2, shifts=(0, 1))],
 }
-KIND_OF = {"probes": "states", "pca": "states", "natural_errors": "clean", "robustness": "choices"} | {
-    kind: kind for kind in DESIGNS
+KIND_OF = {
+    "classifiers": "states",
+    "pca": "states",
+    "natural_errors": "clean",
+    "robustness": "choices",
+    "entity_swaps": "swaps",
+    "attention_paths": "knockout",
+    "attention_heads": "heads",
 }
 SETTINGS = {None: (), "fit": (FitSettings(max_epochs=15),), "probes": (ProbeSettings(),)}
-BUILT_IN_KINDS = sorted(KINDS, key=list(DESIGNS).index)
+BUILT_IN_KINDS = [kind for kind in DESIGNS if kind != "choices"]
 VERSIONS = {"engine": ENGINE_VERSION, "frame": FRAME_VERSION}
-VERSIONS |= {f"design {kind}": KINDS[kind].version for kind in BUILT_IN_KINDS}
+VERSIONS |= {f"design {kind}": kind_for(DESIGNS[kind][0]).version for kind in BUILT_IN_KINDS}
 ANALYSES = {one.name: one for needs in BUILT_IN.needs.values() for some in needs.values() for one in some}
-del ANALYSES["trained_tables"]  # the subspaces' search, which has scripted models of its own
+del ANALYSES["subspaces"]  # Its search has scripted models of its own
 TABLES = ["authors", *(f"analysis {name}" for name in ANALYSES)]  # they have no version, since their code is hashed
 
 
@@ -84,7 +93,7 @@ def draw(design, replicate=0):
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     tokens = Tokenization(backend.to_str(), [], [len(words) - 1], None, None)
     return draw_replicate(
-        Dataset(TASK, KINDS[design.kind], design, Prompting("completion"), tokens, 4, 4, 2, 0), replicate
+        Dataset(TASK, kind_for(design), design, Prompting("completion"), tokens, 4, 4, 2, 0), replicate
     )
 
 
@@ -111,11 +120,10 @@ def fingerprint(part):
     if what == "engine":
         columns = (run(kind).sources[0].patches[name] for kind in BUILT_IN_KINDS for name in ("logits", "values"))
         return [weighted_mean(matrix(column, 0).ravel()) for column in columns]
-    tabulate = import_module(f"bindlib.analysis.{name or what}").tabulate
     if what == "authors":
-        tables = {what: tabulate([run("crossed").mean_probabilities()], 1, *SETTINGS["fit"], 0)}
+        tables = {what: fits.tabulate([run("crossed").mean_probabilities()], 1, *SETTINGS["fit"], 0)}
     else:
-        tables = tabulate(run(KIND_OF.get(name, "crossed")), *SETTINGS[ANALYSES[name].settings])
+        tables = ANALYSES[name].tabulate(run(KIND_OF.get(name, "crossed")), *SETTINGS[ANALYSES[name].settings])
     return [value for _, table in sorted(tables.items()) for value in projections(table)]
 
 

@@ -20,12 +20,12 @@ from bindlib.analysis.effects import (
 from bindlib.analysis.intervals import Estimate, difference, estimate_in
 from bindlib.analysis.localization import MAJORITY
 from bindlib.analysis.mixture_scores import VARIANTS
-from bindlib.analysis.states import SITES
 from bindlib.store.results import Result
 
 SHARE_MARGIN, JSS_MARGIN, SAME_MARGIN = 0.05, 0.01, 0.10
 PAPER_GROUPS, PAPER_FILLER = 20, 500  # the paper's largest n, and its most filler tokens in a gap
 MIN_GROWTH = 1.5  # of n, over which the middle must be seen not to weaken
+SITES = {"entity": "entity token", "last": "last token"}  # at which states are probed
 OfCounts = Callable[[pl.DataFrame, int], list[Check]]  # from the counts by i_P and effect at one layer, and n
 
 

@@ -5,9 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bindlib.analysis.cell_means import Cells
+from bindlib.analysis.cell_means import (
+    Cells,
+    Means,
+    Split,
+)
 from bindlib.analysis.mixture_model import L, Model, OfCells, P, R, Term, at
-from bindlib.analysis.mixture_training import Fit
+from bindlib.analysis.mixture_training import Fit, train
+from bindlib.store.specs import FitSettings
+
+MAX_TERMS = 6
+# A term must remove this share of the validation JSD, and this many bits, which is above Adam's jitter.
+_MIN_SHARE, _MIN_BITS = 0.01, 1e-4
+_TRIAL_EPOCHS = 100
 
 
 class Further(NamedTuple):
@@ -54,6 +64,29 @@ def _answers(cells: Cells) -> np.ndarray:
 
 def _beside(mechanism: int) -> OfCells:
     return lambda cells: np.abs(_answers(cells) - cells.indices[mechanism]) == 1
+
+
+def choose_terms(
+    fit: Fit, terms: dict[str, Further], means: Means, split: Split, settings: FitSettings, seed: int
+) -> dict[str, Fit]:
+    """Forward selection on the validation cells: each chosen term, with the fit of all up to it.
+
+    Short trials from the last fit rank the terms. The winner is then trained afresh, as Equation 2 was, so
+    that it gains nothing from longer training.
+    """
+    brief, chosen = replace(settings, max_epochs=min(settings.max_epochs, _TRIAL_EPOCHS)), dict[str, Fit]()
+    while len(chosen) < MAX_TERMS:
+        trials = {
+            name: train(further.added_to(fit.model), means, split, brief, seed, start=fit.parameters[0])
+            for name, further in terms.items()
+            if name not in chosen
+        }
+        winner = min(trials, key=lambda name: trials[name].validation[0])
+        longer, loss = train(trials[winner].model, means, split, settings, seed), fit.validation[0]
+        if loss - longer.validation[0] < max(_MIN_SHARE * loss, _MIN_BITS):
+            break
+        chosen[winner] = fit = longer
+    return chosen
 
 
 FURTHER = {

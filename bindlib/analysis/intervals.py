@@ -1,11 +1,11 @@
 """95% intervals over replicates. Rows within a replicate are not independent, so none is made from rows."""
 
 from collections.abc import Callable, Sequence
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtri, stdtrit
 
 MIN_REPLICATES = 3
 MAX_FOLDS = 10
@@ -54,7 +54,7 @@ def as_share(estimate: Estimate, rows: np.ndarray | int) -> Estimate:
 
     That is never more rows than there are. Replicates that all agree show no spread, and count as independent rows.
     """
-    share, z = estimate.value, ndtri(_LEVEL)
+    share, z = estimate.value, NormalDist().inv_cdf(_LEVEL)
     with np.errstate(divide="ignore", invalid="ignore"):
         size = np.where(estimate.error < 1e-9, rows, share * (1 - share) / estimate.error**2)
         padding = z**2 / np.minimum(rows, size * (z / _quantile(estimate.freedom)) ** 2)
@@ -64,6 +64,8 @@ def as_share(estimate: Estimate, rows: np.ndarray | int) -> Estimate:
 
 
 def _quantile(freedom: np.ndarray) -> np.ndarray:
+    from scipy.special import stdtrit  # It is slow to import, and planning a study imports this module.
+
     return stdtrit(np.maximum(freedom, 1), _LEVEL)
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit
 
 from bindlib.analysis.cell_means import Cells
 
@@ -69,7 +68,7 @@ class Model:
         return np.maximum(parameters[:, _QUADRATIC] @ self._powers, MIN_SIGMA)
 
     def no_effect_share(self, parameters: np.ndarray) -> np.ndarray:
-        return expit(parameters[:, _NO_EFFECT])
+        return (1 + np.tanh(parameters[:, _NO_EFFECT] / 2)) / 2  # the logistic function, which cannot overflow this way
 
     @cached_property
     def _powers(self) -> np.ndarray:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from bindlib.experiments.grid import EFFECTS
 from bindlib.figures.chart import warnings_of
 from bindlib.figures.labels import target_name
 from bindlib.report.summary import ConditionSummary, conditions_of
@@ -11,6 +10,7 @@ from bindlib.report.typeset import number
 from bindlib.rules.pages import results_of
 from bindlib.store.files import read_record
 from bindlib.store.results import Result
+from bindlib.study.analyses import EFFECTS
 from bindlib.study.progress import Progress
 from bindlib.study.study import Study
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from math import nan
 
-from bindlib.designs.kind import Cost, Kind
+from bindlib.designs import KINDS
+from bindlib.designs.kind import Cost, Size
 from bindlib.errors import BindlibError, LoadError
 from bindlib.store.links import Link, read_link
 from bindlib.store.specs import Design
@@ -53,7 +54,7 @@ def plan(study: Study, targets: Sequence[str] = ()) -> list[Line]:
     analysed = {request for request, tables in needs if tables}
     for model in study.models.values():
         conditions = [condition for condition in conditions_of(needs) if condition.model is model]
-        ledger = _Ledger(model, study.catalogue.kinds)
+        ledger = _Ledger(model)
         lines += [ledger.preparation(conditions)] if conditions else []
         for name, requests in study.requests.items():
             if own := [r for r in requests if r in analysed and r.run.model is model]:
@@ -73,8 +74,8 @@ def _figures(study: Study, targets: Sequence[str]) -> list[str]:
 class _Ledger:
     """One model's account, in which each replicate of each run is entered once."""
 
-    def __init__(self, model: StudyModel, kinds: dict[str, Kind]) -> None:
-        self.model, self.kinds = model, kinds
+    def __init__(self, model: StudyModel) -> None:
+        self.model = model
         self.fetched = model.subject.fetched if model.fetched.exists() else None
         self.pace = seconds_per_token(model) or nan
         self.entered: dict[Planned, int] = {}
@@ -130,13 +131,13 @@ class _Ledger:
         design = run.design
         if is_linked:  # only their number counts
             run = replace(run, design=replace(design, shifts=(0,) * len(run.resolve()[0].layers), layers=()))
-        is_sized = self.fetched or not (design.layer_step or design.kind == "heads")
+        cost, larger = run.cost(self.fetched), Size(run.design, run.condition.task, 2 * Size.n_layers, 2 * Size.n_heads)
+        is_sized = self.fetched or run.kind.cost(larger).rows == cost.rows
         is_sure = (is_linked or design.shifts == (0,)) and is_sized and not design.fine
-        cost = run.cost(self.fetched)
         return replace(cost, is_exact=bool(cost.is_exact and is_sure), floats=cost.floats or design.n_groups)
 
     def _guessed(self, condition: Condition, design: Design, replicates: int) -> Work:
-        cost = self._cost(Designed(condition, design, self.kinds[design.kind]), is_linked=False)
+        cost = self._cost(Designed(condition, design, KINDS[design.kind]), is_linked=False)
         return self._work(replace(cost, is_exact=False), replicates)
 
     def _work(self, cost: Cost, replicates: int) -> Work:

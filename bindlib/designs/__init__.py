@@ -3,13 +3,12 @@
 import json
 from dataclasses import replace
 
-from bindlib.designs import absent, heads, knockout, observe, rebind, swaps
+from bindlib.designs import absent, observe, rebind
 from bindlib.designs.builder import Builder, Dataset
-from bindlib.designs.kind import Kind
 from bindlib.store.schemas import Replicate
 
-_MODULES = (observe, rebind, absent, swaps, knockout, heads)
-KINDS = {kind.name: kind for module in _MODULES for kind in vars(module).values() if isinstance(kind, Kind)}
+# The kinds that the gate or several experiments run.
+KINDS = {kind.name: kind for kind in (observe.CLEAN, *rebind.rebinding(), absent.ABSENT)}
 
 
 def draw_replicate(dataset: Dataset, replicate: int) -> Replicate:

@@ -137,7 +137,7 @@ class Builder:
         require_enough(dataset.task, dataset.lexicon.pools, design, dataset.lexicon.dropped)
         # What is done with the prompts is left out, so the same ones serve at any layer, dtype, shard and world size.
         bare = replace(design, shifts=(0,), layer_step=None, fine=False, layers=(), offsets=())
-        drawn = digest(dataset.task.words(design), replace(bare, keep_ties=False, score_counterfactuals=False))
+        drawn = digest(dataset.task.words(design), bare if dataset.kind.own_settings_seed else replace(bare, own=()))
         self.rng = np.random.default_rng([dataset.seed, int(drawn, 16), replicate])
         self.prompts: list[Prompt] = []
         self._token_spans: dict[int, np.ndarray] = {}

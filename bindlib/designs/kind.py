@@ -90,7 +90,9 @@ class Kind:
     draw: Callable[["Builder"], pa.Table]
     cost: Callable[[Size], Cost]
     version: int | str = 1  # raise it when the prompts or rows change; a plugin's is the digest of its code
+    version_with_offsets: int | None = None  # takes its place where other tokens than the last are patched
     uses_offsets: bool = True
+    own_settings_seed: bool = True  # whether a design's `own` settings make it draw other prompts
     aligned: bool = False  # whether each pool keeps only words of one length in tokens
 
     @property

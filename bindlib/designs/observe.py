@@ -1,10 +1,9 @@
-"""Designs that change nothing: clean answers for the gate and natural errors, and states for the probes."""
+"""The design that changes nothing: every question, answered with no patch."""
 
 import pyarrow as pa
 
 from bindlib.designs.builder import Builder
 from bindlib.designs.kind import Cost, Kind, Size
-from bindlib.store.schemas import with_columns
 from bindlib.store.specs import FORMS
 from bindlib.tasks.lexicon import answer_tokens
 
@@ -22,30 +21,9 @@ def clean(builder: Builder) -> pa.Table:
     return builder.rows(prompts, condition="clean", extra_ids=extra_ids)
 
 
-def states(builder: Builder) -> pa.Table:
-    """Block inputs (§B), labelled by position in `i_p`.
-
-    Condition "entity" reads the last token of a group's last entity; "last" reads the last token of a
-    prompt that asks about the group. A context's n prompts have consecutive ids.
-    """
-    prompts, entity_ends = [], []
-    for _ in range(builder.contexts):
-        context = builder.context(*builder.draw(builder.n))
-        asked = [builder.ask(context, group) for group in range(builder.n)]
-        prompts += asked
-        entity_ends += [builder.entity_tokens(asked[0], group, role=-1)[-1:] for group in range(builder.n)]
-    groups = list(range(builder.n)) * builder.contexts
-    sites = [
-        builder.rows(prompts, condition=site, record="states", read_positions=positions, i_p=groups)
-        for site, positions in (("entity", entity_ends), ("last", (-1,)))
-    ]
-    return pa.concat_tables(with_columns(rows, read_layer=layer) for layer in builder.dataset.layers for rows in sites)
-
-
-def _cost(size: Size, rows_per_prompt: int, floats: int) -> Cost:
+def clean_cost(size: Size) -> Cost:
     prompts, tokens = size.contexts * size.n, size.contexts * (size.context + size.n * size.question)
-    return Cost(prompts, prompts * rows_per_prompt, tokens, size.length, passes=1, floats=floats)
+    return Cost(prompts, prompts, tokens, size.length, passes=1, floats=4 * size.n)
 
 
-CLEAN = Kind("clean", clean, lambda size: _cost(size, 1, 4 * size.n), uses_offsets=False)
-STATES = Kind("states", states, lambda size: _cost(size, 2 * size.layers, size.hidden), uses_offsets=False)
+CLEAN = Kind("clean", clean, clean_cost, uses_offsets=False)

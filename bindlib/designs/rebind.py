@@ -1,7 +1,8 @@
 """TargetRebind (§3.2): patch the last token so that the three mechanisms predict three groups."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,6 @@ import pyarrow as pa
 from bindlib.designs.builder import Builder
 from bindlib.designs.kind import Cost, Kind, Size
 from bindlib.store.schemas import with_columns
-from bindlib.store.specs import from_the_end
 
 T = TypeVar("T")
 
@@ -24,16 +24,13 @@ class Pairs(NamedTuple):
     i_r: np.ndarray
 
 
-def crossed(builder: Builder) -> pa.Table:
-    return _patch_last_tokens(builder, cross(builder))
-
-
-def cross(builder: Builder) -> Pairs:
+def cross(builder: Builder, keep_ties: bool = False) -> Pairs:
     """Every cell (i_P, i_L, i_R) once, from n originals and n counterfactual contexts.
 
     All sums are modulo n. Original a has key k at α(k+a) and target t at β(t+a). Counterfactual
     context d has key γ_d(p) and target γ_d(p)+d at position p, and is asked all n questions.
-    With `contexts` set there are that many of each, and only the pairs that tell mechanisms apart.
+    With `contexts` set there are that many of each, and only the pairs that tell mechanisms apart, unless
+    `keep_ties` keeps those whose indices agree too.
 
     The formula holds for any α, β and γ. So `width` sets of originals, each with its own α and β, meet as
     many sets of counterfactuals, each with its own γ, and every cell is met width² times.
@@ -58,16 +55,16 @@ def cross(builder: Builder) -> Pairs:
     question = choose_question(asked[original], [p, i_l, i_r], rng)
     pairs = Pairs(np.array(originals)[original, question], np.array(counterfactuals)[counterfactual, p], p, i_l, i_r)
     keep = _separable(p, i_l, i_r, n)
-    is_sifted = builder.design.contexts and not builder.design.keep_ties and keep.any()
+    is_sifted = builder.design.contexts and not keep_ties and keep.any()
     return Pairs(*(column[keep] for column in pairs)) if is_sifted else pairs
 
 
-def paired(builder: Builder) -> pa.Table:
+def pair(builder: Builder, keep_ties: bool = False) -> Pairs:
     """The paper's sampling: each original has its own counterfactual, which differs from it in two swaps."""
     n, rng = builder.n, builder.rng
     cells = np.indices((n, n, n)).reshape(3, -1)
     if count := builder.design.pairs:
-        kept = _separable(cells[0], cells[1], cells[2], n) | builder.design.keep_ties
+        kept = _separable(cells[0], cells[1], cells[2], n) | keep_ties
         by_position = cells[:, kept].reshape(3, n, -1)
         i_p = np.resize(rng.permutation(n), count)
         cells = by_position[:, i_p, rng.integers(by_position.shape[2], size=count)]
@@ -78,7 +75,7 @@ def paired(builder: Builder) -> pa.Table:
         originals.append(builder.ask(builder.context(keys, targets), query))
         context = builder.context(swapped(keys, p, lexical), swapped(targets, p, reflexive))
         counterfactuals.append(builder.ask(context, p))
-    return _patch_last_tokens(builder, Pairs(np.array(originals), np.array(counterfactuals), *cells))
+    return Pairs(np.array(originals), np.array(counterfactuals), *cells)
 
 
 def choose_question(asked: np.ndarray, predicted: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
@@ -98,52 +95,57 @@ def _separable(i_p: np.ndarray, i_l: np.ndarray, i_r: np.ndarray, n: int) -> np.
     return (i_p != i_l) & (i_p != i_r) & ((i_l != i_r) if n > 3 else (i_l == i_r))
 
 
-def _patch_last_tokens(builder: Builder, pairs: Pairs) -> pa.Table:
-    dataset, offsets = builder.dataset, builder.dataset.prompting.offsets
-    rows = builder.rows(**pairs._asdict(), condition="plain", positions=offsets, source_positions=offsets)
-    others = [
-        with_columns(rows, condition="offsets", positions=other, source_positions=other)
-        for other in builder.design.offsets
-        if other != offsets
-    ]
-    tables = [with_columns(some, layer=layer) for some in (rows, *others) for layer in dataset.layers]
-    if builder.design.score_counterfactuals:
-        tables.append(builder.rows(np.unique(pairs.counterfactual), condition="clean"))
-    if builder.design.cut_target:
-        targets = [builder.target_tokens(*pair) for pair in zip(pairs.original, pairs.i_r, strict=True)]
-        blind = from_the_end([-1, *offsets])  # any token that is patched could follow a pointer
-        cut = with_columns(rows, condition="cut", cut_queries=blind, cut_keys=targets, cut_to=dataset.n_layers)
-        tables += [with_columns(cut, layer=layer, cut_from=layer) for layer in dataset.layers]
+def patches(builder: Builder, pairs: Pairs) -> pa.Table:
+    """At each layer: condition "plain" patches the model's tokens, and "offsets" each further set of the design's."""
+    tables = [builder.patch(**pairs._asdict(), condition="plain")]
+    for offsets in builder.design.offsets:
+        if offsets != builder.dataset.prompting.offsets:
+            tables.append(with_columns(tables[0], condition="offsets", positions=offsets, source_positions=offsets))
     return pa.concat_tables(tables)
 
 
-def cross_cost(size: Size) -> Cost:
+def cross_cost(size: Size, keep_ties: bool = False) -> Cost:
     """Of the prompts alone, with their pairs as rows."""
     n, design, count = size.n, size.design, min(size.contexts, size.n) * size.design.width
-    told_apart = (n - 1) * max(n - 2, 1) / n**2 if design.contexts and not design.keep_ties else 1
+    told_apart = (n - 1) * max(n - 2, 1) / n**2 if design.contexts and not keep_ties else 1
     tokens = count * (size.context + 4 * size.question + (size.context + n * size.question) * size.below)
     return Cost(count * (min(4, n) + n), round(count**2 * n * told_apart), tokens, size.length, not design.contexts)
 
 
-def _crossed_cost(size: Size) -> Cost:
-    return _with_patches(size, cross_cost(size), min(size.contexts, size.n) * size.design.width * size.n)
-
-
-def _paired_cost(size: Size) -> Cost:
+def _pair_cost(size: Size) -> Cost:
     pairs = size.design.pairs or size.n**3
-    return _with_patches(size, Cost(2 * pairs, pairs, pairs * size.length * (1 + size.below), size.length), pairs)
+    return Cost(2 * pairs, pairs, pairs * size.length * (1 + size.below), size.length)
 
 
-def _with_patches(size: Size, pairs: Cost, counterfactuals: int) -> Cost:
+def patches_cost(size: Size, pairs: Cost) -> Cost:
     design, spans = size.design, [-min(offsets) for offsets in {(-1,), *size.design.offsets}]  # tokens that run again
-    rows = pairs.rows * size.layers * (1 + design.cut_target)
+    rows = pairs.rows * size.layers
     return replace(
         pairs,
-        rows=rows * len(spans) + counterfactuals * design.score_counterfactuals,
+        rows=rows * len(spans),
         tokens=pairs.tokens + rows * sum(spans) * size.above,
         is_exact=pairs.is_exact and not (design.offsets or design.layers),
     )
 
 
-CROSSED = Kind("crossed", crossed, _crossed_cost)
-PAIRED = Kind("paired", paired, _paired_cost)
+def rebinding(
+    rows: Callable[[Builder, Pairs], pa.Table] = patches,
+    cost: Callable[[Size, Cost], Cost] = patches_cost,
+    keep_ties: bool = False,
+    **options: Any,
+) -> list[Kind]:
+    """TargetRebind in both samplings. An experiment may make other `rows` of the same pairs."""
+    return [
+        Kind(
+            "crossed",
+            lambda builder: rows(builder, cross(builder, keep_ties)),
+            lambda size: cost(size, cross_cost(size, keep_ties)),
+            **options,
+        ),
+        Kind(
+            "paired",
+            lambda builder: rows(builder, pair(builder, keep_ties)),
+            lambda size: cost(size, _pair_cost(size)),
+            **options,
+        ),
+    ]

@@ -102,9 +102,8 @@ class Subject:
 def _version(dataset: Dataset) -> int | str:
     if dataset.kind.is_plugin:
         return digest_of_draw(draw_replicate(dataset, 0))
-    # A cut from several tokens has a version of its own, so that the runs of the last token alone keep theirs.
-    if dataset.design.cut_target and dataset.prompting.offsets != (-1,):
-        return int(dataset.kind.version) + 1
+    if dataset.kind.version_with_offsets and dataset.prompting.offsets != (-1,):
+        return dataset.kind.version_with_offsets
     return dataset.kind.version
 
 

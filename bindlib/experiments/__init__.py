@@ -1,1 +1,5 @@
-"""The built-in experiments. Each file gives an `EXPERIMENT`, as a plugin does, and is found by being here."""
+"""The built-in experiments, which are found by being here. None imports another.
+
+One that runs the shared designs is a file. One with a design of its own is a folder, whose `design.py` imports nothing
+that draws or analyses, and whose `experiment.py` gives the `EXPERIMENT`.
+"""

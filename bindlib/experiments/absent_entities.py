@@ -1,7 +1,62 @@
 """Counterfactuals whose query or answer the original lacks (§3.4, §D.3)."""
 
-from bindlib.experiments.grid import EFFECTS
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from bindlib.analysis.effects import ABSENT, share
+from bindlib.figures.chart import Chart, Panel, chart, named
+from bindlib.figures.labels import joined
+from bindlib.figures.stacks import Site, by_position, confusion
+from bindlib.figures.subplots import Subplot, arranged
+from bindlib.store.results import Result
+from bindlib.study.analyses import EFFECTS
 from bindlib.study.experiment import Experiment, Figure, with_changes
+
+_CONDITIONS = {"none": "answer present", "query": "query absent", "target": "answer absent", "both": "both absent"}
+
+
+def reflexive_pointer(results: Sequence[Result]) -> Chart:
+    def subplots(name: str, result: Result) -> list[Subplot]:
+        sites = [Site(result, condition, shift) for shift in (0, 1) for condition in ("none", "target")]
+        return [by_position(_title(site, name), site) for site in sites]
+
+    return _absent_chart(results, subplots, columns=2)
+
+
+def absent_entities(results: Sequence[Result]) -> Chart:
+    def subplots(name: str, result: Result) -> list[Subplot]:
+        steps = [(by_position, 0), (confusion, 0), (by_position, 1)]
+        return [
+            subplot(_title(site := Site(result, condition, shift), name), site)
+            for condition in ("query", "target", "both")
+            for subplot, shift in steps
+        ]
+
+    return _absent_chart(results, subplots, columns=3)
+
+
+def _absent_chart(results: Sequence[Result], subplots: Callable[[str, Result], list[Subplot]], columns: int) -> Chart:
+    def render(group: Sequence[Result]) -> Panel:
+        notes = [note for result in group for note in _copy_warning(result)]
+        return arranged([subplot for run in named(group) for subplot in subplots(*run)], columns, notes)
+
+    return chart(results, render)
+
+
+def _title(site: Site, name: str) -> str:
+    return joined(_CONDITIONS[site.condition], site.layer_name, name)
+
+
+def _copy_warning(result: Result) -> list[str]:
+    copied = float(share(Site(result, "target").counts(), pl.col("effect") == ABSENT).value)
+    if copied > (chance := 1 / (result.design.n_groups + 1)):
+        return [
+            f"At ℓ an answer that is absent from the original already wins {copied:.0%} of patches (chance "
+            f"is {chance:.0%}). Retrieval has begun, so part of the reflexive share is a copy, not a pointer."
+        ]
+    return []
+
 
 EXPERIMENT = Experiment(
     "absent_entities",
@@ -24,7 +79,7 @@ EXPERIMENT = Experiment(
             answer's logit, so the right panels follow largely from that choice. The evidence for a pointer is the
             orange band at ℓ on the left: a model without one shows none.
             """,
-            plot="bindlib.figures.pointers:reflexive_pointer",
+            plot=reflexive_pointer,
             tables=[EFFECTS],
             paper="Figure 4",
             category="Pointers",
@@ -41,7 +96,7 @@ EXPERIMENT = Experiment(
             Each row is one removal. It shows the effects at ℓ, where the positional and mixed answers land at ℓ, and
             the effects at ℓ+1. The last is the control for whether a retrieved answer is carried over regardless.
             """,
-            plot="bindlib.figures.pointers:absent_entities",
+            plot=absent_entities,
             tables=[EFFECTS],
             paper="Figures 28–30",
             category="Pointers",

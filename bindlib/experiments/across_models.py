@@ -1,7 +1,20 @@
 """TargetRebind on each model."""
 
-from bindlib.experiments.grid import EFFECTS
+from collections.abc import Sequence
+
+from bindlib.figures.chart import Panel, named
+from bindlib.figures.stacks import each_by_position
+from bindlib.figures.subplots import arranged
+from bindlib.figures.views import view_per
+from bindlib.store.results import Result
+from bindlib.study.analyses import EFFECTS
 from bindlib.study.experiment import Experiment, Figure
+
+
+@view_per("task", "t_entity", "n")
+def across_models(group: Sequence[Result]) -> Panel:
+    return arranged(each_by_position(named(group, "{model}")))
+
 
 EXPERIMENT = Experiment(
     "across_models",
@@ -16,7 +29,7 @@ EXPERIMENT = Experiment(
             Where the styles differ, a difference between panels may come from the prompt and not from the model. A
             model that failed the accuracy gate is named in a note and has no panel.
             """,
-            plot="bindlib.figures.generality:across_models",
+            plot=across_models,
             tables=[EFFECTS],
             paper="Figures 10, 11",
             category="Generality",

@@ -1,7 +1,20 @@
 """TargetRebind on each task."""
 
-from bindlib.experiments.grid import EFFECTS
+from collections.abc import Sequence
+
+from bindlib.figures.chart import Panel, named
+from bindlib.figures.stacks import each_by_position
+from bindlib.figures.subplots import arranged
+from bindlib.figures.views import view_per
+from bindlib.store.results import Result
+from bindlib.study.analyses import EFFECTS
 from bindlib.study.experiment import Experiment, Figure
+
+
+@view_per("model", "t_entity", "n")
+def across_tasks(group: Sequence[Result]) -> Panel:
+    return arranged(each_by_position(named(group, "{task}")))
+
 
 EXPERIMENT = Experiment(
     "across_tasks",
@@ -17,7 +30,7 @@ EXPERIMENT = Experiment(
             two roles and the middle one of a task with three. A task that failed the accuracy gate is named in a note
             and has no panel.
             """,
-            plot="bindlib.figures.generality:across_tasks",
+            plot=across_tasks,
             tables=[EFFECTS],
             paper="Figures 8, 9",
             category="Generality",

@@ -1,7 +1,33 @@
 """TargetRebind at the two layers after ℓ."""
 
-from bindlib.experiments.grid import EFFECTS
+from collections.abc import Sequence
+
+from bindlib.figures.chart import Chart, Panel, chart, condition_of, named
+from bindlib.figures.labels import joined
+from bindlib.figures.stacks import Site, by_position
+from bindlib.figures.subplots import arranged
+from bindlib.store.results import Result
+from bindlib.study.analyses import EFFECTS
 from bindlib.study.experiment import Experiment, Figure, with_changes
+
+
+def after_retrieval(results: Sequence[Result]) -> Chart:
+    """The grid gives ℓ for comparison, in the conditions that were also patched later."""
+    later = [result for result in results if result.experiment != "grid"]
+    conditions = [condition_of(result) for result in later]
+    grids = [result for result in results if result.experiment == "grid" and condition_of(result) in conditions]
+
+    def render(group: Sequence[Result]) -> Panel:
+        runs = [
+            run
+            for at_layer in (True, False)
+            for run in named([result for result in group if (result.experiment == "grid") == at_layer])
+        ]
+        sites = [(name, Site(result, shift=shift)) for name, result in runs for shift in result.design.shifts]
+        return arranged([by_position(joined(site.layer_name, name), site) for name, site in sites])
+
+    return chart([*grids, *later], render)
+
 
 EXPERIMENT = Experiment(
     "after_retrieval",
@@ -18,7 +44,7 @@ EXPERIMENT = Experiment(
             An orange band that fills the later panels, but not the one at ℓ, therefore means that ℓ is the last layer
             before retrieval.
             """,
-            plot="bindlib.figures.layers:after_retrieval",
+            plot=after_retrieval,
             tables=[EFFECTS],
             also={"grid": [EFFECTS]},
             paper="Figure 12",

@@ -1,7 +1,30 @@
 """The cells in which two mechanisms predict one group."""
 
-from bindlib.experiments.grid import EFFECTS
+from collections.abc import Sequence
+
+from bindlib.analysis.effects import BANDS, MECHANISMS
+from bindlib.figures.chart import Chart, Panel, chart, named
+from bindlib.figures.labels import joined, symbol
+from bindlib.figures.stacks import Site, stack
+from bindlib.figures.subplots import Subplot, arranged
+from bindlib.store.results import Result
+from bindlib.study.analyses import EFFECTS
 from bindlib.study.experiment import Experiment, Figure
+
+
+def agreement(results: Sequence[Result]) -> Chart:
+    def subplot(name: str, site: Site, band: str) -> Subplot:
+        table = site.shares(["agreeing", "i_p"], site.counts("effects_agreement").filter(agreeing=band), band)
+        indices = " = ".join(symbol(MECHANISMS[mechanism]) for mechanism in BANDS[band])
+        return stack(joined(indices, name), table, "i_p")
+
+    def render(group: Sequence[Result]) -> Panel:
+        sampled = any(result.design.contexts or result.design.pairs for result in group)
+        notes = ["A sample of the grid leaves out the cells that agree: unset contexts and pairs."] if sampled else []
+        return arranged([subplot(name, Site(result), b) for name, result in named(group) for b in BANDS], notes=notes)
+
+    return chart(results, render)
+
 
 EXPERIMENT = Experiment(
     "agreement",
@@ -17,7 +40,7 @@ EXPERIMENT = Experiment(
             The paper shows i_P = i_R at the first target and i_P = i_L at the last. If mechanisms add up, the joint
             band is larger than either mechanism's band in the effects by position.
             """,
-            plot="bindlib.figures.positions:agreement",
+            plot=agreement,
             tables=[EFFECTS],
             paper="Figure 18",
             category="Effects",

@@ -1,7 +1,23 @@
 """TargetRebind with more and more groups."""
 
-from bindlib.experiments.grid import EFFECTS
+from collections.abc import Sequence
+
+from bindlib.figures.chart import Panel, named
+from bindlib.figures.stacks import accuracy, by_run, each_by_position, middle_share
+from bindlib.figures.subplots import arranged
+from bindlib.figures.views import view_per
+from bindlib.store.results import Result
+from bindlib.study.analyses import EFFECTS
 from bindlib.study.experiment import Experiment, Figure
+
+
+@view_per("model", "task", "t_entity")
+def group_count(group: Sequence[Result]) -> Panel:
+    group = sorted(group, key=lambda result: result.design.n_groups)
+    runs = named(group, "{n}")
+    summary = [by_run("all i_P", runs, "groups n"), middle_share(runs, "groups n"), accuracy(runs, "groups n")]
+    return arranged([*summary, *each_by_position(named(group, "n = {n}"))])
+
 
 EXPERIMENT = Experiment(
     "group_count",
@@ -18,7 +34,7 @@ EXPERIMENT = Experiment(
             in n times, and the ends are a larger part of a short list; both raise the pooled positional share at small
             n.
             """,
-            plot="bindlib.figures.generality:group_count",
+            plot=group_count,
             tables=[EFFECTS],
             paper="Figures 14–17",
             category="Generality",

@@ -1,9 +1,22 @@
 """TargetRebind layer by layer, by default in the condition in which ℓ is found (§D.2)."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from bindlib.experiments.grid import EFFECTS
+import plotly.graph_objects as go
+import polars as pl
+
+from bindlib.analysis.localization import RETRIEVAL_RISE
+from bindlib.figures.chart import CONDITION, Panel, labelled, named
+from bindlib.figures.labels import joined
+from bindlib.figures.stacks import Site, stack
+from bindlib.figures.subplots import Subplot, arranged, lines, overlaid, with_levels
+from bindlib.figures.theme import INK, MAGENTA, at
+from bindlib.figures.traces import legend_entry
+from bindlib.figures.views import view_per
+from bindlib.store.results import Result
 from bindlib.store.specs import COARSE_STEP, Design
+from bindlib.study.analyses import EFFECTS
 from bindlib.study.config import Config
 from bindlib.study.experiment import Experiment, Figure, Settings
 from bindlib.tasks.task import Task
@@ -16,6 +29,49 @@ def localization(config: Config) -> Settings:
 
 def coarse_then_fine(plain: Design, entry: Settings, task: Task) -> list[Design]:
     return [plain if plain.layer_step else replace(plain, layer_step=COARSE_STEP, fine=True)]
+
+
+@view_per(*CONDITION)
+def layer_sweep(group: Sequence[Result]) -> Panel:
+    return arranged([subplot for run in named(group) for subplot in _sweep(*run)], columns=2)
+
+
+def _sweep(name: str, result: Result) -> list[Subplot]:
+    site = Site(result, shift=None)
+    by_index = site.shares(["i_p", "layer"])
+    places = {"first": 0, "middle": site.n // 2, "last": site.n - 1}
+    tables = {f"{word} group, i_P = {i_p}": by_index.filter(i_p=i_p) for word, i_p in places.items()}
+    tables["all i_P"] = site.shares(["layer"])
+    subplots = [stack(joined(title, name), table, "layer") for title, table in tables.items()]
+    if result.verdict.rises:
+        subplots.append(_evidence(name, result))
+    layer = result.verdict.layer
+    return subplots if layer is None else [_marked(subplot, layer) for subplot in subplots]
+
+
+def _evidence(name: str, result: Result) -> Subplot:
+    """From the gate's own sweep."""
+    series, rises = "an absent answer", pl.DataFrame(result.verdict.rises)
+    table = labelled(result, rises).with_columns(rises["n"], series=pl.lit(series))
+    title = joined(f"where retrieval begins, at n = {rises['n'][0]}", name)
+    subplot = lines(title, table, "layer", "series", {series: MAGENTA}, "rise of its logit")
+    return with_levels(subplot, {RETRIEVAL_RISE: "retrieval"})
+
+
+def _marked(subplot: Subplot, layer: int) -> Subplot:
+    def render(figure: go.Figure, panel: int) -> None:
+        top = max(1, *subplot.data["value"])
+        figure.add_scatter(
+            x=[layer - 0.5, layer - 0.5, layer + 0.5, layer + 0.5],
+            y=[0, top, top, 0],
+            mode="lines",
+            line={"color": INK, "width": 3},
+            hoverinfo="skip",
+            **legend_entry(figure, f"ℓ = {layer}"),
+            **at(figure, panel),
+        )
+
+    return overlaid(subplot, render)
 
 
 EXPERIMENT = Experiment(
@@ -44,7 +100,7 @@ EXPERIMENT = Experiment(
             before, unless the config sets it or the model retrieves earlier on the localization task. Where the gate
             chose a longer ending, this panel is still of the last token alone.
             """,
-            plot="bindlib.figures.layers:layer_sweep",
+            plot=layer_sweep,
             tables=[EFFECTS],
             paper="Figure 2 left",
             category="Set-up",

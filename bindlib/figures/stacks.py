@@ -151,6 +151,10 @@ def by_position(title: str, site: Site) -> Subplot:
     return subplot
 
 
+def each_by_position(runs: Runs) -> list[Subplot]:
+    return [by_position(name, Site(result)) for name, result in runs]
+
+
 def by_run(title: str, runs: Runs, x_title: str) -> Subplot:
     """One bar per run, over all i_P."""
     table = pl.concat(Site(result).shares().with_columns(run=pl.lit(name)) for name, result in runs)

@@ -1,6 +1,7 @@
 """The analysis rules: the tables of one run's first so many replicates."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,6 @@ from bindlib.store.results import write_tables
 from bindlib.store.runs import Run
 from bindlib.store.schemas import PROMPTS
 from bindlib.study.batches import Batch
-from bindlib.study.code import imported
 from bindlib.study.designed import require_same_commit
 from bindlib.study.failures import failure_among
 from bindlib.study.jobs import Planned, StudyModel, Table
@@ -38,9 +38,11 @@ def analyse(study: Study, table: Table, opened: Callable[[Planned, int], Any] | 
     tables, failure = {}, link.failure
     if not failure:
         run = opened(table.run, table.replicates) if opened else table.run.opened(table.replicates)
+        if isinstance(run, Run) and table.given != run.spec.design.settings:
+            run = replace(run, spec=replace(run.spec, design=replace(run.spec.design, settings=table.given)))
         tails = [partial(_tails, table.model, run)] if table.analysis.uses_model else []
         try:
-            tables = imported(table.analysis.tabulate)(run, *table.settings, *tails)
+            tables = table.analysis.tabulate(run, *table.settings, *tails)
         except NotApplicable as reason:
             failure = str(reason)
     write_tables(table.manifest, tables, failure, link.identity(table.replicates))

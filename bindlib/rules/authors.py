@@ -11,9 +11,9 @@ from urllib.request import urlopen
 import numpy as np
 import polars as pl
 
-from bindlib.analysis import authors
 from bindlib.analysis.mixture import SUM_TOLERANCE
 from bindlib.errors import BindlibError
+from bindlib.experiments.authors_data import fits as authors
 from bindlib.store.results import read_tables, write_tables
 from bindlib.study.authors import FILES, MAX_BYTES, AuthorsData, digest_of, is_url, read_folder
 

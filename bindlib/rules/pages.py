@@ -1,6 +1,7 @@
 """The figures' rules and the report's."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -46,7 +47,7 @@ def results_of(needs: Needs) -> list[Result]:
             tables, failure = tables | found, reason or failure
         names = (request.experiment, condition.model.name, condition.task.name)
         setup = setup_of(condition.model, verdict.localized.commit, analyses)
-        sized = run.design, request.replicates
+        sized = replace(run.design, settings=request.given), request.replicates
         results.append(Result(*names, *sized, verdict, failure, tables, setup, _offsets(run, verdict)))
     return results
 
@@ -94,7 +95,7 @@ def report(study: Study, figures: list[str], stamp: Path) -> None:
     from bindlib.report.site import write_report
 
     current = {name: results_for(study, name) for name in figures}
-    grid = current["effects_by_position"]
+    grid = current.get("effects_by_position")
     if grid and all(result.failure for result in grid):
         lines = [f"{r.model}, {r.task}, {target_name(r)}: {r.failure}" for r in grid]
         remedy = "Try a larger model, another `prompt`, or a smaller n_groups; `bindlib check` compares them."

@@ -1,8 +1,10 @@
 """A run as a figure sees it: its condition, the gate's verdict and its analysed tables."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -27,6 +29,11 @@ class Result:
     tables: Mapping[str, pl.DataFrame]
     setup: Setup = field(default_factory=Setup)
     offsets: tuple[int, ...] | None = (-1,)  # the verdict's tokens; None if this design does not patch them
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """A plugin's own, as the config gives them."""
+        return json.loads(self.design.settings)
 
     @property
     def n_roles(self) -> int:

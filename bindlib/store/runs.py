@@ -1,5 +1,6 @@
 """Read a run's prompts and patches as polars frames."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -24,6 +25,11 @@ class Run:
     spec: RunSpec
     sources: Sequence[Path | Replicate]
     _shared: dict[str, Any] = field(default_factory=dict, init=False, compare=False)  # among its analyses
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """A plugin's own, as the config gives them."""
+        return json.loads(self.spec.design.settings)
 
     def replicates(self) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         """Each replicate's prompts and patches in turn, so that memory does not grow with the run."""
@@ -52,8 +58,7 @@ class Run:
 
     def require_grid(self) -> None:
         design = self.spec.design
-        one_condition = len(design.shifts) == 1 and design.needs_layer and not design.cut_target
-        if design.kind not in ("crossed", "paired") or not one_condition or design.score_counterfactuals:
+        if design.kind not in ("crossed", "paired") or len(design.shifts) > 1 or not design.needs_layer or design.own:
             raise BindlibError("Mean probabilities need a grid at one layer: load the experiment 'grid'.")
 
     def _read(self, path: Path) -> Replicate:

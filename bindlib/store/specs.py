@@ -69,15 +69,19 @@ class Design:
     filler_tokens: int = 0  # per gap between groups
     pad_to: int | None = None  # fill up to the length of a context with this many groups
     paraphrase: bool = False
-    cut_target: bool = False  # also patch with attention to the target at i_R cut (§F)
     absent: tuple[str, ...] = ()  # `absent` only: its conditions, of none, query, target and both
     layers: tuple[int, ...] = ()  # further layers to patch, by their index
     offsets: tuple[tuple[int, ...], ...] = ()  # further sets of tokens to patch, beside the model's own
-    keep_ties: bool = False  # a sample of the grid keeps the pairs whose indices agree
-    score_counterfactuals: bool = False  # run them unpatched too, to know which are answered correctly
     width: int = 1  # `crossed` only: this many sets of originals meet as many sets of counterfactuals
     settings: str = "{}"  # JSON: a plugin's own; in a stored spec, those that seed its draws
     fine: bool = False  # with `layer_step`: also every layer from a quarter of the depth before ℓ on
+    own: tuple[tuple[str, Any], ...] = ()  # one experiment's further settings, which are stored like the fields above
+
+    def changed(self, **changes: Any) -> "Design":
+        """A name that is no field becomes one of its `own` settings."""
+        known = {name: value for name, value in changes.items() if name in self.__dataclass_fields__}
+        own = dict(self.own) | {name: value for name, value in changes.items() if name not in known}
+        return replace(self, **known, own=tuple(sorted(own.items())))
 
     @property
     def needs_layer(self) -> bool:
@@ -160,7 +164,9 @@ def canonical(value: Any) -> Any:
     """The JSON form of a spec."""
     if is_dataclass(value):
         given = ((f, getattr(value, f.name)) for f in fields(value) if f.compare)
-        return {f.name: canonical(item) for f, item in given if item != f.default}
+        stored = {f.name: canonical(item) for f, item in given if item != f.default}
+        own = stored.pop("own", ()) if isinstance(value, Design) else ()
+        return stored | dict(own)
     if isinstance(value, dict):
         return {key: canonical(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -173,7 +179,7 @@ def digest(*parts: Any) -> str:
 
 
 def parse_design(stored: dict[str, Any]) -> Design:
-    return _parse(Design, stored)
+    return Design("", 0, 0).changed(**{key: _frozen(item) for key, item in stored.items()})
 
 
 def parse_run_spec(stored: dict[str, Any]) -> RunSpec:

@@ -32,7 +32,9 @@ class AuthorsData:
     @property
     def fits(self) -> dict[Path, int]:
         """Each target's tables."""
-        key = digest(self.origin, self.config.fit, self.config.seed, code_of("bindlib.analysis.authors:tabulate"))
+        key = digest(
+            self.origin, self.config.fit, self.config.seed, code_of("bindlib.experiments.authors_data.fits:tabulate")
+        )
         return {RESULTS / "authors" / f"fits-t{t_entity}-{key}.json": t_entity for t_entity in TARGETS}
 
     def absence(self) -> BindlibError:

@@ -1,8 +1,9 @@
 """Every experiment and figure that a study can ask for: the built-in ones and its plugins'. Rules come from here."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -11,31 +12,43 @@ from pkgutil import iter_modules
 from bindlib.designs import KINDS
 from bindlib.designs.kind import Kind
 from bindlib.errors import BindlibError
+from bindlib.store.text import read_text
 from bindlib.study.code import PACKAGE, code_of
+from bindlib.study.config import choose_from
 from bindlib.study.experiment import Analysis, Experiment, Figure
 from bindlib.study.neighbours import Neighbours
-from bindlib.study.overlays import HOME
-from bindlib.study.plugins import load_plugin, names_in
+from bindlib.study.plugins import by_line, load_plugin, names_in
 
 AUTHORS = "authors_data"  # the one figure that draws on no run
 MAX_NAME = 60
+_EXPERIMENTS = PACKAGE / "experiments"
+_TYPOS = 2.5  # a name that differs from another in fewer letters is taken for a typo
 # The other rules, and the report's own pages.
 _TAKEN = {"all", "everything", "fetch", "fetch_model", "fetch_authors", "fit_authors", "dataset", "pairs", "localize"}
 _TAKEN |= {"gate", "patch", "fit", "tabulate", "summarize", "image", "index", "explorer", "scorecard", "report"}
-_YIELDING = {
-    "compare",
-    "training_curve",
-    "subspaces",
-}  # a user's plugin or scan may have had the name first, and keeps it
 
 
 @cache
-def _built_in() -> list[Experiment]:
-    names = (module.name for module in iter_modules([str(PACKAGE / "experiments")]))
-    experiments = [import_module(f"bindlib.experiments.{name}").EXPERIMENT for name in names]
-    bundled = sorted((HOME / "workflow" / "plugins").glob("*.py"))
-    experiments += [load_plugin(str(path), path.read_text(encoding="utf-8"), Neighbours()) for path in bundled]
-    return sorted(experiments, key=lambda experiment: experiment.figures[0].rank)
+def _built_in() -> tuple[list[Experiment], dict[str, str]]:
+    """Those that can be imported, and for each name in the others why it cannot."""
+    experiments, broken = [], dict[str, str]()
+    for _, name, is_folder in iter_modules([str(_EXPERIMENTS)]):
+        file = _EXPERIMENTS / name / "experiment.py" if is_folder else _EXPERIMENTS / f"{name}.py"
+        try:
+            with by_line(str(file)):
+                experiments.append(
+                    import_module(f"bindlib.experiments.{name}{'.experiment' if is_folder else ''}").EXPERIMENT
+                )
+        except BindlibError as error:
+            sources = map(read_text, file.parent.glob("*.py") if is_folder else [file])
+            broken |= dict.fromkeys([name, *names_in("".join(sources))], str(error))
+    return sorted(experiments, key=lambda experiment: experiment.figures[0].rank), broken
+
+
+def own_kinds(experiment: str) -> list[Kind]:
+    """A built-in experiment's, without importing its tables or plots."""
+    has_design = (_EXPERIMENTS / experiment / "design.py").exists()
+    return import_module(f"bindlib.experiments.{experiment}.design").KINDS if has_design else []
 
 
 class Catalogue:
@@ -43,13 +56,14 @@ class Catalogue:
         self, plugins: Mapping[str, str] | None = None, neighbours: Mapping[str, Neighbours] | None = None
     ) -> None:
         """`plugins` holds each file's source, by its path."""
+        built_in, broken = _built_in()
         self.experiments: dict[str, Experiment] = {}
         self.figures: dict[str, Figure] = {}
         self.needs: dict[str, dict[str, list[Analysis]]] = {}  # figure → experiment → its analyses
-        self.kinds = dict(KINDS)
         self.of_plugins: set[str] = set()  # the figures of the user's plugins
-        self.broken: dict[str, str] = {}  # the names in a plugin that failed → why
-        for experiment in _built_in():
+        self.broken = dict(broken)  # the names in a file that failed → why
+        self.unimportable = set(broken)  # those of them that are built in
+        for experiment in built_in:
             self._add(experiment)
         for path, source in (plugins or {}).items():
             try:
@@ -68,17 +82,26 @@ class Catalogue:
     def require_free(self, name: object, where: str) -> None:
         if not isinstance(name, str) or not re.fullmatch(rf"[a-z][a-z0-9_]{{0,{MAX_NAME - 1}}}", name):
             raise BindlibError(f"{where} has the name {name!r}. Use up to {MAX_NAME} small letters, digits and _.")
-        if name in _YIELDING and self.experiments.get(name) in _built_in():
-            del self.experiments[name], self.figures[name], self.needs[name]
-            self.kinds.pop(name, None)
-        if name in {*self.figures, *self.experiments, *self.kinds, *_TAKEN}:
+        kinds = (kind.name for experiment in self.experiments.values() for kind in experiment.kinds)
+        if name in {*self.figures, *self.experiments, *KINDS, *kinds, *_TAKEN}:
             raise BindlibError(f"{where} has the name {name!r}, which is taken. Choose another.")
+
+    def note_absent(self, names: Iterable[str]) -> None:
+        """A config may list an experiment whose file is gone, which stops only that. A typo is refused."""
+        known = [*self.experiments, *self.broken]
+        for name in (name for name in names if name not in known):
+            fault = f"There is no setting `experiments.{name}`. {choose_from(name, known)}"
+            is_close = get_close_matches(name, known, cutoff=max(0.7, 1 - _TYPOS / max(len(name), 1)))
+            if is_close or name in {*self.figures, *_TAKEN} or not name.isidentifier():
+                raise BindlibError(fault)
+            self.broken[name] = fault
 
     def _add(self, experiment: Experiment) -> None:
         name = experiment.name
-        self.experiments[name] = experiment
         if experiment.design and experiment.cost:
-            self.kinds[name] = Kind(name, experiment.design, experiment.cost, code_of(experiment.design))
+            kind = Kind(name, experiment.design, experiment.cost, code_of(experiment.design))
+            experiment = replace(experiment, kinds=[kind])
+        self.experiments[name] = experiment
         for figure in experiment.figures:
             own = [item if isinstance(item, Analysis) else Analysis(item) for item in figure.tables]
             needs = {name: own} | {other: list(analyses) for other, analyses in figure.also.items()}

@@ -43,12 +43,6 @@ Sampling = Literal["crossed", "paired"]
 Offsets = Annotated[Several[Annotated[int, Field(le=-1)]], Field(min_length=1)]
 
 
-def _sets_of_offsets(given: Any) -> Any:
-    """Bare numbers are one set, as they are for a model."""
-    is_nested = isinstance(given, list) and (not given or any(isinstance(item, list) for item in given))
-    return given if is_nested else [given]
-
-
 def _arguments(given: Any) -> Any:
     try:
         return json.loads(json.dumps(as_json(given or {})))  # as they stand in a spec
@@ -126,7 +120,7 @@ class StudyConfig(Section):
 class Entry(Section):
     """Part of an experiment. What it leaves out comes from `study`, or from the experiment's defaults."""
 
-    model_config = ConfigDict(extra="allow")  # a plugin has keys of its own; each is checked against its experiment
+    model_config = ConfigDict(extra="allow")  # an experiment has keys of its own, and checks them
 
     models: Several[str] | None = None
     tasks: Several[str] | None = None
@@ -137,12 +131,9 @@ class Entry(Section):
     width: Width | None = None
     contexts: Contexts | None = None
     pairs: Annotated[int, Field(ge=1, le=100_000)] | None = None
-    filler_tokens: Several[Annotated[int, Field(ge=0, le=10_000)]] | None = None
     layer_step: Positive | None = None
-    radius: Annotated[int, Field(ge=0, le=200)] | None = None
     shifts: Several[Annotated[int, Field(ge=-200, le=200)]] | None = None
     layers: Several[Index] | None = None
-    offsets: Annotated[list[Offsets], Field(max_length=16), BeforeValidator(_sets_of_offsets)] | None = None
 
 
 class ScanSettings(Section):

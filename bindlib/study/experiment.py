@@ -7,18 +7,28 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
+from bindlib.designs import KINDS
 from bindlib.designs.builder import Builder
-from bindlib.designs.kind import Cost, Size
+from bindlib.designs.kind import Cost, Kind, Size
+from bindlib.errors import BindlibError
 from bindlib.store.specs import Design
 from bindlib.study.config import Config
 from bindlib.tasks.task import Task
 
 Settings = dict[str, Any]  # an entry of the config, with its defaults filled in
-Function = Callable[..., Any] | str  # or "module:name", which is imported only by the job that calls it
+Function = Callable[..., Any]
 Variants = Callable[[Design, Settings, Task], list[Design]]
 
 COMMON = ("models", "tasks", "t_entity", "n_groups", "replicates")  # the keys of every experiment
 REBIND: Settings = {"design": None, "width": None, "contexts": None, "pairs": None}  # None inherits, or means all
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A default, with a type for pydantic to check, where the default's own type would let too much through."""
+
+    default: Any
+    type: Any
 
 
 @dataclass(frozen=True)
@@ -32,8 +42,9 @@ class Analysis:
 
     @property
     def name(self) -> str:
-        if isinstance(self.tabulate, str):
-            return self.tabulate.partition(":")[0].rpartition(".")[2]
+        """Of its files: its module's or experiment's, or for a plugin its rule's."""
+        if (module := self.tabulate.__module__).startswith(("bindlib.analysis.", "bindlib.experiments.")):
+            return module.removesuffix(".experiment").removesuffix(".tables").rpartition(".")[2]
         return {"train": "trained_tables", "fit": "heavy_tables", "tabulate": "tables"}[self.rule]
 
     @property
@@ -59,12 +70,12 @@ class Figure:
 
 
 def with_changes(**changes: Any) -> Variants:
-    return lambda plain, *_: [replace(plain, **changes)]
+    return lambda plain, *_: [plain.changed(**changes)]
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """Without a `design` of its own, it runs a built-in one: TargetRebind, unless `variants` names another."""
+    """Without a `design` of its own, it runs TargetRebind, unless `variants` names another kind."""
 
     name: str
     figures: Sequence[Figure]
@@ -73,16 +84,26 @@ class Experiment:
     cost: Callable[[Size], Cost] | None = None  # of that design
     variants: Variants = field(default=with_changes())  # the runs of one condition, from its plain design
     inherits: Callable[[Config], Settings] = field(default=lambda _: {})  # in place of what `study` says
+    kinds: Sequence[Kind] = ()  # of its own: a built-in experiment gives these in place of `design` and `cost`
+
+    @property
+    def defaults(self) -> Settings:
+        return {key: given.default if isinstance(given, Setting) else given for key, given in self.settings.items()}
+
+    @property
+    def draws_itself(self) -> bool:
+        return any(kind.name == self.name for kind in self.kinds)
+
+    def passed_on(self, entry: Settings) -> str:
+        """As JSON, those of an entry's settings that no field of a design holds."""
+        held = [*COMMON, "contexts", "layer_step", *_layers(entry), *(() if self.draws_itself else REBIND)]
+        return json.dumps({key: entry[key] for key in self.settings if key not in held}, sort_keys=True)
 
     def designs(self, entry: Settings, task: Task, n_groups: int, t_entity: int) -> list[Design]:
         plain = Design("crossed", n_groups, t_entity, contexts=entry["contexts"], layer_step=entry["layer_step"])
-        layers: Settings = {
-            key: tuple(sorted(set(entry[key]))) for key in ("shifts", "layers") if entry[key] is not None
-        }
-        plain = replace(plain, **layers)
-        if self.design:
-            own = {key: entry[key] for key in self.settings if key not in (*COMMON, *layers, "contexts", "layer_step")}
-            plain = replace(plain, kind=self.name, settings=json.dumps(own, sort_keys=True))
+        plain = replace(plain, **_layers(entry))
+        if self.draws_itself:
+            plain = replace(plain, kind=self.name, settings=self.passed_on(entry))
         elif "design" in self.settings and entry["design"] == "paired":
             # As many rows as `contexts` would give, unless `pairs` says otherwise.
             pairs = entry["pairs"] or (entry["contexts"] and entry["contexts"] ** 2 * n_groups)
@@ -90,3 +111,15 @@ class Experiment:
         elif "width" in self.settings:
             plain = replace(plain, width=entry["width"])
         return self.variants(plain, entry, task)
+
+
+def kind_of(design: Design, own: Sequence[Kind]) -> Kind:
+    """A shared kind knows no `own` setting, so a design that has one takes its experiment's kind of that name."""
+    for kind in own if design.own else (*KINDS.values(), *own):
+        if kind.name == design.kind:
+            return kind
+    raise BindlibError(f"Nothing draws a design of the kind {design.kind!r} with the settings {dict(design.own)}.")
+
+
+def _layers(entry: Settings) -> Settings:
+    return {key: tuple(sorted(set(entry[key]))) for key in ("shifts", "layers") if entry[key] is not None}

@@ -251,9 +251,10 @@ class Request:
     experiment: str
     run: Planned
     replicates: int
+    given: str = "{}"  # JSON: a plugin's own settings. Without a design of its own, they are no part of its run
 
     def table(self, analysis: Analysis) -> "Table":
-        return Table(self.run, self.replicates, analysis)
+        return Table(self.run, self.replicates, analysis, self.given)
 
 
 @dataclass(frozen=True, eq=False)
@@ -261,6 +262,7 @@ class Table:
     run: Planned
     replicates: int
     analysis: Analysis
+    given: str = "{}"
 
     @property
     def model(self) -> StudyModel:
@@ -278,7 +280,7 @@ class Table:
     @cached_property
     def manifest(self) -> Path:
         stem = self.run.stem
-        key = digest(stem.name, self.replicates, self.settings, code_of(self.analysis.tabulate))
+        key = digest(stem.name, self.replicates, self.given, self.settings, code_of(self.analysis.tabulate))
         return RESULTS / "tables" / stem.parent / f"{self.analysis.name}-{self.run.label}-{key}.json"
 
 

@@ -93,8 +93,7 @@ def _texts(nodes: list[ast.AST]) -> list[str]:
 
 
 def _imported(nodes: list[ast.AST]) -> Iterator[str]:
-    """The top-level names of modules. A function may also be given as the text "module:name"."""
+    """The top-level names of modules."""
     names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     names += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
-    names += [text.partition(":")[0] for text in _texts(nodes) if text.partition(":")[2].isidentifier()]
     return filter(str.isidentifier, (name.partition(".")[0] for name in names))

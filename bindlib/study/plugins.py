@@ -17,9 +17,9 @@ from bindlib.designs.kind import Cost
 from bindlib.errors import BindlibError, NotApplicable
 from bindlib.store.schemas import PATCHES
 from bindlib.store.specs import digest
-from bindlib.study.code import code_digest, imported
+from bindlib.study.code import code_digest
 from bindlib.study.config import Entry, validate
-from bindlib.study.experiment import COMMON, REBIND, Analysis, Experiment, Figure, Function
+from bindlib.study.experiment import REBIND, Analysis, Experiment, Figure, Function
 from bindlib.study.neighbours import Neighbours, make_importable, require_unchanged, without_comments
 from bindlib.tasks.files import load_task
 
@@ -36,9 +36,9 @@ class Part:
     expected: str  # what it must return
 
     def __call__(self, *arguments: Any) -> Any:
-        with _by_line(self.path):
+        with by_line(self.path):
             require_unchanged(Path(self.path).expanduser(), self.neighbours)
-            result = imported(self.function)(*arguments)
+            result = self.function(*arguments)
         if not self.is_right(result):
             line = getattr(getattr(self.function, "__code__", None), "co_firstlineno", "?")
             raise BindlibError(f"{self.path}, line {line}: it must return {self.expected}, not {result!r:.80}.")
@@ -50,7 +50,7 @@ def load_plugin(path: str, source: str, neighbours: Neighbours) -> Experiment:
     module = ModuleType(f"bindlib_plugin_{digest(path, source)}")
     sys.modules[module.__name__] = module  # where dataclasses look for it
     module.__file__ = str(Path(path).expanduser())
-    with _by_line(path):
+    with by_line(path):
         make_importable(Path(module.__file__), neighbours)
         exec(compile(source, path, "exec"), vars(module))
     experiment = getattr(module, "EXPERIMENT", None)
@@ -63,7 +63,7 @@ def load_plugin(path: str, source: str, neighbours: Neighbours) -> Experiment:
     numbers: dict[int, int] = {}
 
     def part(function: Any, is_right: Callable[[Any], bool], expected: str, *libraries: str) -> Any:
-        if function is None or (isinstance(function, str) and function.startswith("bindlib.")):
+        if function is None or getattr(function, "__module__", "").startswith("bindlib.analysis."):
             return function
         code = digest(whole, numbers.setdefault(id(function), len(numbers)), code_digest(list(libraries), []))
         return Part(function, path, neighbours, code, is_right, expected)
@@ -79,7 +79,7 @@ def load_plugin(path: str, source: str, neighbours: Neighbours) -> Experiment:
         return replace(given, plot=plot, tables=list(map(analysis, given.tables)), also=also)
 
     assert isinstance(experiment, Experiment)
-    with _by_line(path):
+    with by_line(path):
         return replace(
             experiment,
             figures=list(map(figure, figures)),
@@ -95,12 +95,7 @@ def _checked_settings(experiment: Experiment) -> dict[str, Any]:
     entry = validate({key: value for key, value in settings.items() if value is not None}, Entry)
     for task in set(entry.tasks or ()) - {"all"}:
         load_task(task)
-    if experiment.design:
-        return settings
-    unread = settings.keys() - {*COMMON, *REBIND, "shifts", "layers", "layer_step"}
-    if unread and experiment.variants is Experiment.variants:
-        raise BindlibError(f"only a `design` could read the setting {min(unread)!r}. Add one, or remove that.")
-    return REBIND | settings
+    return settings if experiment.design else REBIND | settings
 
 
 def names_in(source: str) -> list[str]:
@@ -123,7 +118,8 @@ def _is_chart(chart: Any) -> bool:
 
 
 @contextmanager
-def _by_line(path: str) -> Iterator[None]:
+def by_line(path: str) -> Iterator[None]:
+    """An error names the last line that it passed in this file."""
     try:
         yield
     except NotApplicable:

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,18 +11,25 @@ from pydantic import TypeAdapter
 
 from bindlib.errors import BindlibError
 from bindlib.store.files import read_record, write_record
-from bindlib.store.specs import digest
+from bindlib.store.specs import canonical, digest
 from bindlib.study.designed import Designed
 from bindlib.study.folders import STUDIES
 from bindlib.study.jobs import RESULTS, Request, Table
-from bindlib.study.study import Inputs, Study
+from bindlib.study.study import Asked, Inputs, Study
 
 _INPUTS = TypeAdapter(Inputs)
 
 
 @cache
 def _frozen(study: Study) -> dict[str, Any]:
-    return _INPUTS.dump_python(study.inputs, mode="json")
+    asked = {name: list(map(_asked, study.requests[name])) for name in study.catalogue.experiments}
+    return _INPUTS.dump_python(replace(study.inputs, asked=asked), mode="json")
+
+
+def _asked(request: Request) -> Asked:
+    run = request.run
+    assert isinstance(run, Designed)
+    return Asked(run.model.name, run.condition.task.name, canonical(run.design), request.replicates)
 
 
 def frozen_path(study: Study) -> Path:
@@ -84,9 +92,9 @@ def _entry(request: Request, trained: dict[Request, Table]) -> dict[str, Any]:
             for name in ("contexts", "pairs", "filler_tokens", "pad_to", "paraphrase", "width")
         },
     }
-    if design.score_counterfactuals:
+    if design.own:
         condition |= {name: getattr(design, name) for name in ("shifts", "layers", "offsets")}
-    condition |= json.loads(design.settings)
+    condition |= json.loads(request.given)
     link = str(run.link.relative_to(RESULTS))
     return {
         "experiment": request.experiment,

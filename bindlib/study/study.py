@@ -3,23 +3,24 @@
 import difflib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
+from bindlib.designs.kind import Kind
 from bindlib.errors import BindlibError, within
 from bindlib.store.files import is_safe_name
-from bindlib.store.specs import Design
+from bindlib.store.specs import Design, parse_design
 from bindlib.store.text import read_text
 from bindlib.study.authors import AuthorsData, origin_of_data
-from bindlib.study.catalogue import AUTHORS, Catalogue
+from bindlib.study.catalogue import AUTHORS, Catalogue, own_kinds
 from bindlib.study.config import Config, ModelConfig, choose_from, validate
 from bindlib.study.designed import Designed
 from bindlib.study.entries import entries_of, with_typed_entries
-from bindlib.study.experiment import Analysis, Experiment, Settings
+from bindlib.study.experiment import Analysis, Experiment, Settings, kind_of
 from bindlib.study.folders import Folders
 from bindlib.study.jobs import DIGESTS, Condition, Planned, Request, Shard, StudyModel, Table, model_spec
 from bindlib.study.neighbours import Neighbours, neighbours_of
@@ -35,6 +36,16 @@ Needs = list[tuple[Request, list[Table]]]
 
 
 @dataclass(frozen=True)
+class Asked:
+    """A run that an experiment asked for when the build began."""
+
+    model: str
+    task: str  # its name
+    design: dict[str, Any]  # as a spec stores it
+    replicates: int
+
+
+@dataclass(frozen=True)
 class Inputs:
     """All that a study reads from outside its results, so that a job which is given this sees the same study."""
 
@@ -47,6 +58,7 @@ class Inputs:
     pairs: dict[str, list[Pair]] = field(default_factory=dict)  # of each scan
     neighbours: dict[str, Neighbours] = field(default_factory=dict)  # of each plugin
     is_received: bool = False  # whether it was unpacked
+    asked: dict[str, list[Asked]] = field(default_factory=dict)  # by experiment
 
 
 class Study:
@@ -77,6 +89,8 @@ class Study:
                 self.requests[name] = self._expand(experiment)
             except BindlibError as error:
                 self.requests[name], self.faults[name] = [], f"In `experiments.{name}`: {error}"
+        for name in sorted(inputs.asked.keys() & catalogue.unimportable):
+            self.requests[name] = [self._as_asked(name, asked) for asked in inputs.asked[name]]
 
     def needs(self, figure: str) -> Needs:
         return self._tables(self.catalogue.needs[figure])
@@ -88,7 +102,7 @@ class Study:
         return [
             (request, [request.table(analysis) for analysis in analyses])
             for experiment, analyses in wanted.items()
-            for request in self.requests[experiment]
+            for request in self.requests.get(experiment, ())
         ]
 
     @property
@@ -179,15 +193,26 @@ class Study:
         return self.jobs[output]
 
     def _expand(self, experiment: Experiment) -> list[Request]:
-        most: dict[Planned, int] = {}
+        most: dict[tuple[Planned, str], int] = {}
+        is_plugin = experiment.figures[0].name in self.catalogue.of_plugins
         for entry in entries_of(self.config, experiment):
             tasks = [self.tasks[key] for key in _task_keys(entry["tasks"])]
             for model, task in product(expanded(self.config, entry["models"]), tasks):
                 for design in _designs(experiment, entry, task):
-                    condition, kind = self._condition(model, task, design), self.catalogue.kinds[design.kind]
-                    run = self._runs.setdefault((condition, design), Designed(condition, design, kind))
-                    most[run] = max(most.get(run, 0), entry["replicates"])
-        return [Request(experiment.name, run, replicates) for run, replicates in most.items() if run.tokens]
+                    run = self._run(model, task, design, experiment.kinds)
+                    asked = run, experiment.passed_on(entry) if is_plugin else design.settings
+                    most[asked] = max(most.get(asked, 0), entry["replicates"])
+        return [Request(experiment.name, run, count, own) for (run, own), count in most.items() if run.tokens]
+
+    def _as_asked(self, experiment: str, asked: Asked) -> Request:
+        """So a model's job in a queue outlasts an edit that leaves a plot unable to be imported."""
+        task, design = next(one for one in self.tasks.values() if one.name == asked.task), parse_design(asked.design)
+        run = self._run(asked.model, task, design, own_kinds(experiment))
+        return Request(experiment, run, asked.replicates, design.settings)
+
+    def _run(self, model: str, task: Task, design: Design, kinds: Sequence[Kind]) -> Designed:
+        condition = self._condition(model, task, design)
+        return self._runs.setdefault((condition, design), Designed(condition, design, kind_of(design, kinds)))
 
     def _condition(self, model: str, task: Task, design: Design) -> Condition:
         """A model that can do the study's n may fail a larger one, so that gets a verdict of its own.
@@ -213,9 +238,7 @@ def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Stud
         if sent:
             neighbours = {path: with_files_as_sent(sent, plugins[path], here) for path, here in neighbours.items()}
     catalogue = Catalogue(plugins, neighbours)
-    known = [*catalogue.experiments, *catalogue.broken]
-    if unknown := [name for name in config.experiments if name not in known]:
-        raise BindlibError(f"There is no setting `experiments.{unknown[0]}`. {choose_from(unknown[0], known)}")
+    catalogue.note_absent(config.experiments)
     config = with_typed_entries(config, catalogue.experiments)
     sections = [("study", config.study.model_dump())]
     for name, experiment in catalogue.experiments.items():

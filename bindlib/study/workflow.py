@@ -51,7 +51,7 @@ class Build:
                 self.study = _read(workflow.config_settings)
                 self.frozen = frozen_path(self.study)
                 for fault in dict.fromkeys(self.study.failed_plugins.values()):
-                    print(f"Warning: a plugin is left out. {fault}", file=sys.stderr)
+                    print(f"Warning: an experiment is left out. {fault}", file=sys.stderr)
         self.progress, self.folders = Progress(self.study, self._targets, not self.is_queued), self.study.folders
         self._is_recorded = False
 

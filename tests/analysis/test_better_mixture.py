@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from bindlib.analysis.better_mixture import expected_queries, tabulate
 from bindlib.analysis.cell_means import fold_sums, means_of
+from bindlib.experiments.grid.better_mixture import expected_queries, tabulate
 from bindlib.store.specs import FitSettings
 from tests.planted import Planted
 from tests.scripted import one_hot

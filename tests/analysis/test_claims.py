@@ -5,10 +5,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bindlib.analysis import effects, mixture_scores, probes
+from bindlib.analysis import effects, mixture_scores
 from bindlib.analysis.checks import Check
 from bindlib.analysis.claims import CLAIMS, judge
 from bindlib.analysis.intervals import student
+from bindlib.experiments.probes import classifiers as probes
 from bindlib.store.specs import Design, FitSettings, ProbeSettings
 from bindlib.store.verdicts import Rise
 from tests.datasets import LAYER

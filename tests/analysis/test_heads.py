@@ -2,8 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bindlib.analysis import heads
-from bindlib.figures.heads import attention_heads
+from bindlib.experiments.attention_heads import experiment as heads
+from bindlib.experiments.attention_heads.experiment import attention_heads
 from bindlib.store.specs import Design
 from tests.datasets import N_HEADS
 from tests.scripted import one_hot, result, scripted_run

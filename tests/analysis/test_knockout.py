@@ -1,7 +1,7 @@
 import polars as pl
 
-from bindlib.analysis import knockout
-from bindlib.figures.knockout import attention_paths
+from bindlib.experiments.attention_paths import experiment as knockout
+from bindlib.experiments.attention_paths.experiment import attention_paths
 from bindlib.store.specs import Design
 from tests.scripted import one_hot, result, scripted_run
 

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bindlib.analysis import natural_errors
-from bindlib.figures.natural_errors import natural_errors as figure_of
+from bindlib.experiments.natural_errors import tables as natural_errors
+from bindlib.experiments.natural_errors.experiment import natural_errors as figure_of
 from bindlib.store.specs import Design
 from tests.scripted import result, scripted_run
 

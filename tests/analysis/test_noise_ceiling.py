@@ -5,7 +5,8 @@ import pytest
 
 from bindlib.analysis.cell_means import fold_sums
 from bindlib.analysis.divergences import jsd
-from bindlib.analysis.noise_ceiling import ceilings, tabulate
+from bindlib.experiments.grid.ceilings import ceilings
+from bindlib.experiments.grid.noise_ceiling import tabulate
 from bindlib.store.specs import FitSettings
 from tests.planted import Planted
 from tests.studies import ROOT

@@ -6,10 +6,13 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bindlib.analysis import effects, robustness
+from bindlib.analysis import effects
 from bindlib.analysis.claims import CLAIMS, judge
+from bindlib.analysis.robustness import flips as flips_in
+from bindlib.analysis.robustness import outcomes
 from bindlib.errors import BindlibError
-from bindlib.figures.robustness import robustness as figure_of
+from bindlib.experiments.robustness import tables as robustness
+from bindlib.experiments.robustness.experiment import robustness as figure_of
 from bindlib.report.summary import scorecard_table, summarize
 from bindlib.store.schemas import Replicate, with_columns
 from bindlib.store.specs import Design
@@ -47,9 +50,7 @@ def flips(current, claim="lexical_leads"):
 def test_a_verdict_that_no_choice_changes_is_not_marked():
     current = results(L)
     assert flips(current) == flips(current, "u_shape") == []
-    assert (
-        list(robustness.outcomes(current["robustness"][0].tables["robustness"], "u_shape").values()) == ["holds"] * 32
-    )
+    assert list(outcomes(current["robustness"][0].tables["robustness"], "u_shape").values()) == ["holds"] * 32
 
 
 @pytest.mark.parametrize(
@@ -100,7 +101,7 @@ def test_a_choice_that_leaves_a_verdict_undecided_is_named():
 def test_what_the_smaller_sample_alone_leaves_undecided_is_blamed_on_no_choice():
     outcomes = {"": "undecided", "ℓ−1": "undecided", "ℓ+1": "fails"}
     table = pl.DataFrame({"claim": "u_shape", "choices": list(outcomes), "outcome": list(outcomes.values())})
-    assert robustness.flips(table, "u_shape", "holds") == ["ℓ+1"]
+    assert flips_in(table, "u_shape", "holds") == ["ℓ+1"]
 
 
 def test_no_combination_is_judged_where_the_gate_found_no_tokens_that_carry_the_signal():

@@ -2,8 +2,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bindlib.analysis import pca, probes, states
-from bindlib.figures.states import position_pca, position_probes
+from bindlib.experiments.probes import classifiers as probes
+from bindlib.experiments.probes import pca, states
+from bindlib.experiments.probes.classifiers import position_probes
+from bindlib.experiments.probes.pca import position_pca
 from bindlib.store.specs import Design, ProbeSettings
 from tests.scripted import one_hot, result, scripted_run
 

@@ -62,7 +62,7 @@ class Scripted:
 @cache
 def run():
     design = Design("subspaces", N, 2, DEFAULTS["contexts"], settings=json.dumps(DEFAULTS | {"ranks": [2, RANK]}))
-    data = replace(dataset(Design("clean", N, 2)), design=design, kind=BUILT_IN.kinds["subspaces"])
+    data = dataset(design)
     spec = RunSpec(ModelSpec("scripted", "scripted"), None, "boxes", "", design, data.prompting, LAYER, 0, (1, 1))
     return Run(spec, [draw_replicate(data, replicate) for replicate in range(DEFAULTS["replicates"])])
 

@@ -1,7 +1,7 @@
 import polars as pl
 
-from bindlib.analysis import swaps
-from bindlib.figures.swaps import entity_swaps
+from bindlib.experiments.entity_swaps import experiment as swaps
+from bindlib.experiments.entity_swaps.experiment import entity_swaps
 from bindlib.store.specs import Design
 from tests.scripted import one_hot, result, scripted_run
 

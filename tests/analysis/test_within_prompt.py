@@ -5,9 +5,9 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bindlib.analysis import within_prompt
-from bindlib.analysis.variance import variance_shares
-from bindlib.figures.within_prompt import within_prompt as figure_of
+from bindlib.experiments.grid import within_prompt
+from bindlib.experiments.grid.variance import variance_shares
+from bindlib.experiments.grid.within_prompt import within_prompt as figure_of
 from bindlib.store.schemas import Replicate, matrix, with_columns
 from bindlib.store.specs import Design
 from tests.scripted import one_hot, result, scripted_run

@@ -16,7 +16,7 @@ import bindlib
 from bindlib import BindlibError
 from bindlib.analysis import effects, mixture_scores
 from bindlib.api.runs import Run
-from bindlib.figures.positions import effects_by_position
+from bindlib.experiments.grid.positions import effects_by_position
 from bindlib.store.specs import Design, FitSettings
 from tests.mechanisms import L, P, answering
 from tests.planted import Planted

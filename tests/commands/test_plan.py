@@ -4,19 +4,19 @@ import numpy as np
 import pytest
 
 from bindlib.commands.plan import plan
-from bindlib.designs import KINDS, draw_replicate
+from bindlib.designs import draw_replicate
 from bindlib.designs.kind import Size
 from bindlib.errors import BindlibError
 from bindlib.rules.fetch import fetch
 from bindlib.store.files import read_record
 from bindlib.store.specs import Design
 from bindlib.study.jobs import RESULTS
-from tests.datasets import N_HEADS, N_LAYERS, dataset, load_task
+from tests.datasets import N_HEADS, N_LAYERS, dataset, kind_for, load_task
 from tests.rules.built import GATE, SIZES, TINY, build, study_of
 
 EXACT = [
     Design("crossed", 3, 2),
-    Design("crossed", 5, 1, shifts=(0, 1), cut_target=True),
+    Design("crossed", 5, 1, shifts=(0, 1)).changed(cut_target=True),
     Design("crossed", 4, 2, layer_step=3),
     Design("paired", 4, 2),
     Design("paired", 5, 2, pairs=7, shifts=(1, 2)),
@@ -30,8 +30,8 @@ EXACT = [
 ESTIMATED = [
     Design("crossed", 6, 2, contexts=4),
     Design("heads", 6, 2, contexts=3),
-    Design(
-        "crossed", 6, 2, 3, shifts=(0, 1), layers=(0,), offsets=((-1, -2),), keep_ties=True, score_counterfactuals=True
+    Design("crossed", 6, 2, 3, shifts=(0, 1), layers=(0,), offsets=((-1, -2),)).changed(
+        keep_ties=True, score_counterfactuals=True
     ),
     Design("knockout", 4, 1, contexts=2, layer_step=3),
 ]
@@ -53,13 +53,13 @@ def real_rows(design, replicates):
 
 @pytest.mark.parametrize("design", EXACT)
 def test_rows_called_exact_are_the_designs_own(design):
-    cost = KINDS[design.kind].cost(Size(design, load_task("boxes"), N_LAYERS, N_HEADS))
+    cost = kind_for(design).cost(Size(design, load_task("boxes"), N_LAYERS, N_HEADS))
     assert cost.is_exact and cost.rows == real_rows(design, 1)
 
 
 @pytest.mark.parametrize("design", ESTIMATED)
 def test_other_rows_are_called_estimates_and_are_near(design):
-    cost = KINDS[design.kind].cost(Size(design, load_task("boxes"), N_LAYERS, N_HEADS))
+    cost = kind_for(design).cost(Size(design, load_task("boxes"), N_LAYERS, N_HEADS))
     assert not cost.is_exact and cost.rows == pytest.approx(real_rows(design, 12), rel=0.2)
 
 

@@ -106,7 +106,7 @@ def test_paraphrases_use_all_twelve_phrasings():
 
 
 def test_the_cut_hides_the_target_at_i_r_from_the_patched_block_up():
-    rows = read(Design("crossed", 5, 1, contexts=2, cut_target=True, shifts=(0, 1)))
+    rows = read(Design("crossed", 5, 1, contexts=2, shifts=(0, 1)).changed(cut_target=True))
     assert_rebinds(rows)
     cut = [(row, original, other) for row, original, other in rows if row["condition"] == "cut"]
     assert len(cut) == len(rows) / 2 and {row["layer"] for row, *_ in cut} == {LAYER, LAYER + 1}

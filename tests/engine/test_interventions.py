@@ -17,7 +17,7 @@ DESIGNS = {
     "clean": Design("clean", 4, 2, contexts=2),
     "paired": Design("paired", 4, 1, pairs=6),
     "fillers": Design("crossed", 4, 2, contexts=2, filler_tokens=180),
-    "cut_target": Design("crossed", 5, 2, contexts=1, cut_target=True, shifts=(0, 1)),
+    "cut_target": Design("crossed", 5, 2, contexts=1, shifts=(0, 1)).changed(cut_target=True),
     "absent": Design("absent", 4, 2, contexts=1, absent=("none", "query", "target", "both")),
     "position and lexical swaps": Design("swaps", 3, 2, contexts=1, layer_step=1),
     "reflexive swaps": Design("swaps", 3, 1, contexts=1, layer_step=1),

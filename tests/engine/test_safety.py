@@ -134,7 +134,7 @@ def test_memory_grows_in_step_with_a_prompts_length_check_included():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("family", ["llama", "gemma2"])
 def test_a_gpu_gives_the_logits_of_the_cpu(family):
-    examined, replicate = model(family), draw(Design("crossed", 5, 2, cut_target=True))
+    examined, replicate = model(family), draw(Design("crossed", 5, 2).changed(cut_target=True))
     expected = logits(execute(examined, replicate))
     on_cpu = replace(examined, network=examined.network.cpu(), device=torch.device("cpu"))
     np.testing.assert_allclose(logits(execute(on_cpu, replicate)), expected, atol=1e-4)

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from bindlib.analysis import effects, logits
-from bindlib.figures.design_control import design_control
+from bindlib.experiments.design_control import design_control
 from bindlib.store.specs import Design
 from tests.scripted import one_hot, result, scripted_run
 

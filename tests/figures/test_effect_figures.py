@@ -7,7 +7,6 @@ import pytest
 
 from bindlib.analysis import effects, logits
 from bindlib.store.specs import Design
-from bindlib.study.code import imported
 from tests.datasets import LAYER, N_LAYERS
 from tests.mechanisms import L, P, R, answering, staged
 from tests.scripted import result, scripted_run
@@ -45,14 +44,14 @@ RUNS = {
 
 @cache
 def made(model="staged", replicates=3, **changes):
-    design = replace(Design("crossed", 5, 2), **changes)
+    design = Design("crossed", 5, 2).changed(**changes)
     run = scripted_run(design, answering(MODELS[model], design.n_groups), replicates)
     return result("other", run, effects.tabulate(run) | (logits.tabulate(run) if design.needs_layer else {}))
 
 
 def drawn(name, results=None, **options):
     results = [made(**options | changes) for changes in RUNS[name]] if results is None else results
-    return imported(FIGURES[name].plot)(results)
+    return FIGURES[name].plot(results)
 
 
 def notes(chart):

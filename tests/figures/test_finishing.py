@@ -2,8 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bindlib.analysis.explorer import spans_of
 from bindlib.designs.builder import Builder
+from bindlib.experiments.grid.explorer import spans_of
 from bindlib.figures.finishing import finished
 from bindlib.figures.layout import fitted, panels_of, suffix
 from bindlib.figures.maps import around_zero, heatmap

@@ -4,12 +4,12 @@ from functools import cache
 import numpy as np
 import pytest
 
-from bindlib.analysis import better_mixture as better_analysis
 from bindlib.analysis import mixture_scores as scores_analysis
-from bindlib.analysis import noise_ceiling as ceiling_analysis
-from bindlib.figures.better_mixture import better_mixture
-from bindlib.figures.mixture import mixture_scores, mixture_weights
-from bindlib.figures.noise_ceiling import noise_ceiling
+from bindlib.experiments.grid import better_mixture as better_analysis
+from bindlib.experiments.grid import noise_ceiling as ceiling_analysis
+from bindlib.experiments.grid.better_mixture import better_mixture
+from bindlib.experiments.grid.mixture import mixture_scores, mixture_weights
+from bindlib.experiments.grid.noise_ceiling import noise_ceiling
 from bindlib.store.specs import FitSettings
 from tests.planted import Planted
 from tests.scripted import result

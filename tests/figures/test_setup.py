@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from bindlib.analysis import examples
-from bindlib.figures.setup import mechanisms, task_table
+from bindlib.experiments.grid import examples
+from bindlib.experiments.grid.examples import mechanisms
+from bindlib.experiments.grid.tasks import task_table
 from bindlib.store.specs import Design
 from tests.scripted import one_hot, result, scripted_run
 

@@ -2,12 +2,12 @@
 
 from functools import cache
 
-from bindlib.analysis import effects, explorer, mixture_scores
+from bindlib.analysis import effects, mixture_scores
+from bindlib.experiments.grid import explorer
 from bindlib.figures.settings import with_settings
 from bindlib.report.figure_page import About, write_figure
 from bindlib.report.site import write_report
 from bindlib.store.specs import FitSettings
-from bindlib.study.code import imported
 from tests.planted import Planted
 from tests.scripted import result
 from tests.studies import FIGURES
@@ -28,7 +28,7 @@ def grid(n, replicates=3):
 
 def build(folder, current):
     for name, results in current.items():
-        draw = imported(FIGURES[name].plot)
+        draw = FIGURES[name].plot
         write_figure(folder / "figures", ABOUTS[name], with_settings(draw(results), results))
     write_report(folder / "report", folder / "figures", list(ABOUTS.values()), current)
     return folder / "report"

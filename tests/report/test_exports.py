@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 from bindlib.errors import BindlibError
+from bindlib.experiments.grid.positions import effects_by_position
 from bindlib.figures.chart import Chart, Text, View
-from bindlib.figures.positions import effects_by_position
 from bindlib.report import images
 from bindlib.report.exports import write_export
 from bindlib.report.figure_page import write_figure

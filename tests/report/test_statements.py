@@ -7,11 +7,11 @@ import pytest
 
 from bindlib.analysis import effects
 from bindlib.commands import outcome
+from bindlib.experiments.across_models import across_models
+from bindlib.experiments.grid.tasks import task_table
+from bindlib.experiments.training_curve import training_curve
 from bindlib.figures.chart import notes_on
-from bindlib.figures.generality import across_models
 from bindlib.figures.settings import with_settings
-from bindlib.figures.setup import task_table
-from bindlib.figures.training import training_curve
 from bindlib.report.prose import finding, methods
 from bindlib.report.summary import summarize
 from bindlib.store.setups import Setup

@@ -7,9 +7,9 @@ import yaml
 
 import bindlib
 from bindlib.engine.executor import Executor
-from bindlib.figures.layers import layer_sweep
-from bindlib.figures.positions import effects_by_position
-from bindlib.figures.setup import task_table
+from bindlib.experiments.grid.positions import effects_by_position
+from bindlib.experiments.grid.tasks import task_table
+from bindlib.experiments.layer_sweep import layer_sweep
 from bindlib.rules.fetch import fetch
 from bindlib.rules.pages import results_for
 from bindlib.running.random_model import SHAPES

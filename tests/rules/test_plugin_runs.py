@@ -9,6 +9,7 @@ import pytest
 import bindlib
 from bindlib.commands.pack import pack, unpack
 from bindlib.designs.subject import Subject
+from bindlib.rules.pages import results_for
 from bindlib.rules.patch import patch
 from bindlib.store.layout import replicate_file
 from bindlib.store.parquet import header_of, open_table
@@ -44,9 +45,9 @@ def _in_a_new_folder(tmp_path, monkeypatch):
     sys.modules.pop("beside", None)
 
 
-def planned(ending='" Yes."', label="A title", name=None, **entry):
+def planned(ending='" Yes."', label="A title", name=None, imports="", **entry):
     sys.modules.pop("beside", None)  # as in a new process
-    Path("mine.py").write_text(SOURCE.replace("ENDING", ending).replace("LABEL", label))
+    Path("mine.py").write_text(imports + SOURCE.replace("ENDING", ending).replace("LABEL", label))
     return study_of(plugins=["mine.py"], experiments={"mine": [entry]}, name=name)
 
 
@@ -86,7 +87,7 @@ def test_a_module_beside_it_can_be_imported_and_its_edits_are_followed():
     tables = set()
     for word in (" Yes", " No"):
         Path("beside.py").write_text(f"def word():\n    return '{word}.'")
-        study = built('__import__("beside").word() or "beside:word"')
+        study = built("beside.word()", imports="import beside")
         tables.add(study.needs("mine")[0][1][0].manifest)
         assert endings() == [word] * 2
     assert len(tables) == 2
@@ -201,7 +202,26 @@ def test_an_unpacked_plugin_needs_no_file_of_the_senders_and_takes_none_of_the_r
 
 
 def test_two_analyses_of_one_module_have_a_record_each():
-    one, other = (f'"bindlib.analysis.effects:{name}"' for name in ("tabulate", "label"))
-    Path("two.py").write_text(SOURCE.replace("[texts]", f"[{one}, {other}, texts, lambda run: {{}}]"))
+    one, other = (f"effects.{name}" for name in ("tabulate", "label"))
+    Path("two.py").write_text(
+        "from bindlib.analysis import effects" + SOURCE.replace("[texts]", f"[{one}, {other}, texts, lambda run: {{}}]")
+    )
     ((_, tables),) = study_of(plugins=["two.py"]).needs("mine")
     assert len({table.manifest for table in tables}) == 4
+
+
+def test_without_a_design_its_tables_read_its_settings_and_share_the_grids_run():
+    source = """
+import polars as pl
+from bindlib.plugin import Experiment, Figure
+
+def scaled(run):
+    return {"scaled": pl.DataFrame({"rows": [run.settings["factor"] * len(run.patches)]})}
+
+EXPERIMENT = Experiment("mine", [Figure("mine", "", "", print, [scaled])], {"factor": 1})
+"""
+    Path("mine.py").write_text(source)
+    study = build(study_of(plugins=["mine.py"], experiments={"mine": [{}, {"factor": 3}]}), "mine")
+    found = {result.settings["factor"]: result.tables["scaled"].item() for result in results_for(study, "mine")}
+    assert found == {1: 2 * 4**3, 3: 3 * 2 * 4**3}
+    assert {request.run for request in study.requests["mine"]} == {study.requests["grid"][0].run}

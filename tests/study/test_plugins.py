@@ -71,9 +71,6 @@ def test_a_job_reads_a_plugins_settings_as_the_build_did():
 def test_without_a_design_it_takes_its_shifts_and_the_studys_width():
     found = planned(", design, lambda size: size.cost(1, 1)", "", "{'shifts': [1]}", "study: {width: 2}")
     assert (run_of(found).design.shifts, run_of(found).design.width) == ((1,), 2)
-    assert (
-        "only a `design`" in planned(", design, lambda size: size.cost(1, 1)", "", "{'k': 1}").catalogue.broken["mine"]
-    )
 
 
 @pytest.mark.parametrize("settings", ["{'n_groups': 2}", "{'tasks': 'boxs'}", "{'k': {1, 2}}"])

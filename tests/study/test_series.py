@@ -45,10 +45,10 @@ def test_a_studys_name_must_be_a_folders(name):
         study({"name": name})
 
 
-def test_a_plugin_keeps_a_name_that_a_built_in_experiment_also_has():
+def test_a_plugin_cannot_take_the_name_of_a_built_in_experiment():
     source = (ROOT / "docs/moved.py").read_text(encoding="utf-8").replace('"moved",\n', '"compare",\n')
     catalogue = Catalogue({"mine.py": source})
-    assert not catalogue.broken and catalogue.figures["compare"].title == "A moved object"
+    assert "which is taken" in catalogue.broken["mine"] and catalogue.figures["compare"].title == "Comparison"
 
 
 def test_a_study_written_back_as_files_has_the_same_jobs_over_another_config(tmp_path, monkeypatch):

@@ -68,7 +68,7 @@ def test_each_preset_gives_every_figure_something_to_draw(preset):
 
 
 def test_a_file_in_the_experiments_folder_is_all_that_makes_an_experiment():
-    files = *ROOT.glob("bindlib/experiments/[a-z]*.py"), *ROOT.glob("workflow/plugins/*.py")
+    files = ROOT.glob("bindlib/experiments/[a-z]*")
     assert {path.stem for path in files} == BUILT_IN.experiments.keys()
 
 

@@ -10,9 +10,9 @@ import polars as pl
 import pytest
 from scipy.special import softmax
 
-from bindlib.analysis import authors
 from bindlib.analysis.mixture_scores import VARIANTS
 from bindlib.errors import BindlibError
+from bindlib.experiments.authors_data import fits as authors
 from bindlib.rules import authors as stage
 from bindlib.store.results import read_tables
 from bindlib.store.specs import FitSettings

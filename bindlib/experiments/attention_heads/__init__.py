@@ -1,0 +1,1 @@
+"""Which heads carry each mechanism."""

@@ -1,0 +1,1 @@
+"""The authors' own data, refitted. It runs no model."""

@@ -1,0 +1,1 @@
+"""Patches of the entities' own tokens (§C)."""

@@ -1,0 +1,1 @@
+"""What the states say of a group's position (§B)."""

@@ -1,0 +1,1 @@
+"""TargetRebind with attention to the target at i_R cut (§F)."""
