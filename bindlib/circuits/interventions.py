@@ -37,7 +37,7 @@ class Interventions:
             for name, edits in self.edits.items():
                 with in_pair(number), within(f"under {name!r}"):
                     for edit in edits:
-                        pair.prompts.placed(edit)
+                        pair.prompts.placed(edit, self.n_heads)
 
     def placed(self, number: int, names: Iterable[str]) -> pa.Array:
         prompts, means = self.pairs[number].prompts, self.means.get(self.layouts[number])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bindlib.errors import BindlibError
-from bindlib.store.schemas import MODULE
+from bindlib.store.schemas import BY_HEAD, MODULE
 
 MAX_EDITS = 10_000  # of one row
 SOURCES = ("counterfactual", "zero", "mean")
@@ -20,8 +20,9 @@ Positions = str | tuple[int | str, ...]  # "all", or some indices and marks
 class Site:
     """A part of a block at some tokens.
 
-    `kind` is "residual", "heads", "attention" (all heads), or "module:" and the name of a submodule. `head` is a number
-    or a list. `positions` is "all", or one or a list of: a token's index (from the end if negative), "last", a mark.
+    `kind` is "residual", "attention" (all heads' outputs), "module:" and the name of a submodule, or one that has a
+    `head`, which is a number or a list: "heads" (their outputs), "query", "key", "value" or "pattern".
+    `positions` is "all", or one or a list of: a token's index (from the end if negative), "last", a mark.
     """
 
     kind: str
@@ -32,14 +33,16 @@ class Site:
     def __post_init__(self) -> None:
         if not isinstance(self.kind, str) or not self.kind.removeprefix(MODULE):
             raise BindlibError(
-                f'A site\'s kind is {self.kind!r:.80}. Give "residual", "heads" or "module:" and a name.'
+                f'A site\'s kind is {self.kind!r:.80}. Give residual, {", ".join(BY_HEAD)}, or "module:" and a name.'
             )
         if not _is_whole(self.layer):
             raise BindlibError(f"A site's layer is {self.layer!r:.80}. Give a block's index.")
         if self.head is not None:
             heads = _several(self.head)
-            if self.kind != "heads" or not heads or not all(map(_is_whole, heads)) or len(set(heads)) < len(heads):
-                raise BindlibError(f'head is {self.head!r:.80}. Give distinct numbers, and only with the kind "heads".')
+            if self.kind not in BY_HEAD or not heads or not all(map(_is_whole, heads)) or len(set(heads)) < len(heads):
+                raise BindlibError(
+                    f"head is {self.head!r:.80}. Give distinct numbers, and only with the kinds {', '.join(BY_HEAD)}."
+                )
             object.__setattr__(self, "head", heads[0] if _is_whole(self.head) else heads)
         object.__setattr__(self, "positions", _positions(self.positions, "positions"))
 
@@ -51,13 +54,13 @@ class Site:
     @property
     def name(self) -> str:
         """As `schemas.EDITS` has it. An unknown kind is taken for a submodule, so that the model can list its own."""
-        usual = {"residual": "residual", "heads": "heads", "attention": "heads"}
+        usual = {"residual": "residual", "attention": "heads"} | {kind: kind for kind in BY_HEAD}
         return usual.get(self.kind, MODULE + self.kind.removeprefix(MODULE))
 
     def require_fit(self, n_layers: int, n_heads: int) -> None:
         if not 0 <= self.layer < n_layers:
             raise BindlibError(f"A site's layer is {self.layer}, but the model has the layers 0 to {n_layers - 1}.")
-        if self.name == "heads" and not n_heads:
+        if self.name in BY_HEAD and not n_heads:
             raise BindlibError(f"A site's kind is {self.kind!r}, but the model has no attention heads. Choose another.")
         if outside := [head for head in self.heads if not 0 <= head < n_heads]:
             raise BindlibError(f"A site's head is {outside[0]}, but the model has the heads 0 to {n_heads - 1}.")
@@ -90,6 +93,8 @@ class Edit:
             raise BindlibError(
                 '`cut` hides tokens from all heads of a layer. Give it a Site("attention", …), and no basis.'
             )
+        if self.site.kind == "pattern" and self.basis is not None:
+            raise BindlibError("A pattern has a number for each token, so no basis fits it. Leave the basis out.")
         for name in ("source", "add"):
             if (given := getattr(self, name)) is not None and (name == "add" or not isinstance(given, str)):
                 object.__setattr__(self, name, np.atleast_2d(_numbers(given, name)).astype(np.float32))

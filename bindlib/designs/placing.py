@@ -10,8 +10,10 @@ import pyarrow as pa
 
 from bindlib.designs.edits import Edit, Positions, Site
 from bindlib.errors import BindlibError
-from bindlib.store.schemas import CUT, EDITS, as_edits
+from bindlib.store.schemas import CUT, EDITS, TO, as_edits
 from bindlib.tasks.tokens import Tokenization
+
+_POSITIONAL = ("query", "key", "pattern")  # a rotary embedding has turned the first two by their position
 
 Means = Mapping[tuple[str, int, int], np.ndarray]  # by a site's name, its layer, and a position of the counterfactuals
 
@@ -54,6 +56,16 @@ class Prompts:
                 raise BindlibError(f"{one!r} names token {at} of its original again, with another source. Remove one.")
         return found
 
+    def sources(self, kind: str, positions: Positions) -> dict[int, int]:
+        """`in_both`, for a site of this kind."""
+        both = self.in_both(positions)
+        if kind in _POSITIONAL and (moved := [(at, source) for at, source in both.items() if at != source]):
+            raise BindlibError(
+                f"its token {moved[0][0]} would take the {kind} of the counterfactual's token {moved[0][1]}, but a "
+                f"{kind} holds only at its own position. Give both prompts the same positions, or patch another site."
+            )
+        return both
+
     def _listed(self, positions: Positions) -> Sequence[int | str]:
         return range(len(self.original)) if isinstance(positions, str) else positions
 
@@ -73,10 +85,10 @@ class Prompts:
         site, basis = edit.site, None if edit.basis is None else list(edit.basis.T)
         row = {"site": site.name, "layer": int(site.layer), "heads": site.heads or None, "basis": basis}
         if edit.takes == "counterfactual":
-            both = self.in_both(site.positions)
+            both = self.sources(site.kind, site.positions)
             return row | {"positions": list(both), "source_positions": list(both.values())}
         if edit.takes == "mean":
-            both = self.in_both(site.positions)
+            both = self.sources(site.kind, site.positions)
             vectors = (
                 [_of_heads(means[site.name, site.layer, at], site, n_heads) for at in both.values()] if means else []
             )
@@ -94,7 +106,19 @@ class Prompts:
             raise BindlibError(
                 f"an edit has {len(given)} vectors for {len(positions)} of its tokens. Give one, or one each."
             )
+        width = (len(site.heads) or n_heads) * len(self.original)
+        if site.kind == "pattern" and len(given) and width and len(given[0]) != width:
+            raise BindlibError(
+                f"an edit has {len(given[0])} numbers for a pattern of {width}. Give one for each head and token."
+            )
         return row | {"vectors": list(given), "adds": edit.add is not None}
+
+    def received(self, site: Site | None) -> dict[str, Any]:
+        """The end of a path, as a row of `schemas.EDITS`. None stands for the logits."""
+        if site is None:
+            return {"site": f"{TO}logits", "positions": [-1]}
+        positions = self.in_original(site.positions)
+        return {"site": TO + site.name, "layer": int(site.layer), "heads": site.heads or None, "positions": positions}
 
 
 def column_of(rows: Sequence[Sequence[dict[str, Any]]]) -> pa.Array:

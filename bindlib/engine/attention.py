@@ -1,5 +1,6 @@
 """Attention over a forest's tiles: which node sees which, and the arithmetic."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -102,19 +103,28 @@ def _is_among(queries: np.ndarray, keys: np.ndarray) -> bool:
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scoring: Scoring) -> Tensor:
     """Every tensor but the mask is [tile, token, head, width]."""
-    if scoring.softcap is None and scoring.sinks is None:  # the fused kernels know neither
-        shared = keys.shape[2]
-        output = torch.nn.functional.scaled_dot_product_attention(
-            _fold(queries, shared),
-            keys.transpose(1, 2),
-            values.transpose(1, 2),
-            attn_mask=mask.repeat(1, queries.shape[2] // shared, 1)[:, None],
-            scale=scoring.scaling,
-        )
-    else:
-        folded = weights(queries, keys, mask, scoring).unflatten(1, (keys.shape[2], -1)).flatten(2, 3)
-        output = folded.to(values.dtype) @ values.transpose(1, 2)
-    return output.unflatten(2, (-1, queries.shape[1])).flatten(1, 2).transpose(1, 2)
+    if scoring.softcap is not None or scoring.sinks is not None:  # the fused kernels know neither
+        return mixed(weights(queries, keys, mask, scoring), values)
+    shared = keys.shape[2]
+    output = torch.nn.functional.scaled_dot_product_attention(
+        _fold(queries, shared),
+        keys.transpose(1, 2),
+        values.transpose(1, 2),
+        attn_mask=mask.repeat(1, queries.shape[2] // shared, 1)[:, None],
+        scale=scoring.scaling,
+    )
+    return _unfold(output, queries.shape[1])
+
+
+def mixed(pattern: Tensor, values: Tensor) -> Tensor:
+    """The heads' outputs, from weights [tile, head, query, key]."""
+    folded = pattern.unflatten(1, (values.shape[2], -1)).flatten(2, 3)
+    return _unfold(folded.to(values.dtype) @ values.transpose(1, 2), pattern.shape[2])
+
+
+def by_query_head(parts: Sequence[Tensor]) -> list[Tensor]:
+    """Copies of a query, a key and a value, [token, head, width], in which each query head has a key and a value."""
+    return [part.repeat_interleave(parts[0].shape[1] // part.shape[1], dim=1) for part in parts]
 
 
 def weights(queries: Tensor, keys: Tensor, mask: Tensor, scoring: Scoring) -> Tensor:
@@ -133,3 +143,7 @@ def weights(queries: Tensor, keys: Tensor, mask: Tensor, scoring: Scoring) -> Te
 def _fold(queries: Tensor, shared: int) -> Tensor:
     """[tile, key head, its query heads × query, width], so that grouped heads need no copy of their keys."""
     return queries.transpose(1, 2).unflatten(1, (shared, -1)).flatten(2, 3)
+
+
+def _unfold(output: Tensor, n_queries: int) -> Tensor:
+    return output.unflatten(2, (-1, n_queries)).flatten(1, 2).transpose(1, 2)

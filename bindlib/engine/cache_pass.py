@@ -33,7 +33,7 @@ Caches = dict[str, Cache]  # by the name under which the model takes them
 def can_step(rows: Rows) -> np.ndarray:
     """Whether a row needs nothing from inside a block."""
     edits_outside = np.isin(rows.site, (NONE, Record.STATES)).all(axis=1) & ~rows.cuts.any(axis=1)
-    return edits_outside & np.isin(rows.record, (Record.LOGITS, Record.STATES))
+    return edits_outside & ~rows.is_path & np.isin(rows.record, (Record.LOGITS, Record.STATES))
 
 
 class CachePass:
@@ -42,7 +42,7 @@ class CachePass:
     def __init__(self, model: Model, tokens: np.ndarray, rows: Rows, batch_tokens: int) -> None:
         self.model, self.rows, self.batch_tokens = model, rows, batch_tokens
         self.forest = forest = grow(tokens, rows, len(model.blocks))
-        self.writes = writes_of(forest, rows)
+        self.writes = writes_of(rows, forest.nodes)
         self.reads: dict[Place, list[Read]] = defaultdict(list)
         self.read_row, self.read_item = np.nonzero(
             (rows.record[:, None] == Record.STATES) & (rows.read_positions != NONE)
@@ -71,6 +71,7 @@ class CachePass:
                 caches, parents, nodes, is_shared = waiting.pop()
                 caches = _reordered(caches, self.model.send(np.searchsorted(parents, self.parent[nodes])), is_shared)
                 hidden, caches = self._step(nodes, caches)
+                self._read(len(self.model.blocks), nodes, hidden)
                 places = np.flatnonzero(np.isin(nodes, self.answers))
                 outputs |= zip(nodes[places].tolist(), hidden[places], strict=True)
                 children = np.flatnonzero(np.isin(self.parent, nodes))
@@ -115,14 +116,17 @@ class CachePass:
             call = call.given(call.hidden.to(like.dtype, copy=True))
             for write in writes:
                 write.apply(self.model, self.bank, call.hidden[:, -1], nodes)
+        self._read(layer, nodes, call.hidden[:, -1])
+        return call.args, call.kwargs
+
+    def _read(self, layer: int, nodes: np.ndarray, states: Tensor) -> None:
         chosen = np.flatnonzero(self.rows.read_layer[self.read_row] == layer)
         here, places = among(self.read_nodes[chosen], nodes)
         if len(places):
-            vectors = call.hidden[places, -1].to(self.model.device)
+            vectors = states[places].to(self.model.device)
             self.reads[Record.STATES, layer].append(
                 Read(self.read_row[chosen][here], self.read_item[chosen][here], vectors)
             )
-        return call.args, call.kwargs
 
 
 def step(model: Model, ids: Any, positions: Any, caches: Caches, skipped: int = 0) -> tuple[Tensor, Caches]:

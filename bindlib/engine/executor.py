@@ -38,12 +38,16 @@ class Prepared:
     plan: Plan | None  # if the job has found its path and its batch size
 
 
+def default_batch(model: Model) -> int:
+    return 1024 if model.device.type == "cpu" else 16384
+
+
 class Executor:
     """One job's use of a model. It remembers the batch size that fits and the longest prompt checked."""
 
     def __init__(self, model: Model, batch_tokens: int | None = None, forms: Forms = ()) -> None:
         self.model, self.forms = model, forms
-        self.batch_tokens = batch_tokens or (1024 if model.device.type == "cpu" else 16384)
+        self.batch_tokens = batch_tokens or default_batch(model)
         self.checked_length = 0
         self.largest_error = 0.0
 

@@ -4,6 +4,7 @@ Only one block's keys and values exist at any moment, so there is no cache to co
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,12 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bindlib.engine.attention import Scoring, SentTiles, Visibility, attend, weights
+from bindlib.engine.attention import Scoring, SentTiles, Visibility, attend, by_query_head, mixed, weights
 from bindlib.engine.forest import grow
 from bindlib.engine.interface import MaskRule, attending
 from bindlib.engine.limits import require_all_heads, scoring_of
 from bindlib.engine.model import Call, Model, StopForward
-from bindlib.engine.rows import NONE, Record, Rows
+from bindlib.engine.rows import INPUTS, NONE, OF_HEADS, Record, Rows
 from bindlib.engine.submodules import find_submodules
 from bindlib.engine.tiles import Batch, cover, split, stages
 from bindlib.engine.writes import Bank, Place, Read, among, writes_of
@@ -47,7 +48,7 @@ class ForestPass:
         self.model, self.rows, self.batch_tokens = model, rows, batch_tokens
         self.forest = grow(tokens, rows, len(model.blocks))
         self.stages = stages(self.forest, len(model.blocks), batch_tokens)
-        self.writes = writes_of(self.forest, rows)
+        self.writes = writes_of(rows, self.forest.nodes)
         self.reads: dict[Place, list[Read]] = defaultdict(list)
         reading = rows.record != Record.LOGITS
         self.read_places = set(zip(rows.record[reading].tolist(), rows.read_layer[reading].tolist(), strict=True))
@@ -76,6 +77,8 @@ class ForestPass:
                     with suppress(StopForward):
                         output = model.run_block(layer, batch.calls[layer], hidden.index_select(0, batch.index))
                         hidden.index_copy_(0, batch.index, output.to(hidden.device))
+        self.layer = len(model.blocks)
+        self._enter_block(hidden)  # the last block's output is read as the input of one more
         answering = np.flatnonzero(rows.record == Record.LOGITS)
         return hidden[model.send(forest.nodes(answering, rows.last[answering]))]
 
@@ -94,6 +97,9 @@ class ForestPass:
             born = forest.n_clean + np.flatnonzero(forest.birth[forest.n_clean :] == self.layer)
             hidden[send(born)] = hidden[send(forest.twin[born])]
         self._touch(Record.STATES, hidden)
+
+    def _touches(self, *sites: int) -> bool:
+        return any((site, self.layer) in places for site in sites for places in (self.writes, self.read_places))
 
     def _touch_batch(self, site: int, states: Tensor) -> None:
         self._touch(site, states, self.batch.nodes)
@@ -119,6 +125,12 @@ class ForestPass:
         """Called by the running block. Keys arrive after the rotary embedding, so they can be shared."""
         scoring, device = scoring_of(self.model, query, attention_mask, arguments), query.device
         query, key, value = (part[0].transpose(0, 1) for part in (query, key, value))  # [token, head, width]
+        if self._touches(*OF_HEADS):
+            require_all_heads(self.model, self.layer, query.shape[1])
+        if self._touches(*INPUTS):
+            query, key, value = by_query_head((query, key, value))
+            for site, part in zip(INPUTS, (query, key, value), strict=True):
+                self._touch_batch(site, part)
         if not self.keys_and_values:
             self.keys_and_values = [part.new_zeros(len(self.forest) + 1, *part.shape[1:]) for part in (key, value)]
         keys, values = self.keys_and_values
@@ -128,16 +140,40 @@ class ForestPass:
             raise StopForward
 
         output = value.new_empty(*query.shape[:2], value.shape[2])
-        for tiles in self.batch.tiles:
-            mask = self.visibility.mask(tiles, attention_mask, self.layer).to(device)
-            places, seen = tiles.places.to(device), tiles.keys.to(device)
-            output[places] = attend(_take(query, places), _take(keys, seen), _take(values, seen), mask, scoring)
-        if (Record.HEADS, self.layer) in self.writes:
-            require_all_heads(self.model, self.layer, output.shape[1])
+        pattern = self._pattern(query, attention_mask, scoring) if self._touches(Record.PATTERN) else None
+        for places, seen, mask in self._tiles(attention_mask, device):
+            if pattern is None:
+                output[places] = attend(_take(query, places), _take(keys, seen), _take(values, seen), mask, scoring)
+            else:
+                by_key = _take(pattern, places).transpose(1, 2).gather(3, self._key_positions(seen, mask, query))
+                output[places] = mixed(by_key * mask[:, None], _take(values, seen))
         self._touch_batch(Record.HEADS, output)
         if (Record.ATTENTION, self.layer) in self.read_places:
             self._read_attention(query, keys, attention_mask, scoring)
         return output[None], None
+
+    def _tiles(self, rule: MaskRule, device: torch.device) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Of the running batch: the queries' places in it, the keys' nodes, and which query sees which key."""
+        for tiles in self.batch.tiles or ():
+            mask = self.visibility.mask(tiles, rule, self.layer)
+            yield tiles.places.to(device), tiles.keys.to(device), mask.to(device)
+
+    def _pattern(self, query: Tensor, rule: MaskRule, scoring: Scoring) -> Tensor:
+        """[token, head, position of the key], after its edits. A query sees at most one key at each position."""
+        pattern = query.new_zeros(*query.shape[:2], self.forest.paths.shape[1], dtype=torch.float32)
+        for places, seen, mask in self._tiles(rule, query.device):
+            by_key = weights(_take(query, places), _take(self.keys_and_values[0], seen), mask, scoring)
+            by_position = by_key.new_zeros(*by_key.shape[:3], pattern.shape[2])
+            pattern[places] = by_position.scatter_add_(3, self._key_positions(seen, mask, query), by_key).transpose(
+                1, 2
+            )
+        self._touch_batch(Record.PATTERN, pattern)
+        return pattern
+
+    def _key_positions(self, seen: Tensor, mask: Tensor, query: Tensor) -> Tensor:
+        """[tile, head, query, key]"""
+        positions = self.visibility.position.to(seen.device)[seen]
+        return positions[:, None, None].expand(-1, query.shape[1], mask.shape[1], -1)
 
     def _read_attention(self, query: Tensor, keys: Tensor, rule: MaskRule, scoring: Scoring) -> None:
         rows = self.rows

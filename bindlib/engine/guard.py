@@ -43,14 +43,15 @@ def _kinds(rows: Rows) -> np.ndarray:
     kinds = rows.kind
     having = [(kinds == kind).any(axis=1) for kind in np.unique(kinds[rows.edits])]
     counts = [some.sum(axis=1).clip(max=2) for some in (rows.edits, rows.cuts)]  # none, one or several
-    return np.stack([rows.record, rows.normalized, *counts, *having], axis=1)
+    return np.stack([rows.record, rows.normalized, rows.diverges, *counts, *having], axis=1)
 
 
 def _compare_values(model: Model, tokens: np.ndarray, rows: Rows, readings: Readings, row: int) -> float:
     def recorded(found: Readings, at: int) -> np.ndarray:
-        values = found.values[at]
-        return found.logits[at, rows.scored[row] != NONE] if values is None else values
+        logits, values = found.logits[at, (rows.scored[row] != NONE) & is_scored], found.values[at]
+        return logits if values is None else np.r_[logits, values.ravel()]
 
+    is_scored = rows.record[row] == Record.LOGITS
     ours, theirs = recorded(readings, row), recorded(run_reference(model, tokens, rows[np.array([row])]), 0)
     error = float(np.abs(ours - theirs).max())
     if not error <= TOLERANCES[model.spec.dtype] * max(1, np.abs(theirs).max()):

@@ -47,6 +47,7 @@ class Findings:
     alike: dict[int, int] = field(default_factory=dict)  # a batch's size → how many of its places are alike
     submodules: dict[tuple[str, int], Any] = field(default_factory=dict)  # by name and block
     skippable: dict[int, bool] = field(default_factory=dict)  # a layer → whether a patch there spares the blocks below
+    attentions: dict[int, nn.Module | None] = field(default_factory=dict)  # by block, if its heads fix its output
 
 
 @dataclass(frozen=True, repr=False)

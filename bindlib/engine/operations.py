@@ -20,6 +20,8 @@ class Operation:
         None  # one for each position, one for all, or none for zero. None: the counterfactual's
     )
     basis: np.ndarray | None = None  # [width, rank], orthonormal: it changes only what lies in this span
+    receives: bool = False  # it is the end of a path, and takes its vectors from the run along that path
+    is_pattern: bool = False  # each head then has a number for each token, and prompts differ in length
 
     @property
     def copies(self) -> bool:
@@ -37,8 +39,11 @@ class Operation:
         if taken is None:
             new = self._given(items, old[0].numel()).to(states.device)
         else:
-            new = taken.to(states.device).view(len(places), *states.shape[1:])
+            new = taken.to(states.device).reshape(len(places), *states.shape[1:-1], -1)
             new = new[:, heads] if heads else new
+        if self.is_pattern:
+            new = new.reshape(*old.shape[:2], -1)
+            new = torch.nn.functional.pad(new, (0, old.shape[2] - new.shape[2]))  # a negative amount cuts
         if self.adds or self.basis is not None:
             before, new = old.flatten(1).float(), new.flatten(1).float()
             new = before + self._projected(new if self.adds else new - before)
@@ -47,7 +52,8 @@ class Operation:
     def _given(self, items: np.ndarray, width: int) -> Tensor:
         if self.vectors is None or not len(self.vectors):
             return torch.zeros(len(items), width)
-        _require_width("vector", self.vectors.shape[1], width)
+        if not self.is_pattern:
+            _require_width("vector", self.vectors.shape[1], width)
         return torch.from_numpy(self.vectors[items % len(self.vectors)])
 
     def _projected(self, change: Tensor) -> Tensor:

@@ -5,18 +5,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bindlib.engine.operations import Operation
-from bindlib.engine.rows import NONE, Record, Rows
+from bindlib.engine.rows import INPUTS, NONE, Record, Rows
 from bindlib.errors import BindlibError
-from bindlib.store.schemas import CUT, EDITS, MODULE, build_table, matrix
+from bindlib.store.schemas import BY_HEAD, CUT, EDITS, MODULE, TO, build_table, matrix
 
-_SITES = {"residual": Record.STATES, "heads": Record.HEADS}
-_RECORDS = {
-    "logits": Record.LOGITS,
-    "log_probabilities": Record.LOGITS,
-    "states": Record.STATES,
-    "attention": Record.ATTENTION,
-    "heads": Record.HEADS,
-}
+_BY_HEAD = {name: Record[name.upper()] for name in BY_HEAD}
+_SITES = {"residual": Record.STATES, **_BY_HEAD}
+_NORMALIZED = ("log_probabilities", "divergences")
+_RECORDS = {"states": Record.STATES, "attention": Record.ATTENTION, **_BY_HEAD}
+_RECORDS |= dict.fromkeys(("logits", *_NORMALIZED), Record.LOGITS)
 _LISTED = pa.unify_schemas([EDITS, pa.schema({"row": pa.int64(), "cut_to": pa.int32()})])
 
 
@@ -36,16 +33,18 @@ def parse(
     _refuse({"names a prompt that is not in the table": is_unknown}, np.arange(len(patches)))
 
     edits, cuts = _listed(patches)
-    names = pc.unique(pa.chunked_array([*edits["site"].chunks, *patches["record"].chunks], pa.string())).drop_null()
+    receives, to_logits = _is(pc.starts_with(edits["site"], TO)), _is(pc.equal(edits["site"], f"{TO}logits"))
+    named = pc.if_else(to_logits, "residual", pc.replace_substring_regex(edits["site"], f"^{TO}", ""))
+    names = pc.unique(pa.chunked_array([*named.chunks, *patches["record"].chunks], pa.string())).drop_null()
     modules = {
         name: Record.SUBMODULE + at for at, name in enumerate(names.filter(pc.starts_with(names, MODULE)).to_pylist())
     }
-    sites = _coded(edits["site"], _SITES | modules)
-    operations, operation = _operations(edits, sites, basis)
+    sites = _coded(named, _SITES | modules)
+    operations, operation = _operations(edits, sites, receives, basis)
     edited, cut = _integers(edits["row"]), _integers(cuts["row"])
     of_edits = {
         "operation": operation,
-        "layer": _integers(edits["layer"]),
+        "layer": np.where(to_logits, n_layers, _integers(edits["layer"])),
         "positions": _positions(edits, "positions", lengths[prompt[edited]]),
         "source_positions": _positions(edits, "source_positions", lengths[source[edited]]),
     }
@@ -55,7 +54,7 @@ def parse(
         "cut_from": _integers(cuts["layer"]).clip(0),
         "cut_to": _integers(cuts["cut_to"]),
     }
-    _refuse(_faults(edits, sites, source[edited] != NONE, n_layers), edited)
+    _refuse(_faults(edits, sites, source[edited] != NONE, receives, to_logits, n_layers), edited)
     rows = Rows(
         operations=operations,
         modules=tuple(name.removeprefix(MODULE) for name in modules),
@@ -70,15 +69,35 @@ def parse(
         candidates=matrix(prompts["candidate_ids"], NONE)[order][prompt],
         extra_ids=matrix(patches["extra_ids"], NONE),
         diagnose=diagnose,
-        normalized=pc.equal(patches["record"], "log_probabilities").fill_null(False).to_numpy(),
+        normalized=_is(pc.is_in(patches["record"], pa.array(_NORMALIZED))),
+        diverges=_is(pc.equal(patches["record"], "divergences")),
     )
-    is_outside = (rows.record != Record.LOGITS) & ((rows.read_layer < 0) | (rows.read_layer >= n_layers))
+    highest = np.where(rows.record == Record.STATES, n_layers, n_layers - 1)
+    is_outside = (rows.record != Record.LOGITS) & ((rows.read_layer < 0) | (rows.read_layer > highest))
     faults = {
         "records nothing that is known": rows.record == NONE,
         f"reads a layer outside 0 to {n_layers - 1}": is_outside,
     }
-    _refuse(faults, np.arange(len(rows)))
+    _refuse(faults | _faults_within_attention(rows, n_layers), np.arange(len(rows)))
     return tokens, rows
+
+
+def _faults_within_attention(rows: Rows, n_layers: int) -> dict[str, np.ndarray]:
+    """Of patterns, and of paths, along which all heads keep their outputs."""
+    site, receivers, width = rows.site, rows.receivers, rows.source_positions.shape[2]
+    is_moved = ((rows.source_positions != NONE) & (rows.source_positions != rows.positions[:, :, :width])).any(axis=2)
+    is_path, ends = rows.is_path, rows.layer == n_layers
+    is_early = ((rows.positions != NONE) & (rows.positions != rows.last[:, None, None])).any(axis=2)
+    is_blocked = np.isin(site, (*INPUTS, Record.PATTERN)) & ~receivers
+    is_held = np.isin(site, (Record.HEADS, Record.PATTERN)) & receivers
+    return {
+        "takes a pattern from another position": (is_moved & (site == Record.PATTERN)).any(axis=1),
+        "has a path that begins inside attention": is_path & (is_blocked.any(axis=1) | rows.cuts.any(axis=1)),
+        "has a path that ends at heads' outputs or patterns": is_held.any(axis=1),
+        "has a path but reads no logits": is_path & (rows.record != Record.LOGITS),
+        "has a path to the logits that also ends elsewhere": (ends & is_early).any(axis=1)
+        | (ends.any(axis=1) & (receivers.sum(axis=1) > 1)),
+    }
 
 
 def _listed(patches: pa.Table) -> tuple[pa.Table, pa.Table]:
@@ -96,27 +115,30 @@ def _listed(patches: pa.Table) -> tuple[pa.Table, pa.Table]:
     columns = dict(zip(EDITS.names, further.flatten().flatten(), strict=True))
     columns |= {"row": np.repeat(numbers, _count(further)), "cut_to": pc.add(columns["layer"], 1)}
     listed = pa.concat_tables([writes, windows, build_table(_LISTED, len(columns["row"]), **columns)]).sort_by("row")
-    is_cut = pc.equal(listed["site"], CUT).fill_null(False).to_numpy()
+    is_cut = _is(pc.equal(listed["site"], CUT))
     has_edges = (_count(listed["positions"]) > 0) & (_count(listed["cut_keys"]) > 0)
     return listed.filter(~is_cut), listed.filter(is_cut & has_edges)
 
 
 def _operations(
-    edits: pa.Table, sites: np.ndarray, basis: np.ndarray | None
+    edits: pa.Table, sites: np.ndarray, receives: np.ndarray, basis: np.ndarray | None
 ) -> tuple[tuple[Operation, ...], np.ndarray]:
     """The distinct operations, and which of them each edit is."""
-    heads, adds = matrix(edits["heads"], NONE), edits["adds"].fill_null(False).to_numpy()
+    heads, adds = matrix(edits["heads"], NONE), _is(edits["adds"])
     (vectors, vector), (bases, own) = _arrays(edits["vectors"]), _arrays(edits["basis"])
     _, firsts, which = np.unique(
-        _as_keys(np.c_[sites, adds, vector, own, heads]), return_index=True, return_inverse=True
+        _as_keys(np.c_[sites, receives, adds, vector, own, heads]), return_index=True, return_inverse=True
     )
     operations = []
     for at in firsts:
-        usual = basis if sites[at] == Record.STATES and vector[at] == NONE else None
+        usual = basis if sites[at] == Record.STATES and vector[at] == NONE and not receives[at] else None
         within = usual if own[at] == NONE else bases[own[at]].T
         chosen = tuple(head for head in heads[at].tolist() if head != NONE)
         given = None if vector[at] == NONE else vectors[vector[at]]
-        operations.append(Operation(int(sites[at]), chosen, bool(adds[at]), given, within))
+        site = int(sites[at])
+        operations.append(
+            Operation(site, chosen, bool(adds[at]), given, within, bool(receives[at]), site == Record.PATTERN)
+        )
     return tuple(operations), which
 
 
@@ -133,15 +155,24 @@ def _arrays(column: pa.ChunkedArray) -> tuple[list[np.ndarray], np.ndarray]:
     return arrays, which
 
 
-def _faults(edits: pa.Table, sites: np.ndarray, has_source: np.ndarray, n_layers: int) -> dict[str, np.ndarray]:
+def _faults(
+    edits: pa.Table,
+    sites: np.ndarray,
+    has_source: np.ndarray,
+    receives: np.ndarray,
+    to_logits: np.ndarray,
+    n_layers: int,
+) -> dict[str, np.ndarray]:
     """An edit that never fired would look like one that had no effect."""
     written, read, vectors = (_count(edits[name]) for name in ("positions", "source_positions", "vectors"))
     copies, layer = edits["vectors"].is_null().to_numpy(), _integers(edits["layer"])
-    is_paired = np.where(copies, has_source & (read == written), read == 0) & (written > 0)
+    is_paired = np.where(copies & ~receives, has_source & (read == written), read == 0) & (written > 0)
     return {
         "does not pair its positions with a counterfactual's": ~is_paired,
         "has neither one vector nor one for each position": (vectors > 1) & (vectors != written),
-        f"patches a layer outside 0 to {n_layers - 1}": (layer < 0) | (layer >= n_layers),
+        f"patches a layer outside 0 to {n_layers - 1}": ((layer < 0) | (layer >= n_layers)) & ~to_logits,
+        "gives vectors to the end of a path": receives & ~copies,
+        "gives a basis to a pattern": (sites == Record.PATTERN) & (_count(edits["basis"]) > 0),
         "edits no site that is known": sites == NONE,
     }
 
@@ -171,6 +202,10 @@ def _positions(table: pa.Table, name: str, lengths: np.ndarray) -> np.ndarray:
 
 def _coded(column: pa.ChunkedArray, codes: dict[str, int]) -> np.ndarray:
     return np.array([*codes.values(), NONE])[_integers(pc.index_in(column, pa.array(codes)))]
+
+
+def _is(column: pa.ChunkedArray) -> np.ndarray:
+    return column.fill_null(False).to_numpy()
 
 
 def _count(lists: pa.ChunkedArray | pa.Array) -> np.ndarray:

@@ -16,10 +16,17 @@ class Record(IntEnum):
 
     LOGITS = 0
     ATTENTION = 1  # the last token's weights
-    STATES = 2  # a block's input
+    STATES = 2  # a block's input; one layer past the last block, that block's output
     HEADS = 3  # the heads' outputs
-    SUBMODULE = 4  # the output of the first of `Rows.modules`; the others have the numbers after it
+    QUERY = 4  # these three as attention is given them, so after any rotary embedding
+    KEY = 5  # by query head, like the value, so a group's heads each have a copy
+    VALUE = 6
+    PATTERN = 7  # a token's weights, [head, position of the key]
+    SUBMODULE = 8  # the output of the first of `Rows.modules`; the others have the numbers after it
 
+
+INPUTS = (Record.QUERY, Record.KEY, Record.VALUE)  # of attention
+OF_HEADS = (Record.HEADS, *INPUTS, Record.PATTERN)
 
 _OF_EDITS = ("operation", "layer", "positions", "source_positions")
 _OF_CUTS = ("cut_queries", "cut_keys", "cut_from", "cut_to")
@@ -53,6 +60,7 @@ class Rows:
     extra_ids: np.ndarray
     diagnose: np.ndarray  # whether to compute the whole vocabulary too
     normalized: np.ndarray  # whether its logits become log-probabilities
+    diverges: np.ndarray  # whether it reads its KL divergences too
 
     def __len__(self) -> int:
         return len(self.prompt)
@@ -90,9 +98,18 @@ class Rows:
     @property
     def kind(self) -> np.ndarray:
         """[row, edit]: one number for the edits that take the same way through the engine, or NONE."""
-        traits = [(one.site, one.adds, one.vectors is None, one.basis is None) for one in self.operations]
+        traits = [(one.site, one.adds, one.vectors is None, one.basis is None, one.receives) for one in self.operations]
         distinct = sorted(set(traits))
         return np.array([*map(distinct.index, traits), NONE])[self.operation]
+
+    @property
+    def receivers(self) -> np.ndarray:
+        """[row, edit]: whether it is the end of a path."""
+        return np.array([*(operation.receives for operation in self.operations), False])[self.operation]
+
+    @property
+    def is_path(self) -> np.ndarray:
+        return np.asarray(self.receivers.any(axis=1))
 
     @property
     def cuts(self) -> np.ndarray:
@@ -137,7 +154,7 @@ class Readings:
     logits: np.ndarray  # [row, item of `Rows.scored`]
     mass: np.ndarray
     top_token: np.ndarray
-    values: list[np.ndarray | None]  # a site's vectors [position, width], or attention [head, position]
+    values: list[np.ndarray | None]  # a site's vectors [position, width], attention [head, position], or divergences
 
 
 def blank_readings(rows: Rows) -> Readings:

@@ -16,6 +16,7 @@ from bindlib.errors import BindlibError
 Touch = Callable[[Tensor], object]  # reads or changes a [token, …] tensor in place
 
 _LENGTHS = (5, 7)  # of the two passes that show which axis counts tokens
+_MLPS = ("mlp", "feed_forward", "ffn", "block_sparse_moe", "fc2")  # "mlp" stands for the first that a block has
 _NO_CHANGE = 1e-4  # as a share of a block's input
 
 
@@ -132,7 +133,7 @@ def _named(model: Model, layer: int, name: str) -> nn.Module:
             + (
                 f"Set `layers` to those that do: {others}."
                 if others
-                else f"Choose residual, heads, attention, {listed}."
+                else f"Choose residual, heads, attention, query, key, value, pattern, {listed}."
             )
         )
     return inside[name]
@@ -141,7 +142,10 @@ def _named(model: Model, layer: int, name: str) -> nn.Module:
 def _inside(block: nn.Module) -> dict[str, nn.Module]:
     """By the names that they have when nothing is compiled."""
     named = ((path.replace("_orig_mod.", ""), module) for path, module in block.named_modules())
-    return {path: module for path, module in named if path and not path.endswith("_orig_mod")}
+    inside = {path: module for path, module in named if path and not path.endswith("_orig_mod")}
+    if mlp := next((name for name in _MLPS if name in inside), None):
+        inside["mlp"] = inside[mlp]
+    return inside
 
 
 def _watch(model: Model, modules: dict[int, nn.Module], length: int) -> tuple[dict[int, list[_Seen]], dict[int, Call]]:

@@ -103,7 +103,7 @@ class Tail:
         def keep(size: int) -> _KeepingPass:
             whole = _KeepingPass(model, tokens, rows, largest_exact_batch(model, size, tokens.shape[1]))
             whole.kept = {layer: [] for layer in range(min(layers), len(model.blocks))}
-            whole.run(Bank({}, rows.source_positions))
+            whole.run(Bank())
             return whole
 
         with torch.no_grad(), exact_arithmetic(model.device), fast_products(model.device):

@@ -21,6 +21,8 @@ _EDITS = 6  # of each kind
 
 def require_landed(model: Model, tokens: np.ndarray, rows: Rows, run: Callable[[Rows], Readings]) -> None:
     """At its layer a site must be nearer to what the edit makes of it than to what it was; one before, the reverse."""
+    rows = rows[~rows.is_path]  # a path's edits are made in another run than the one that is read
+    rows = replace(rows, diverges=np.zeros(len(rows), bool))
     kinds = rows.kind
     for kind in np.unique(kinds[rows.edits]):
         # Prompts that end alike have the same states at first, so take the middle layer and the last.
@@ -69,7 +71,7 @@ def _reads(tokens: np.ndarray, rows: Rows, edit: np.ndarray, layer: int) -> list
 
 def _applied(model: Model, operation: Operation, before: Any, taken: Any) -> np.ndarray:
     states, items = torch.tensor(before), np.arange(len(before))
-    if operation.heads:
+    if operation.heads or operation.is_pattern:
         states = states.unflatten(1, (model.network.config.get_text_config().num_attention_heads, -1))
     operation.apply(states, torch.from_numpy(items), items, None if taken is None else torch.tensor(taken))
     return states.flatten(1).numpy()

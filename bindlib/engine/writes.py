@@ -1,25 +1,48 @@
-"""Where in a forest the rows' edits write, and what they take from the counterfactuals."""
+"""Where in a pass the rows' edits write, and what they take from other runs."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from bindlib.engine.forest import Forest
 from bindlib.engine.model import Model
 from bindlib.engine.operations import Operation
 from bindlib.engine.rows import NONE, Rows
 
 Place = tuple[int, int]  # a site, as its `Record`, and a layer
+Deposit = tuple[Place, np.ndarray, Tensor]  # some addresses, and a vector for each
+
+
+def address(run: np.ndarray, position: np.ndarray) -> np.ndarray:
+    """One number for a token of a run. A clean run has its prompt's number."""
+    return (run.astype(np.int64) << 32) + position
 
 
 @dataclass(frozen=True)
 class Bank:
-    """The counterfactuals' vectors. An edit takes `values[site, layer][slots[row, edit, item]]`."""
+    """Vectors that earlier passes have read."""
 
-    values: dict[Place, Tensor]
-    slots: np.ndarray
+    addresses: dict[Place, np.ndarray] = field(default_factory=dict)  # sorted
+    values: dict[Place, Tensor] = field(default_factory=dict)
+
+    def take(self, place: Place, addresses: np.ndarray) -> Tensor:
+        values, slots = self.values[place], torch.from_numpy(np.searchsorted(self.addresses[place], addresses))
+        return values.index_select(0, slots.to(values.device, non_blocking=values.is_cuda))
+
+    def plus(self, deposits: Iterable[Deposit]) -> "Bank":
+        parts: dict[Place, list[tuple[np.ndarray, Tensor]]] = defaultdict(list)
+        for place, some, vectors in deposits:
+            parts[place].append((some, vectors))
+        addresses, values = dict(self.addresses), dict(self.values)
+        while parts:
+            place, new = parts.popitem()
+            known, vectors = zip(*new, *([(addresses[place], values[place])] if place in values else []), strict=True)
+            addresses[place], order = np.unique(np.concatenate(known), return_index=True)
+            values[place] = torch.cat(vectors)[order]
+        return Bank(addresses, values)
 
 
 @dataclass(frozen=True)
@@ -37,32 +60,33 @@ class Write:
 
     operation: Operation
     layer: int
-    edit: int
     row: np.ndarray
     item: np.ndarray
     nodes: np.ndarray
+    sources: np.ndarray  # the addresses of what it takes, if it takes any
 
     def apply(self, model: Model, bank: Bank, states: Tensor, held: np.ndarray | None = None) -> None:
         """`states` are of the sorted nodes `held`, or else of all."""
         here, places = (slice(None), self.nodes) if held is None else among(self.nodes, held)
         if len(places):
-            item, taken = self.item[here], None
-            if self.operation.vectors is None:
-                slots = bank.slots[self.row[here], self.edit, item]
-                taken = bank.values[self.operation.site, self.layer][model.send(slots)]
-            self.operation.apply(states, model.send(places), item, taken)
+            operation, place = self.operation, (self.operation.site, self.layer)
+            taken = bank.take(place, self.sources[here]) if operation.vectors is None else None
+            operation.apply(states, model.send(places), self.item[here], taken)
 
 
-def writes_of(forest: Forest, rows: Rows) -> dict[Place, list[Write]]:
-    """In the order in which they take effect."""
+def writes_of(rows: Rows, node_of: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> dict[Place, list[Write]]:
+    """In the order in which they take effect. `node_of` gives the node of a row and a position."""
     row, edit, item = np.nonzero(rows.positions != NONE)
     keys = np.stack([rows.operation[row, edit], rows.layer[row, edit], edit])
-    order, nodes = np.lexsort(keys), forest.nodes(row, rows.positions[row, edit, item])
+    order, nodes = np.lexsort(keys), node_of(row, rows.positions[row, edit, item])
+    sources, takes = np.full(rows.positions.shape, NONE), np.nonzero(rows.source_positions != NONE)
+    sources[takes] = address(rows.source[takes[0]], rows.source_positions[takes])
+    sources = sources[row, edit, item]
     writes = defaultdict(list)
     for part in np.split(order, np.flatnonzero(np.diff(keys[:, order]).any(axis=0)) + 1) if len(order) else []:
-        number, layer, rank = keys[:, part[0]].tolist()
+        number, layer, _ = keys[:, part[0]].tolist()
         operation = rows.operations[number]
-        writes[operation.site, layer].append(Write(operation, layer, rank, row[part], item[part], nodes[part]))
+        writes[operation.site, layer].append(Write(operation, layer, row[part], item[part], nodes[part], sources[part]))
     return dict(writes)
 
 

@@ -34,12 +34,18 @@ PROMPTS = pa.schema(
     }
 )
 
-MODULE, CUT = "module:", "cut"
+MODULE, CUT, TO = "module:", "cut", "to:"
+BY_HEAD = ("heads", "query", "key", "value", "pattern")  # the sites that have a part for each query head
 
 EDITS = pa.schema(
     {
-        # "residual": block `layer`'s input. "heads": the outputs of `heads`, or of all. "module:" and a name: the
-        # output of that submodule. "cut": in that block, none of `positions` attends to any of `cut_keys`.
+        # "residual": block `layer`'s input. "heads": the outputs of `heads`, or of all. "query", "key", "value": what
+        # those heads' attention is given. "pattern": their weights from each of `positions` to every token.
+        # "module:" and a name: the output of that submodule.
+        # "cut": in that block, none of `positions` attends to any of `cut_keys`.
+        # "to:" and a site: the end of a path. The row's other edits are made in a run in which all heads keep their
+        # outputs, and only these sites are taken from that run into the row's own. "to:logits", at the position -1,
+        # is the only end of its row.
         "site": pa.string(),
         "layer": _INT,
         "heads": _INTS,
@@ -72,9 +78,10 @@ PATCHES = pa.schema(
         "cut_from": _INT,
         "cut_to": _INT,
         "edits": pa.list_(pa.struct(EDITS)),  # any number of further ones, which take effect in their order
-        # Read. "logits" or "log_probabilities": the candidates' and those of `extra_ids`. "states": block
-        # `read_layer`'s input at `read_positions`. "heads", or "module:" and a name: those outputs there.
-        # "attention": that block's weights from the last token to those.
+        # Read. "logits" or "log_probabilities": the candidates' and those of `extra_ids`. "divergences": the latter,
+        # and as `values` KL(original ‖ row) and KL(counterfactual ‖ row) over the whole vocabulary.
+        # "states": block `read_layer`'s input at `read_positions`, or the last block's output if it is one more.
+        # The name of any other site: that site there. "attention": that block's weights from the last token to those.
         "record": pa.string(),
         "extra_ids": _INTS,
         "read_layer": _INT,

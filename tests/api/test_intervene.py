@@ -191,7 +191,7 @@ def test_a_mark_that_is_missing_or_ambiguous_is_an_error_that_names_its_pair(cha
     [
         (lambda: Site("residual", 4), "layers 0 to 3"),
         (lambda: Site("heads", 1, head=4), "heads 0 to 3"),
-        (lambda: Site("residual", 1, head=0), 'only with the kind "heads"'),
+        (lambda: Site("residual", 1, head=0), "only with the kinds heads, query"),
         (lambda: Site("mlpp", 1), "module:mlp"),
         (lambda: Site("residual", 1, positions=1.5), "positions is 1.5"),
         (lambda: Site("residual", 1, positions=9), "position 9 lies outside"),

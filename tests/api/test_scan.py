@@ -183,7 +183,7 @@ def test_what_the_model_writes_under_a_scans_patch_is_what_plain_hooks_give():
     ("arguments", "message"),
     [
         ({"site": "module:ffn"}, "no site 'ffn'.*module:mlp, "),
-        ({"site": "head"}, "Choose residual, heads, attention, module:self_attn"),
+        ({"site": "head"}, "Choose residual, heads, attention, query, key, value, pattern, module:self_attn"),
         ({"site": "module:"}, "`site` is 'module:'"),
         ({"positions": "every"}, "`positions` is 'every'"),
         ({"positions": [9]}, "Pair 1 .* position 9 lies outside"),
