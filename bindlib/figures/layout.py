@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterator
 from copy import deepcopy
 from html import unescape
-from math import ceil
+from itertools import accumulate
+from math import ceil, floor, log10
 from typing import Any
 
 from bindlib.figures.theme import FONT_SIZE, WIDTH
@@ -18,6 +19,7 @@ _LETTER, _LINE = 0.52, 1.3  # the mean width of a letter, and the height of a li
 _TICKS_BESIDE, _TICKS_BELOW, _COLOUR_BAR = 3.2, 2.2, 5.2
 _LEGEND_KEY, _LEGEND_ROW = 45, 19  # in pixels, whatever the type
 _LEAST_HEIGHT, _ASPECT = 8.5, 0.7  # of a panel
+_LEAST_TICKS = 3  # on an axis of numbers
 
 
 def suffix(panel: int) -> str:
@@ -31,15 +33,25 @@ def panels_of(plot: Plot) -> range:
     return range(len(meta["panels"]) if isinstance(meta, dict) and "panels" in meta else 0)
 
 
+def title_of(part: dict[str, Any]) -> str:
+    """Of an axis, a legend or a colour bar."""
+    return _unwrapped(part.get("title", {}).get("text", ""))
+
+
+def columns_at(plot: Plot, width: float, font: float, least_panel: float) -> int:
+    """As many as fit and divide the plot's own number, so that each of its rows begins a line."""
+    most = plot["layout"]["meta"]["columns"]
+    counts = (count for count in range(most, 1, -1) if most % count == 0)
+    return next((count for count in counts if width >= WIDTH or width / font / count >= least_panel), 1)
+
+
 def fitted(plot: Plot, width: float = WIDTH, font: float = FONT_SIZE, least_panel: float = 23) -> dict[str, Any]:
     """The plot's layout at this width in pixels. Panels narrower than `least_panel` are stacked."""
     layout = deepcopy(plot["layout"])
     layout["font"] = layout.get("font", {}) | {"size": font}
     if not (panels := panels_of(plot)):
         return layout
-    meta, ems = layout["meta"], width / font
-    fitting = (count for count in range(meta["columns"], 1, -1) if meta["columns"] % count == 0)
-    columns = next((count for count in fitting if width >= WIDTH or ems / count >= least_panel), 1)
+    meta, ems, columns = layout["meta"], width / font, columns_at(plot, width, font, least_panel)
     xs, ys = ([layout[f"{letter}axis{suffix(panel)}"] for panel in panels] for letter in "xy")
     for panel in meta["unlabelled"]:
         ys[panel]["showticklabels"] = panel % columns == 0
@@ -58,13 +70,16 @@ def fitted(plot: Plot, width: float = WIDTH, font: float = FONT_SIZE, least_pane
 
     titles = [note for note in layout.get("annotations", []) if note.get("name") == "title"]
     above = 0.6 + max((_wrap(note, across + 3) for note in titles), default=0)
-    below = max(_slant_names(x, across) + _wrap_title(x, across + 3) for x in xs)
-    rows = ceil(len(panels) / columns)
-    tall = rows * height + (rows - 1) * (above + below + 0.6)
+    under = [_slant_names(x, across) + _wrap_title(x, across + 3) for x in xs]
+    *between, below = (max(under[first : first + columns]) for first in panels[::columns])
+    tops = [0, *accumulate(height + space + 0.6 + above for space in between)]
+    tall = tops[-1] + height
     for panel in panels:
         row, column = divmod(panel, columns)
-        x, y = column * (across + gap) / inner, 1 - row * (height + above + below + 0.6) / tall
+        x, y = column * (across + gap) / inner, 1 - tops[row] / tall
         xs[panel]["domain"], ys[panel]["domain"] = [x, min(1, x + across / inner)], [max(0, y - height / tall), y]
+        _count_ticks(xs[panel], across / 5)
+        _count_ticks(ys[panel], height / 2.5)
         if panel in bars:
             bars[panel] |= {"x": x + across / inner, "y": y, "len": height / tall, "thickness": 0.7 * font}
             _wrap(bars[panel]["title"], height + 2)
@@ -81,7 +96,7 @@ def fitted(plot: Plot, width: float = WIDTH, font: float = FONT_SIZE, least_pane
 def _show_colour_bars(layout: dict[str, Any], panels: range, columns: int) -> dict[int, dict[str, Any]]:
     """A map has one, unless the next in its row has the same."""
     axes = {panel: axis for panel in panels if "colorbar" in (axis := layout.get(f"coloraxis{suffix(panel)}", {}))}
-    titles = {panel: _unwrapped(axis["colorbar"]["title"]["text"]) for panel, axis in axes.items()}
+    titles = {panel: title_of(axis["colorbar"]) for panel, axis in axes.items()}
     for panel, axis in axes.items():
         axis["showscale"] = (panel + 1) % columns == 0 or titles.get(panel + 1) != titles[panel]
     return {panel: axis["colorbar"] for panel, axis in axes.items() if axis["showscale"]}
@@ -98,7 +113,7 @@ def _wrap_names(axis: dict[str, Any], room: float) -> float:
 def _slant_names(axis: dict[str, Any], across: float) -> float:
     """The height that the ticks of an x axis need. Names that fit neither whole nor wrapped are slanted, or thinned."""
     if not (names := list(map(_unwrapped, axis.get("ticktext", [])))):
-        axis |= {"tickangle": 0, "nticks": max(2, int(across / 5))}
+        axis["tickangle"] = 0
         return _TICKS_BELOW
     wrapped = [_wrapped(name, slot := across / len(names) - 0.3) for name in names]
     if _longest(wrapped) <= slot:
@@ -107,6 +122,20 @@ def _slant_names(axis: dict[str, Any], across: float) -> float:
     step = ceil(len(names) / across)  # upright, each takes one em
     axis |= {"tickvals": axis["tickvals"][::step], "ticktext": names[::step], "tickangle": -45 if slot > _LINE else -90}
     return _TICKS_BELOW + _longest(names) * (0.7 if slot > _LINE else 1)
+
+
+def _count_ticks(axis: dict[str, Any], wanted: float) -> None:
+    """Plotly divides the range by `nticks` and rounds that step up, which can leave a single tick. So ask for more."""
+    if "range" not in axis or "tickvals" in axis:
+        return
+    low, high = sorted(axis["range"])
+
+    def drawn(count: int) -> int:
+        power = 10 ** floor(log10(rough := (high - low) / count))
+        step = next(power * factor for factor in (2, 5, 10, 20) if power * factor > rough)
+        return floor(high / step) - ceil(low / step) + 1
+
+    axis["nticks"] = next(count for count in range(max(2, int(wanted)), 1000) if drawn(count) >= _LEAST_TICKS)
 
 
 def _legend_height(plot: Plot, width: float, font: float) -> float:
@@ -120,7 +149,7 @@ def _legend_height(plot: Plot, width: float, font: float) -> float:
 
 
 def _wrap_title(axis: dict[str, Any], room: float) -> float:
-    return _wrap(axis["title"], room) + 0.4 if axis.get("title", {}).get("text") else 0
+    return _wrap(axis["title"], room) + 0.4 if title_of(axis) else 0
 
 
 def _wrap(label: dict[str, Any], room: float) -> float:

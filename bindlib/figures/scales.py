@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from bindlib.figures.layout import Plot, panels_of, suffix
+from bindlib.figures.layout import Plot, panels_of, suffix, title_of
 
 _PADDING = 0.06  # of a range, at each end
 
@@ -24,7 +24,7 @@ def fix_scales(plots: Sequence[Plot]) -> None:
                     _fix_indices(axis, values, _traces(plot, letter, name))
                 else:
                     spanned = [*values, 0] if axis.get("rangemode") == "tozero" else values
-                    alike[letter, _title(axis)].append((axis, spanned))
+                    alike[letter, title_of(axis)].append((axis, spanned))
     for axes in alike.values():
         low, high = (pick(pick(values) for _, values in axes) for pick in (min, max))
         padding = _PADDING * (high - low or 1)
@@ -40,10 +40,6 @@ def _axes(plot: Plot) -> Iterator[tuple[str, str, Axis]]:
         for letter in "xy":
             if (axis := plot["layout"][f"{letter}axis{suffix(panel)}"]).get("visible", True):
                 yield letter, letter + suffix(panel), axis
-
-
-def _title(axis: Axis) -> str:
-    return axis.get("title", {}).get("text", "")
 
 
 def _traces(plot: Plot, letter: str, name: str) -> list[dict[str, Any]]:
@@ -82,7 +78,7 @@ def _fix_colours(plots: Sequence[Plot]) -> None:
                 "colorbar" in (axis := plot["layout"].get(f"coloraxis{suffix(panel)}", {}))
                 and "dtick" not in axis["colorbar"]
             ):
-                alike[_title(axis["colorbar"])].append(axis)
+                alike[title_of(axis["colorbar"])].append(axis)
     for axes in alike.values():
         ends = {"cmin": min(axis["cmin"] for axis in axes), "cmax": max(axis["cmax"] for axis in axes)}
         for axis in axes:
@@ -92,6 +88,6 @@ def _fix_colours(plots: Sequence[Plot]) -> None:
 def _zoom_together(plot: Plot) -> None:
     first: dict[str, str] = {}
     for letter, name, axis in _axes(plot):
-        kind = repr([letter, axis.get("categoryarray") or _title(axis), axis.get("range"), axis.get("tickvals")])
+        kind = repr([letter, axis.get("categoryarray") or title_of(axis), axis.get("range"), axis.get("tickvals")])
         if first.setdefault(kind, name) != name:
             axis["matches"] = first[kind]

@@ -20,6 +20,7 @@ from bindlib.store.results import Result
 
 Runs = Sequence[tuple[str, Result]]  # as `named` gives them
 _TOP = 1.13  # of a stack's axis, which leaves room to name the middle
+_INTERVAL = "95% interval"
 
 # In stacking order.
 EFFECT_COLOURS = {
@@ -90,7 +91,7 @@ def stack(title: str, table: pl.DataFrame, x: str, x_title: str | None = None) -
             trace.showlegend = bool(trace.name) and all(other.name != trace.name for other in figure.data)
             figure.add_trace(trace, **place)
         figure.update_xaxes({"type": "category"} if is_named else whole_ticks(table[x]), **place)
-        figure.update_yaxes(range=[0, _TOP], tickvals=[0, 0.25, 0.5, 0.75, 1], **place)
+        figure.update_yaxes(range=[0, _TOP], **place)
         if x == "i_p":
             _shade_middle(figure, panel, table["n"][0])
 
@@ -130,14 +131,15 @@ def _stack_traces(table: pl.DataFrame) -> Iterator[go.Bar | go.Scatter]:
         )
     effect, lowest = next(iter(bands.items()))
     bars = error_bars(lowest) | {"color": "white"}
-    yield go.Scatter(**xy(lowest), mode="none", error_y=bars, hoverinfo="skip", legendgroup=effect)
+    # The whiskers are hidden with their band. A page also hides them with the entry of the legend that `meta` names.
+    yield go.Scatter(**xy(lowest), mode="none", error_y=bars, hoverinfo="skip", legendgroup=effect, meta=_INTERVAL)
     key = {
         "symbol": "square-cross",
         "size": 13,
         "color": EFFECT_COLOURS[effect],
         "line": {"color": "white", "width": 1},
     }
-    yield go.Scatter(x=[None], y=[None], mode="markers", marker=key, name="95% interval", legendgroup=effect)
+    yield go.Scatter(x=[None], y=[None], mode="markers", marker=key, name=_INTERVAL, legendgroup=_INTERVAL)
     if len(guessed := lowest.drop_nulls("chance")):
         yield go.Scatter(
             **xy(guessed, "chance"), name="chance", legendgroup="chance", line={"color": "#e8305a", "dash": "dot"}

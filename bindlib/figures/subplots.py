@@ -93,14 +93,20 @@ def with_levels(subplot: Subplot, levels: Mapping[float, str], **y_axis: Any) ->
     return overlaid(subplot, render)
 
 
-def lines(title: str, table: pl.DataFrame, x: str, series: str, colours: Mapping[Any, str], y: str) -> Subplot:
-    """A line inside its band for each value of the column `series`, over a column of indices or of names."""
+def lines(
+    title: str, table: pl.DataFrame, x: str, series: str, colours: Mapping[Any, str], y: str, main: str | None = None
+) -> Subplot:
+    """A line inside its band for each value of the column `series`, over a column of indices or of names.
+
+    If one is the `main` line, it is drawn bold and on top, and the others are thin and have whiskers for a band.
+    """
     is_named = table.schema.get(x) == pl.String
 
     def render(figure: go.Figure, panel: int) -> None:
-        for name, colour in colours.items():
+        for name in sorted(colours, key=lambda name: name == main):
+            style: dict[str, Any] = {} if main is None else {"band": name == main, "width": 3 if name == main else 1}
             if len(line := table.filter(pl.col(series) == name)):
-                add_line(figure, panel, _as_text(line, x) if is_named else line, x, str(name), colour)
+                add_line(figure, panel, _as_text(line, x) if is_named else line, x, str(name), colours[name], **style)
         ticks = {"categoryarray": list(map(plain, dict.fromkeys(table[x])))} if is_named else whole_ticks(table[x])
         figure.update_xaxes(ticks, **at(figure, panel))
 
@@ -141,11 +147,14 @@ def bars(title: str, table: pl.DataFrame, x: str, series: str, y: str = "share")
     return _coloured_by_name(table[series], lambda colours: grouped_bars(title, table, x, series, colours, axes))
 
 
-def curves(title: str, table: pl.DataFrame, x: str, series: str, y: str = "share") -> Subplot:
-    """Estimates as a line for each value of the column `series`. The values of `x` are evenly spaced."""
+def curves(title: str, table: pl.DataFrame, x: str, series: str, y: str = "share", main: str | None = None) -> Subplot:
+    """Estimates as a line for each value of the column `series`. The values of `x` are evenly spaced.
+
+    The series `main` stands out, and alone has a band.
+    """
     drawn = table.sort(x, maintain_order=True) if table.schema[x].is_numeric() else table
     drawn = drawn.with_columns(pl.col(series if x in AXES else [series, x]).cast(pl.String))
-    subplot = _coloured_by_name(drawn[series], lambda colours: lines(title, drawn, x, series, colours, plain(y)))
+    subplot = _coloured_by_name(drawn[series], lambda colours: lines(title, drawn, x, series, colours, plain(y), main))
     return replace(subplot, data=table, axes=(AXES.get(x, plain(x)), plain(y)))
 
 

@@ -79,6 +79,7 @@ def shades(count: int) -> list[str]:
 
 def whole_ticks(indices: pl.Series) -> dict[str, list[int]]:
     """Plotly would put ticks between two groups, and past the last."""
-    span = int(indices.to_numpy().max()) + 1
+    low, high = min(0, int(indices.to_numpy().min())), int(indices.to_numpy().max())
+    span = high - low + 1
     step = next((step for step in (1, 2, 5) if span <= (10 if step < 2 else 8) * step), 10)
-    return {"tickvals": list(range(0, span, step))}
+    return {"tickvals": [index for index in range(low, high + 1) if index % step == 0]}

@@ -21,8 +21,10 @@ def hover(table: pl.DataFrame, count: str | None = "rows") -> list[str]:
 
 
 def error_bars(table: pl.DataFrame) -> dict[str, Any]:
+    """Plotly draws a missing interval as one of no width, so a trace without any gets no whiskers at all."""
     above, below = table["high"] - table["value"], table["value"] - table["low"]
-    return {"array": above.to_list(), "arrayminus": below.to_list(), "thickness": 1, "width": 2, "color": INK}
+    style = {"thickness": 1, "width": 2, "color": INK, "visible": above.is_not_null().any()}
+    return {"array": above.to_list(), "arrayminus": below.to_list(), **style}
 
 
 def legend_entry(figure: go.Figure, name: str) -> dict[str, Any]:
@@ -30,11 +32,18 @@ def legend_entry(figure: go.Figure, name: str) -> dict[str, Any]:
     return {"name": name, "legendgroup": name, "showlegend": all(trace.name != name for trace in figure.data)}
 
 
-def add_line(figure: go.Figure, panel: int, table: pl.DataFrame, x: str, name: str, colour: str, **style: Any) -> None:
-    """A line of estimates inside the band of their intervals. Each name enters the legend once."""
-    name, known = plain(name), table.with_columns(_part=pl.col("low").is_null().cum_sum()).drop_nulls("low")
-    parts = known.partition_by("_part")  # the band breaks where an interval is missing
-    band = go.Scatter(
+def add_line(
+    figure: go.Figure, panel: int, table: pl.DataFrame, x: str, name: str, colour: str, band: bool = True, **style: Any
+) -> None:
+    """A line of estimates inside the band of their intervals. Each name enters the legend once.
+
+    The band breaks where an interval is missing. A point that it does not join to a neighbour gets whiskers instead.
+    """
+    name, is_known = plain(name), pl.col("low").is_not_null()
+    table = table.with_columns(_part=is_known.rle_id())
+    table = table.with_columns(_banded=is_known & (pl.len().over("_part") > 1) & band)
+    parts = table.filter("_banded").partition_by("_part")
+    area = go.Scatter(
         x=[place for part in parts for place in (*part[x], *part[x].reverse(), None)],
         y=[end for part in parts for end in (*part["high"], *part["low"].reverse(), None)],
         mode="lines",
@@ -45,17 +54,19 @@ def add_line(figure: go.Figure, panel: int, table: pl.DataFrame, x: str, name: s
         legendgroup=name,
         showlegend=False,
     )
+    whiskers = error_bars(table.with_columns(pl.when(~pl.col("_banded")).then(pl.col("low", "high")).name.keep()))
     line = go.Scatter(
         x=table[x].to_list(),
         y=table["value"].to_list(),
         mode="lines+markers",
         line={"color": colour, "width": 2} | style,
-        marker_size=4,
+        marker_size=5,
+        error_y=whiskers | {"color": colour},
         hovertext=hover(table),
         hoverinfo="x+text+name",
         **legend_entry(figure, name),
     )
-    figure.add_traces([band, line], rows=at(figure, panel)["row"], cols=at(figure, panel)["col"])
+    figure.add_traces([area, line], rows=at(figure, panel)["row"], cols=at(figure, panel)["col"])
 
 
 def add_points(figure: go.Figure, panel: int, table: pl.DataFrame, names: Iterable[str], **marker: Any) -> None:

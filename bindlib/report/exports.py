@@ -29,23 +29,30 @@ def files_of(file: str) -> list[str]:
 
 
 def write_export(figures: Path, destination: Path, inches: float, points: float) -> None:
-    """An image is of the first view that shows anything. If there are several, all go in `<destination>-views`."""
+    """An image is of the first view that shows anything. Several views or parts all go in `<destination>-views`."""
     suffix, views = destination.suffix, read_views(figures, destination.stem) or [_NO_VIEW]
     if suffix in typeset.FORMATS:
         tables = [(_words(view), Text(**view["text"])) for view in views if view["text"]]
         tables = tables or [_numbers(figures / f"{destination.stem}.csv", views)]
         write_atomically(destination, typeset.tables(tables, suffix).encode())
         return
-    images = render(views, suffix[1:], inches, points)
+    images, folder = render(views, suffix[1:], inches, points), f"{destination.name}-views"
     first = next((at for at, view in enumerate(views) if view["plot"] or view["text"]), 0)
-    files = {destination.name: first}
-    for at, view in enumerate(views if len(views) > 1 else []):
-        safe = re.sub(r"[^A-Za-z0-9_.+-]+", "-", "_".join(map("-".join, view["selectors"].items())))[:200]
-        files[f"{destination.name}-views/{at + 1:03}_{safe}{suffix}"] = at
-    for file, at in files.items():
-        write_atomically(destination.parent / file, images[at])
-    notes = "\n\n".join("\n".join([file, *_words(views[at])]) for file, at in files.items())
-    write_atomically(destination.with_name(f"{destination.name}.txt"), f"{notes}\n".encode())
+    files = {destination.name: (first, 0)}  # each one's view and part
+    if sum(map(len, images)) > 1:
+        for at, (view, parts) in enumerate(zip(views, images, strict=True)):
+            safe = re.sub(r"[^A-Za-z0-9_.+-]+", "-", "_".join(map("-".join, view["selectors"].items())))[:200]
+            for part in range(len(parts)):
+                number = f"_part-{part + 1}" if len(parts) > 1 else ""
+                files[f"{folder}/{at + 1:03}_{safe}{number}{suffix}"] = at, part
+    notes = []
+    for file, (at, part) in files.items():
+        write_atomically(destination.parent / file, images[at][part])
+        lines = [file, *_words(views[at])]
+        if (count := len(images[at])) > 1:
+            lines.insert(1, f"Part {part + 1} of {count}, since the whole is taller than a page. All are in {folder}.")
+        notes.append("\n".join(lines))
+    write_atomically(destination.with_name(f"{destination.name}.txt"), ("\n\n".join(notes) + "\n").encode())
 
 
 def _words(view: StoredView) -> list[str]:

@@ -19,9 +19,16 @@ _SHOWN = """() => JSON.stringify([
 ])"""
 _VIEW = "() => typeof drawn === 'undefined' ? view : drawn.view"
 _CHOICES = "() => views.map((view) => JSON.stringify(view.selectors))"
-# Words of a plot that overprint others or are cut off, and a page that is wider than its window.
+# Words of a plot that overprint others or are cut off, an axis with no scale, and what is wider than the window.
 _FAULTS = """() => {
     const faults = document.documentElement.scrollWidth > innerWidth ? ["too wide"] : [];
+    for (const table of document.querySelectorAll(".scroll > table"))
+        if (table.checkVisibility() && table.getBoundingClientRect().right > innerWidth) faults.push("a table is cut");
+    for (const [name, axis] of Object.entries(document.querySelector("#plot")?._fullLayout ?? {})) {
+        const ticks = document.querySelectorAll(`#plot .${name.replace("axis", "")}tick text`).length;
+        if (/^[xy]axis/.test(name) && axis.visible && axis.tickmode === "auto" && axis.type === "linear" && ticks < 3)
+            faults.push(`${axis.title.text} has ${ticks} ticks`);
+    }
     const plot = document.querySelector("#plot")?.getBoundingClientRect();
     const boxes = [...document.querySelectorAll("#plot text, #plot .modebar")]
         .filter((text) => !/rotate\\(-?45/.test(text.getAttribute("transform")))
@@ -39,18 +46,24 @@ _FAULTS = """() => {
 }"""
 
 
+PHONE = {"viewport": {"width": 390, "height": 700}, "has_touch": True, "is_mobile": True}
+
+
 def chromium():
     require(path := shutil.which("chromium"), "chromium is not on PATH")
     return path
 
 
 @contextmanager
-def browser_page():
-    """A laptop-sized tab that is offline. On leaving, a console error or a request to the network fails."""
+def browser_page(expected="", **options):
+    """A laptop-sized tab that is offline. On leaving, a request to the network fails, as does a console error.
+
+    An error that holds the text `expected` is let through. The `options` are playwright's, for the tab.
+    """
     problems, path = [], chromium()
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path)
-        page = browser.new_page(viewport={"width": 1366, "height": 768}, offline=True)
+        page = browser.new_page(**{"viewport": {"width": 1366, "height": 768}} | options, offline=True)
         page.on("pageerror", lambda error: problems.append(f"{page.url}: {error}"))
         page.on("console", lambda line: line.type == "error" and problems.append(f"{page.url}: {line.text}"))
         page.on(
@@ -59,7 +72,7 @@ def browser_page():
         )
         yield page
         browser.close()
-    assert not problems, problems
+    assert not [problem for problem in problems if not (expected and expected in problem)], problems
 
 
 def check_report(folder: Path) -> list[str]:
@@ -77,9 +90,10 @@ def check_report(folder: Path) -> list[str]:
                 before = shown(page)
                 slider.fill("1" if slider.input_value() == "0" else "0")
                 assert shown(page) != before, f"a slider of {path} changes nothing"
-            for width in (390, 768, 1366):
+            for width in (390, 768, 1024, 1366):
                 page.set_viewport_size({"width": width, "height": 768})
                 page.wait_for_function("typeof drawn === 'undefined' || drawn.size === sizeOfScreen()")
+                page.evaluate("new Promise(requestAnimationFrame)")  # the window's listeners have then heard of it
                 assert not (faults := page.evaluate(_FAULTS)), f"{path.name} at {width} px: {faults}"
     return [path.stem for path in paths]
 

@@ -9,6 +9,8 @@ import pytest
 from bindlib.errors import BindlibError
 from bindlib.experiments.grid.positions import effects_by_position
 from bindlib.figures.chart import Chart, Text, View
+from bindlib.figures.stacks import Site, by_position
+from bindlib.figures.subplots import arranged
 from bindlib.report import images
 from bindlib.report.exports import write_export
 from bindlib.report.figure_page import write_figure
@@ -49,6 +51,24 @@ def test_an_image_has_the_width_and_the_type_that_were_asked_for_and_the_papers_
     assert float(re.search(rb"/MediaBox \[0 0 ([\d.]+)", pdf.read_bytes())[1]) == pytest.approx(3.25 * 72, abs=1.5)
     assert struct.unpack(">I", png.read_bytes()[16:20]) == (975,)
     assert not list(tmp_path.glob("*-views"))
+
+
+def test_a_figure_that_is_taller_than_a_page_comes_in_parts_that_each_have_the_legend(tmp_path):
+    chromium()
+    titles = [f"panel {letter}" for letter in "ABCDEFG"]
+    tall = arranged([by_position(title, Site(grid(5)[1])) for title in titles])
+    long = View({"model": "b"}, None, Text(["row"], [[f"r{row}."] for row in range(50)]), [])
+    export(tmp_path, [View({"model": "a"}, tall.plot, None, []), long], "svg", 3.3)
+    parts = sorted((tmp_path / "mechanisms.svg-views").iterdir())
+    assert [part.stem for part in parts] == [
+        f"{view}_part-{at}" for view in ("001_model-a", "002_model-b") for at in "12"
+    ]
+    assert max(int(ElementTree.parse(part).getroot().get("height")) for part in parts) <= 9 * 96
+    words = list(map(words_in, parts))
+    assert [re.findall(r"panel [A-G]", text) for text in words[:2]] == [titles[:4], titles[4:]]
+    assert [(text.count("lexical"), text.count("middle")) for text in words[:2]] == [(1, 4), (1, 3)]
+    assert re.findall(r"r(\d+)\.", "".join(words[2:])) == list(map(str, range(50)))
+    assert "mechanisms.svg\nPart 1 of 2" in (tmp_path / "mechanisms.svg.txt").read_text()
 
 
 def test_a_figure_without_a_table_gives_its_numbers(tmp_path):

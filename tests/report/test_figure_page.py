@@ -50,6 +50,11 @@ def test_selectors_land_only_on_views_that_exist_and_keep_what_they_can(tmp_path
     assert height() == 4
 
 
+def test_a_menu_of_numbers_is_in_order_whichever_view_comes_first(tmp_path, page):
+    page.goto(written(tmp_path, [bar(1, layer=str(layer)) for layer in (10, 0, 2, 12)]))
+    assert (page.locator("option").all_inner_texts(), page.input_value("select")) == (["0", "2", "10", "12"], "10")
+
+
 def test_users_words_stay_text_on_the_page(tmp_path, page):
     views = [View({"model": name}, None, Text([HOSTILE], [[HOSTILE]]), [HOSTILE]) for name in (HOSTILE, "b")]
     page.goto(written(tmp_path, views))

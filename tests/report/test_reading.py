@@ -1,5 +1,6 @@
 """A report of several models and tasks, with a failed condition, used as a reader would use it."""
 
+import re
 from dataclasses import replace
 
 import polars as pl
@@ -9,7 +10,7 @@ from bindlib.analysis import comparison, effects
 from bindlib.analysis.effects import label
 from bindlib.store.setups import Setup
 from bindlib.store.specs import Design
-from tests.report.browser import check_report, shown
+from tests.report.browser import PHONE, browser_page, check_report, shown
 from tests.report.study import ABOUTS, build, grid
 from tests.scripted import one_hot, result, scripted_run, verdict
 
@@ -57,7 +58,22 @@ def ranges(page):
 def click_in_legend(page, name):
     entry = page.locator("#plot .legend .traces").filter(has=page.get_by_text(name, exact=True))
     entry.locator(".legendtoggle").click()  # fails if anything lies over it
-    page.wait_for_function("plot.data.some((trace) => trace.visible === 'legendonly')")
+    page.wait_for_function(
+        "(name) => plot.data.some((at) => at.name === name && at.visible === 'legendonly')", arg=name
+    )
+
+
+def whiskers(page, colour="rgb(255, 255, 255)"):
+    strokes = page.locator("#plot .yerror").evaluate_all("(all) => all.map((at) => at.style.stroke)")
+    return strokes.count(colour)
+
+
+def hidden_series(page):
+    return set(page.evaluate("plot.data.filter((at) => at.name && at.visible === 'legendonly').map((at) => at.name)"))
+
+
+def zoom(page, **ranges):
+    page.evaluate("(to) => Plotly.relayout(plot, to).then(() => 0)", {f"{at}.range": to for at, to in ranges.items()})
 
 
 def test_no_page_overprints_or_is_cut_at_any_width(report):
@@ -85,13 +101,73 @@ def test_panels_stack_on_a_phone(report, page):
 @pytest.mark.parametrize("figure", ["effects_by_position", "group_count", "length_control"])
 def test_a_hidden_band_takes_its_whiskers_along_and_no_axis_moves(report, page, figure):
     opened(page, report, figure)
-    white = (
-        "[...document.querySelectorAll('#plot .yerror')].filter((at) => at.style.stroke == 'rgb(255, 255, 255)').length"
-    )
-    before, ticks = ranges(page), page.locator("#plot .xtick").all_text_contents()
-    assert page.evaluate(white) and "95% interval" in page.locator("#plot .legend").text_content()
+    before, ticks = ranges(page), page.locator("#plot .xtick text").all_text_contents()
+    assert whiskers(page) and "95% interval" in page.locator("#plot .legend").text_content()
     click_in_legend(page, "positional")
-    assert (page.evaluate(white), ranges(page), page.locator("#plot .xtick").all_text_contents()) == (0, before, ticks)
+    assert (whiskers(page), ranges(page), page.locator("#plot .xtick text").all_text_contents()) == (0, before, ticks)
+
+
+def test_the_intervals_entry_hides_the_whiskers_and_no_band(report, page):
+    opened(page, report, "effects_by_position")
+    click_in_legend(page, "95% interval")
+    assert (whiskers(page), hidden_series(page)) == (0, {"95% interval"})
+
+
+def test_hidden_series_and_the_zoom_outlast_a_selector_and_a_resize_until_they_are_reset(report, page):
+    opened(page, report, "effects_by_position")
+    whole = dict(ranges(page))["yaxis"]
+    click_in_legend(page, "lexical")
+    page.wait_for_function(
+        "!plot._legendMouseDownTime || Date.now() - plot._legendMouseDownTime > 400"
+    )  # no double click
+    click_in_legend(page, "95% interval")
+    zoom(page, yaxis=[0.1, 0.4])
+    page.select_option("[name=model]", "large")
+    page.set_viewport_size({"width": 700, "height": 768})
+    page.wait_for_function("drawn.size === 1")
+    assert (hidden_series(page), whiskers(page)) == ({"lexical", "95% interval"}, 0)
+    assert dict(ranges(page))["yaxis"] == [0.1, 0.4]
+    page.click("[data-title='Reset axes']")
+    page.select_option("[name=model]", "small")
+    assert dict(ranges(page))["yaxis"] == whole
+
+
+def test_a_zoomed_axis_keeps_a_scale_and_an_axis_of_indices_whole_numbers(tmp_path, page):
+    opened(page, build(tmp_path, {"effects_by_position": [scripted("small", "boxes", 2, 18, contexts=2)[1]]}), "index")
+    before = page.locator("#plot .xtick text").all_text_contents()
+    zoom(page, xaxis=[10.6, 13.4], yaxis=[0.28, 0.46])
+    assert page.locator("#plot .xtick text").all_text_contents() == ["11", "12", "13"]
+    assert page.locator("#plot .ytick text").count() >= 3
+    page.click("[data-title='Reset axes']")
+    assert page.locator("#plot .xtick text").all_text_contents() == before == ["0", "5", "10", "15"]
+
+
+def test_a_point_without_a_neighbour_has_whiskers_in_place_of_a_band(report, page):
+    positional = "rgb(31, 63, 143)"
+    opened(page, report, "training_curve", "#task=music")
+    assert whiskers(page, positional) == 2  # one model passed, and two panels show its share
+    opened(page, report, "training_curve", "#task=boxes&t_entity=2")
+    assert whiskers(page, positional) == 0
+
+
+def test_a_hover_names_the_index_that_it_gives(report, page):
+    opened(page, report, "effects_by_position")
+    page.locator("#plot .nsewdrag").first.scroll_into_view_if_needed()
+    page.locator("#plot .bars .point").nth(2).hover(force=True)
+    assert re.match(r"positional\W*positional index i\W*P\W*: 20\.\d+ \[", page.text_content("#plot .hovertext"))
+
+
+def test_on_a_phone_a_swipe_over_a_plot_scrolls_the_page(report):
+    with browser_page(**PHONE) as page:
+        opened(page, report, "effects_by_position")
+        before, box = ranges(page), page.locator("#plot .nsewdrag").first.bounding_box()
+        start = {"x": box["x"] + 50, "y": min(690, box["y"] + 150)}
+        touches = page.context.new_cdp_session(page)
+        for step, kind in enumerate(["touchStart", *["touchMove"] * 5, "touchEnd"]):
+            points = [] if kind == "touchEnd" else [start | {"y": start["y"] - 20 * step}]
+            touches.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        page.wait_for_function("scrollY > 50")
+        assert ranges(page) == before
 
 
 @pytest.mark.parametrize("width", [390, 1024])
@@ -149,6 +225,18 @@ def test_a_download_names_its_figure_models_and_view(report, page):
         page.click("[data-title='Download as SVG']")
     assert download.value.suggested_filename == "across_models_small_large_task-boxes_t_entity-2_n-6.svg"
     assert "across_models, small, large, task boxes" in download.value.path().read_text(encoding="utf-8")
+
+
+def test_a_view_is_saved_as_svg_or_png_without_a_claims_highlight(report, page):
+    def saved(kind):
+        with page.expect_download() as download:
+            page.click(f"[data-title='Download as {kind}']")
+        return download.value.path().read_bytes()
+
+    mark = "rgb(251, 217, 107)"
+    opened(page, report, "effects_by_position", "#model=small&claim=u_shape&task=boxes&t_entity=2&n=6")
+    assert mark.encode() not in saved("SVG") and mark in page.inner_html("#plot")
+    assert saved("PNG").startswith(b"\x89PNG")
 
 
 def test_a_menu_closes_on_escape(report, page):

@@ -7,7 +7,7 @@ import pytest
 
 from bindlib.analysis.effects import label
 from bindlib.store.verdicts import Localized
-from tests.report.browser import check_report, shown
+from tests.report.browser import PHONE, browser_page, check_report, shown
 from tests.report.study import build, grid
 from tests.scripted import verdict
 
@@ -97,8 +97,54 @@ def test_the_explorer_shows_a_cells_mean_and_one_of_its_real_pairs(report, page)
     before = shown(page)
     page.reload()
     assert shown(page) == before and [page.input_value(f"#{index}") for index in CELL] == ["4", "0", "2"]
-    page.goto(page.url.replace("i_p=4", "i_p=9"))
-    assert "i_p 9" in page.inner_text("#notice")
+
+
+def test_the_explorer_follows_the_good_parts_of_a_link_and_names_the_bad_until_the_next_move(report, page):
+    page.goto((report / "explorer.html").as_uri() + "#model=huge&i_P=3&i_l=9&i_R=1")
+    shown(page)
+    assert [page.input_value(index) for index in ("#i_p", "#i_r")] == ["3", "1"]
+    assert "asks for model huge, i_l 9," in page.inner_text("#notice")
+    page.fill("#i_l", "2")
+    assert page.locator("#notice").is_hidden()
+
+
+@pytest.mark.parametrize("damage", [None, "", 'receive("explorer/0-4.js", "AAAA");'])
+def test_the_explorer_shows_no_numbers_while_their_file_fails_and_tries_it_again(report, tmp_path, damage):
+    folder = shutil.copytree(report, tmp_path / "copy")
+    file = folder / "explorer/0-4.js"
+    whole = file.read_bytes()
+    file.unlink()
+    if damage is not None:
+        file.write_text(damage)
+    with browser_page(expected="ERR_FILE_NOT_FOUND") as page:
+        page.goto((folder / "explorer.html").as_uri())
+        shown(page)
+        page.fill("#i_p", "4")
+        page.wait_for_selector("#failure button")
+        assert not "".join(page.locator("#bars, #cell, #values, pre, #answers").all_text_contents())
+        file.write_bytes(whole)
+        page.click("#failure button")
+        shown(page)
+        assert "4 P" in page.inner_text("#values") and page.locator("#failure").is_hidden()
+
+
+def test_on_a_phone_the_sliders_can_be_hit_and_no_cell_is_off_the_screen(report):
+    def rightmost(cells):
+        return page.locator(cells).evaluate_all(
+            "(all) => Math.max(...all.map((at) => at.getBoundingClientRect().right))"
+        )
+
+    with browser_page(**PHONE | {"viewport": {"width": 320, "height": 700}}) as page:
+        page.goto((report / "explorer.html").as_uri())
+        shown(page)
+        assert min(slider.bounding_box()["height"] for slider in page.locator("input").all()) >= 44
+        assert 0 < rightmost("#values td, #answers td") <= 320
+        assert page.locator("#values tr:nth-child(2) td[data-heading$=R]").is_visible()
+        page.goto((report / "index.html").as_uri())
+        page.click("#claim-u_shape .statement", position={"x": 3, "y": 8})
+        page.locator("#claim-u_shape .evidence summary").first.click()
+        page.wait_for_selector("#claim-u_shape td[data-heading=outcome]")
+        assert 0 < rightmost("#claim-u_shape details[open] td") <= 320
 
 
 def test_a_figure_that_is_not_current_has_no_page_and_no_claim(tmp_path):

@@ -2,25 +2,36 @@ const { views, colours, mechanisms, unit } = JSON.parse(byId("setup").textConten
 const sliders = Object.values(mechanisms).map(byId);
 const LEVELS = [0, 0.25, 0.5, 0.75, 1];
 const slices = new Map(); // by file: the cells of one condition and one i_P, or null while they load
+const received = new Map(); // by file: its text
 let view = null;
-let shown = null; // the slice that is drawn, or null while it loads
+let shown = null; // the slice that is drawn, or null if it has not loaded
 
 // A page opened from disk cannot fetch, so each file is a script that calls this.
-async function receive(file, packed) {
-  const bytes = Uint8Array.from(atob(packed), (letter) => letter.charCodeAt(0));
-  slices.set(file, await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json());
-  draw();
+const receive = (file, packed) => received.set(file, packed);
+const chosenFile = () => `explorer/${views.indexOf(view)}-${sliders[0].value}.js`;
+
+// A file that is missing or damaged is forgotten, so that the next call of `draw` tries it again.
+async function load(file) {
+  slices.set(file, null);
+  try {
+    await new Promise((onload, onerror) => document.head.append(Object.assign(element("script"), { src: file, onload, onerror })));
+    const bytes = Uint8Array.from(atob(received.get(file)), (letter) => letter.charCodeAt(0));
+    slices.set(file, await new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"))).json());
+  } catch {
+    slices.delete(file);
+  }
+  if (file !== chosenFile()) return;
+  if (slices.has(file)) return draw();
+  const retry = Object.assign(element("button", "Try again"), { onclick: draw });
+  byId("failure").replaceChildren(`${file} could not be loaded. Keep the report's folder whole, or build it again. `, retry);
 }
 
 function draw() {
   const indices = sliders.map((slider) => slider.valueAsNumber);
   sliders.forEach((slider) => (byId(`${slider.id}-value`).value = slider.value));
-  const file = `explorer/${views.indexOf(view)}-${indices[0]}.js`;
-  if (!slices.has(file)) {
-    slices.set(file, null);
-    document.head.append(Object.assign(element("script"), { src: file }));
-  }
-  if (!(shown = slices.get(file))) return;
+  for (const part of ["failure", "bars", "cell", "values", "original", "counterfactual", "answers"]) byId(part).replaceChildren();
+  if (!slices.has(chosenFile())) load(chosenFile());
+  if (!(shown = slices.get(chosenFile()))) return;
   const { cells, prompts } = shown;
   const row = cells.i_l.findIndex((i_l, at) => i_l === indices[1] && cells.i_r[at] === indices[2]);
   const cell = row < 0 ? null : Object.fromEntries(Object.entries(cells).map(([name, column]) => [name, column[row]]));
@@ -33,6 +44,7 @@ function draw() {
   byId("original").replaceChildren(...(original ? marked(original, predicting) : ["The first replicate has no pair in this cell."]));
   byId("counterfactual").replaceChildren(...(original ? marked(counterfactual, (group) => (group === indices[0] ? ["positional"] : [])) : []));
   byId("answers").replaceChildren(...(original ? answers(indices, cell, original.targets) : []));
+  fitTables();
 }
 
 const initials = (names) => names.map((name) => name[0].toUpperCase()).join("");
@@ -76,15 +88,20 @@ function answers(indices, cell, targets) {
 }
 
 const keepAddress = () => setAddress([...Object.entries(view.selectors), ...sliders.map(({ id, value }) => [id, value])]);
-for (const slider of sliders) Object.assign(slider, { oninput: draw, onchange: keepAddress });
-browse(views, views[0], (chosen, asked) => {
+function moved() {
+  notify([]);
+  draw();
+}
+for (const slider of sliders) Object.assign(slider, { oninput: moved, onchange: keepAddress });
+browse(views, views[0], (chosen, asked, missed) => {
   const n = Number((view = chosen).selectors.n);
   sliders.forEach((slider, at) => {
     if (slider.max !== `${n - 1}`) Object.assign(slider, { max: n - 1, value: Math.floor((n * [3, 1, 5][at]) / 6) });
     if (!(slider.id in asked)) return;
     slider.value = asked[slider.id];
-    if (slider.value !== asked[slider.id]) notify([`${slider.id} ${asked[slider.id]}`]);
+    if (slider.value !== asked[slider.id]) missed.push([slider.id, asked[slider.id]]);
   });
-  if (byId("notice").hidden) keepAddress();
+  notify(missed);
+  if (!missed.length) keepAddress();
   draw();
 });

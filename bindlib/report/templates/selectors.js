@@ -28,7 +28,9 @@ function menus(views, view, choose) {
     const left = chosen.slice(0, place);
     const under = views.filter((other) => left.every(([name, kept]) => other.selectors[name] === kept));
     const label = (option) => under.find((other) => other.selectors[key] === option).labels[key] ?? option;
-    const menu = element("select", ...valuesOf(key, under).map((option) => new Option(label(option), option)));
+    const options = valuesOf(key, under);
+    if (options.every((option) => /^-?\d+$/.test(option))) options.sort((a, b) => a - b);
+    const menu = element("select", ...options.map((option) => new Option(label(option), option)));
     Object.assign(menu, { name: key, value });
     menu.onchange = () => {
       choose([...left, [key, menu.value], ...chosen.slice(place + 1)]);
@@ -47,30 +49,34 @@ function lacking(view, asked) {
   });
 }
 
+// Says which parts of a link, as pairs of key and value, the page could not follow. With none, it says nothing.
 function notify(missed) {
   byId("notice").hidden = !missed.length;
-  byId("notice").textContent = `This link asks for ${missed.join(", ")}, which is not here. The page shows the nearest that it has.`;
+  byId("notice").textContent = `This link asks for ${missed.map((pair) => pair.join(" ")).join(", ")}, which is not here. The page shows the nearest that it has.`;
 }
 
 function setAddress(entries) {
   history.replaceState(history.state, "", "#" + new URLSearchParams(entries));
 }
 
-// Calls `show` with the chosen view, and with what the address asked for. Its fragment holds the choice, so a view can
-// be linked to.
+// Calls `show` with the chosen view, the parts of the address that do not conflict with it, and those that do. The
+// address's fragment holds the choice, so a view can be linked to.
 function browse(views, first, show) {
   function choose(wanted, asked) {
     const view = nearest(views, wanted);
-    const missed = lacking(view, asked ?? []).map((pair) => pair.join(" "));
+    const missed = lacking(view, asked ?? []);
     notify(missed);
     byId("selectors").replaceChildren(...menus(views, view, choose));
     byId("notes").replaceChildren(...listItems(view.notes));
     byId("settings").replaceChildren(...listItems(view.settings));
     if (!asked) setAddress(view.selectors);
-    show(view, asked && !missed.length ? Object.fromEntries(asked) : {});
+    show(view, Object.fromEntries((asked ?? []).filter((pair) => !missed.includes(pair))), missed);
+    fitTables();
   }
   function follow() {
-    const asked = [...new URLSearchParams(location.hash.slice(1))];
+    // A page writes i_P where its address has i_p, so a key counts in either case.
+    const known = (key) => (views.some((view) => key in view.selectors) ? key : key.toLowerCase());
+    const asked = [...new URLSearchParams(location.hash.slice(1))].map(([key, value]) => [known(key), value]);
     choose([...asked, ...Object.entries(first.selectors)], asked);
   }
   // A fragment without "=" is a place on the page.

@@ -1,0 +1,17 @@
+// A table that is too wide for the screen shows each row as a block, in which every cell carries its column's heading.
+function fitTables() {
+  for (const table of document.querySelectorAll(".scroll > table")) {
+    table.classList.remove("blocks");
+    if (table.offsetWidth <= table.parentElement.clientWidth + 1) continue;
+    table.classList.add("blocks");
+    const headings = [...table.querySelectorAll("th")].map((heading) => heading.textContent);
+    for (const row of table.rows) {
+      let column = 0;
+      for (const cell of row.cells) {
+        if (cell.colSpan === 1) cell.dataset.heading = headings[column];
+        column += cell.colSpan;
+      }
+    }
+  }
+}
+for (const event of ["DOMContentLoaded", "resize", "toggle"]) addEventListener(event, fitTables, true);
