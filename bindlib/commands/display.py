@@ -29,8 +29,8 @@ _STAGES = {
     "_train": "training",
     "tabulate": "counting",
     "summarize": "counting",
-    "fetch_authors": "reading the authors' data",
-    "fit_authors": "fitting",
+    "_step": "preparing data",
+    "_heavy_step": "fitting",
 }
 _TICK, _FIRST_PAUSE, _PAUSE_GROWTH = 0.25, 10, 1.15  # seconds; a log's lines come ever more rarely
 _MEASURING = 0.02  # the share of the time that may go to measuring the work that is left

@@ -13,7 +13,6 @@ from bindlib.store.verdicts import LOW_ACCURACY, Verdict
 
 Selectors = dict[str, str]
 CONDITION = ("model", "task", "t_entity", "n")
-_OF_THE_LAST_TOKEN = ("heads", "subspaces")  # designs that patch it alone, whatever their condition's tokens
 
 
 @dataclass(frozen=True)
@@ -131,9 +130,6 @@ def notes_on(group: Sequence[Result]) -> list[str]:
         settings.append(f"{result.model}: prompt style {found.style}, {layer}.")
         where = f"{result.model}, {result.task}, {target_name(result)}"
         sentences = [f"not shown. {result.failure}"] if result.failure else warnings_of(result.verdict)
-        if result.design.kind in _OF_THE_LAST_TOKEN and not result.failure and result.verdict.offsets != [-1]:
-            usual = tokens_name(result.verdict.offsets)
-            sentences.append(f"this figure patches the last token alone, though the condition's grid patches {usual}.")
         problems += [f"{where}: {sentence}" for sentence in sentences]
     return list(dict.fromkeys(settings + _differing_tokens(group) + problems))
 

@@ -7,7 +7,15 @@ import plotly.graph_objects as go
 import polars as pl
 
 from bindlib.analysis.criteria import middle_beyond_chance, middle_groups
-from bindlib.analysis.effects import ABSENT, LEXICAL_OR_REFLEXIVE, MIXED, NO_EFFECT, possible_effects, shares
+from bindlib.analysis.effects import (
+    ABSENT,
+    LEXICAL_OR_REFLEXIVE,
+    MIXED,
+    NO_EFFECT,
+    possible_effects,
+    shares,
+    tokens_name,
+)
 from bindlib.analysis.intervals import subtract
 from bindlib.figures.chart import labelled
 from bindlib.figures.labels import AXES
@@ -192,3 +200,11 @@ def overall_difference(title: str, first: Result, second: Result) -> Subplot:
     order = pl.col("effect").cast(pl.Enum(list(EFFECT_COLOURS)))
     table = subtract(Site(first).shares(), Site(second).shares(), ["effect"]).sort(order)
     return points(title, labelled(first, table), "effect", ("effect", "difference in share"), signed=True)
+
+
+def last_token_notes(result: Result) -> list[str]:
+    """For a figure that patches the last token alone, whichever tokens its condition has."""
+    if result.verdict.offsets == [-1]:
+        return []
+    usual = tokens_name(result.verdict.offsets)
+    return [f"This figure patches the last token alone, though the condition's grid patches {usual}."]

@@ -1,4 +1,4 @@
-"""The analysis rules: the tables of one run's first so many replicates."""
+"""The analysis rules: the tables of one run's first so many replicates, or of a figure's own step."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -9,11 +9,12 @@ from bindlib.errors import BindlibError, NotApplicable
 from bindlib.rules.fetch import open_runner
 from bindlib.rules.job import making, require_some_success
 from bindlib.store.links import read_link
-from bindlib.store.results import write_tables
+from bindlib.store.results import read_tables, write_tables
 from bindlib.store.runs import Run
 from bindlib.store.schemas import PROMPTS
 from bindlib.study.batches import Batch
 from bindlib.study.designed import require_same_commit
+from bindlib.study.experiment import Step
 from bindlib.study.failures import failure_among
 from bindlib.study.jobs import Planned, StudyModel, Table
 from bindlib.study.progress import Progress
@@ -46,6 +47,11 @@ def analyse(study: Study, table: Table, opened: Callable[[Planned, int], Any] | 
         except NotApplicable as reason:
             failure = str(reason)
     write_tables(table.manifest, tables, failure, link.identity(table.replicates))
+
+
+def take_step(step: Step) -> None:
+    earlier = [read_tables(one.manifest)[0] for one in step.after]
+    write_tables(step.manifest, step.make(*step.arguments, *earlier), None)
 
 
 def _tails(model: StudyModel, run: Run, layers: Sequence[int]) -> list["Tail"]:

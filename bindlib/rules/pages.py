@@ -4,8 +4,6 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-import polars as pl
-
 from bindlib.errors import BindlibError
 from bindlib.figures.labels import target_name
 from bindlib.figures.settings import with_settings, with_setup
@@ -16,8 +14,6 @@ from bindlib.store.links import read_link
 from bindlib.store.results import Result, Tables, read_tables
 from bindlib.store.stamps import checked_copy, stamped
 from bindlib.store.verdicts import Verdict, parse_verdict
-from bindlib.study.catalogue import AUTHORS
-from bindlib.study.code import imported
 from bindlib.study.designed import Designed
 from bindlib.study.failures import failure_among
 from bindlib.study.folders import EXPORTS
@@ -60,14 +56,13 @@ def _offsets(run: Designed, verdict: Verdict) -> tuple[int, ...] | None:
 
 
 def draw(study: Study, name: str, stamp: Path) -> None:
-    function, progress = imported(study.figures[name].plot), Progress(study)
+    function, progress = study.figures[name].plot, Progress(study)
     if missing := [path for path in progress.inputs(name) if not path.exists()]:
         edited = BindlibError(f"{missing[0]} is missing, as after its code was edited during the build. Run it again.")
         raise failure_among(missing) or edited
     shows = progress.shows(name)
-    if name == AUTHORS:
-        fits = pl.concat(table for manifest in study.authors.fits for table in read_tables(manifest)[0].values())
-        chart = function(fits, results_of(progress.beside(name)), study.config.fit)
+    if steps := study.steps[name]:
+        chart = function(results_of(progress.beside(name)), [read_tables(step.manifest)[0] for step in steps])
     elif scan := study.scans.get(name):
         tables, failure = read_tables(scan.table.manifest)
         if failure:

@@ -19,13 +19,12 @@ from bindlib.study.experiment import Analysis, Experiment, Figure
 from bindlib.study.neighbours import Neighbours
 from bindlib.study.plugins import by_line, load_plugin, names_in
 
-AUTHORS = "authors_data"  # the one figure that draws on no run
 MAX_NAME = 60
 _EXPERIMENTS = PACKAGE / "experiments"
 _TYPOS = 2.5  # a name that differs from another in fewer letters is taken for a typo
 # The other rules, and the report's own pages.
-_TAKEN = {"all", "everything", "fetch", "fetch_model", "fetch_authors", "fit_authors", "dataset", "pairs", "localize"}
-_TAKEN |= {"gate", "patch", "fit", "tabulate", "summarize", "image", "index", "explorer", "scorecard", "report"}
+_TAKEN = {"all", "everything", "fetch", "fetch_model", "dataset", "localize", "gate", "patch", "fit", "tabulate"}
+_TAKEN |= {"image", "index", "explorer", "scorecard", "report"}
 
 
 @cache

@@ -2,8 +2,7 @@
 
 import ast
 import hashlib
-import pkgutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,16 +14,12 @@ _DRAWING = ("bindlib.experiments", "bindlib.figures", "bindlib.report", "bindlib
 _OF_PAIRS = ("bindlib.circuits", "bindlib.tasks.layouts", "bindlib.tasks.marks")
 
 
-def imported(function: Any) -> Callable[..., Any]:
-    return pkgutil.resolve_name(function) if isinstance(function, str) else function
-
-
 @cache
 def code_of(function: Any) -> str:
     """An experiment's file holds its tables beside its plots, so there only what the function uses counts."""
     if hasattr(function, "code"):  # a plugin's function knows its own
         return function.code
-    module, name = function.split(":") if isinstance(function, str) else (function.__module__, function.__qualname__)
+    module, name = function.__module__, function.__qualname__
     if module.startswith("bindlib.experiments.") and name.isidentifier():
         used = _used_by(name, _statements(_path(module)))
         return digest(name, list(map(ast.dump, used)), code_digest(_imports(used), []))

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -11,7 +12,8 @@ from bindlib.designs import KINDS
 from bindlib.designs.builder import Builder
 from bindlib.designs.kind import Cost, Kind, Size
 from bindlib.errors import BindlibError
-from bindlib.store.specs import Design
+from bindlib.store.specs import Design, digest
+from bindlib.study.code import code_of
 from bindlib.study.config import Config
 from bindlib.tasks.task import Task
 
@@ -19,6 +21,7 @@ Settings = dict[str, Any]  # an entry of the config, with its defaults filled in
 Function = Callable[..., Any]
 Variants = Callable[[Design, Settings, Task], list[Design]]
 
+STEPS = Path("results", "steps")
 COMMON = ("models", "tasks", "t_entity", "n_groups", "replicates")  # the keys of every experiment
 REBIND: Settings = {"design": None, "width": None, "contexts": None, "pairs": None}  # None inherits, or means all
 
@@ -53,6 +56,22 @@ class Analysis:
 
 
 @dataclass(frozen=True)
+class Step:
+    """Tables that need no model. `make` is given the `arguments`, and then the tables of each step in `after`."""
+
+    name: str
+    make: Function
+    arguments: Sequence[Any] = ()
+    after: Sequence["Step"] = ()
+    heavy: bool = False
+
+    @property
+    def manifest(self) -> Path:
+        key = digest(self.arguments, code_of(self.make), [earlier.manifest.name for earlier in self.after])
+        return STEPS / ("heavy" if self.heavy else "light") / f"{self.name}-{key}.json"
+
+
+@dataclass(frozen=True)
 class Figure:
     """A target and a page. `plot(results)` gets one result for each run, with the tables of its analyses."""
 
@@ -67,6 +86,8 @@ class Figure:
     category: str = "Your experiments"
     rank: int = 1000  # its place in the report
     default: bool = False  # built by `all`
+    in_everything: Callable[[Config], bool] = lambda _: True
+    steps: Callable[[Config], Sequence[Step]] = lambda _: ()  # if there are any, `plot` is given their tables too
 
 
 def with_changes(**changes: Any) -> Variants:

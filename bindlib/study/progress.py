@@ -10,7 +10,6 @@ from bindlib.store.links import Link, read_link
 from bindlib.store.setups import Setup
 from bindlib.store.specs import digest
 from bindlib.store.stamps import checksum, is_stamped
-from bindlib.study.catalogue import AUTHORS
 from bindlib.study.code import PACKAGE, code_digest, code_of
 from bindlib.study.jobs import RESULTS, Condition, Planned, Shard, Table
 from bindlib.study.setups import setup_of
@@ -91,8 +90,8 @@ class Progress:
         return [*_files(self.study.needs(figure)), *self.outside(figure)]
 
     def outside(self, figure: str) -> list[Path]:
-        """The tables of a figure that draws on no run."""
-        return list(self.study.authors.fits) if figure == AUTHORS else []
+        """The tables of a figure's own steps, which draw on no run."""
+        return [step.manifest for step in self.study.steps[figure]]
 
     def has_outside(self, figure: str) -> bool:
         return all(map(has_tables, self.outside(figure)))
@@ -141,8 +140,8 @@ class Progress:
         return [name for name in self.study.figures if name in asked or self._is_at_hand(name)]
 
     def _is_at_hand(self, figure: str) -> bool:
-        """The authors' fits outlast a change of the models that are drawn beside them, which costs only a drawing."""
-        return self.has_outside(figure) if figure == AUTHORS else self.is_current(figure)
+        """A figure's steps outlast a change of the runs that are drawn beside them, which costs only a drawing."""
+        return self.has_outside(figure) if self.outside(figure) else self.is_current(figure)
 
     @cached_property
     def report_stamp(self) -> Path:

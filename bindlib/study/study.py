@@ -4,9 +4,10 @@ import difflib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise, product
+from itertools import chain, pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,11 @@ from bindlib.errors import BindlibError, within
 from bindlib.store.files import is_safe_name
 from bindlib.store.specs import Design, parse_design
 from bindlib.store.text import read_text
-from bindlib.study.authors import AuthorsData, origin_of_data
-from bindlib.study.catalogue import AUTHORS, Catalogue, own_kinds
+from bindlib.study.catalogue import Catalogue, own_kinds
 from bindlib.study.config import Config, ModelConfig, choose_from, validate
 from bindlib.study.designed import Designed
 from bindlib.study.entries import entries_of, with_typed_entries
-from bindlib.study.experiment import Analysis, Experiment, Settings, kind_of
+from bindlib.study.experiment import STEPS, Analysis, Experiment, Settings, Step, kind_of
 from bindlib.study.folders import Folders
 from bindlib.study.jobs import DIGESTS, Condition, Planned, Request, Shard, StudyModel, Table, model_spec
 from bindlib.study.neighbours import Neighbours, neighbours_of
@@ -53,7 +53,6 @@ class Inputs:
     tasks: dict[str, Task]
     origins: dict[str, str]  # of each model that is used
     flags: list[str]  # what selects this study on Snakemake's command line
-    authors: str | None = None  # the origin of their data
     plugins: dict[str, str] = field(default_factory=dict)  # each file's source
     pairs: dict[str, list[Pair]] = field(default_factory=dict)  # of each scan
     neighbours: dict[str, Neighbours] = field(default_factory=dict)  # of each plugin
@@ -67,7 +66,6 @@ class Study:
         self.catalogue = catalogue = catalogue or Catalogue(inputs.plugins, inputs.neighbours)
         config, localized_on = self.config, self.tasks[self.config.localization.task]
         self.folders = Folders(config.name)
-        self.authors = AuthorsData(config, inputs.authors)
         self.models = {
             name: StudyModel(name, model_spec(config.models[name], origin), config, localized_on)
             for name, origin in inputs.origins.items()
@@ -105,15 +103,23 @@ class Study:
             for request in self.requests.get(experiment, ())
         ]
 
+    @cached_property
+    def steps(self) -> dict[str, Sequence[Step]]:
+        """Each figure's, or none if they cannot be planned. That may read files, which a model's job has no need of."""
+        steps: dict[str, Sequence[Step]] = dict.fromkeys(self.figures, ())
+        for name, figure in self.figures.items():
+            with suppress(BindlibError):
+                steps[name] = figure.steps(self.config)
+        return steps
+
     @property
     def analyses(self) -> list[Analysis]:
         return [analysis for needs in self.catalogue.needs.values() for some in needs.values() for analysis in some]
 
     def figures_of(self, target: str) -> list[str]:
-        """`everything` works offline, so it takes the authors' data only if the config says where they are."""
         if target == "everything":
             sound = (name for name in self.figures if name not in self.failed_plugins)
-            return [name for name in sound if name != AUTHORS or self.config.authors_data]
+            return [name for name in sound if self.figures[name].in_everything(self.config)]
         return [name for name, figure in self.figures.items() if target == name or (target == "all" and figure.default)]
 
     def figures_for(self, targets: Iterable[str]) -> list[str]:
@@ -141,8 +147,8 @@ class Study:
     def require_runnable(self, figure: str) -> None:
         if figure in self.catalogue.broken:
             raise BindlibError(self.catalogue.broken[figure])
-        if figure == AUTHORS and self.authors.origin is None:
-            raise self.authors.absence()
+        if not self.steps[figure]:
+            self.figures[figure].steps(self.config)  # It raises the reason, if it should have some.
         for experiment in self.catalogue.needs[figure]:
             if experiment in self.faults:
                 raise BindlibError(self.faults[experiment])
@@ -188,9 +194,10 @@ class Study:
         return jobs
 
     def job(self, output: Path) -> Any:
-        if output not in self.jobs:
-            raise BindlibError(f"The code behind {output} has changed since the build began. Run it again.")
-        return self.jobs[output]
+        jobs = _by_manifest(*self.steps.values()) if output.is_relative_to(STEPS) else self.jobs
+        if output not in jobs:
+            raise BindlibError(f"What {output} is made from has changed since the build began. Run it again.")
+        return jobs[output]
 
     def _expand(self, experiment: Experiment) -> list[Request]:
         most: dict[tuple[Planned, str], int] = {}
@@ -259,8 +266,16 @@ def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Stud
             with within(f"In `{where}`"):
                 tasks[key].require_fit(Design("crossed", config.study.n_groups, t_entity))
     pairs = {name: read_pairs(scan.pairs) for name, scan in config.scans.items()}
-    inputs = Inputs(config, tasks, origins, flags or [], origin_of_data(config), plugins, pairs, neighbours, bool(sent))
+    inputs = Inputs(config, tasks, origins, flags or [], plugins, pairs, neighbours, bool(sent))
     return Study(inputs, catalogue)
+
+
+def _by_manifest(*steps: Sequence[Step]) -> dict[Path, Step]:
+    """These steps, and all that they come after."""
+    found: dict[Path, Step] = {}
+    for step in chain(*steps):
+        found |= {step.manifest: step} | _by_manifest(step.after)
+    return found
 
 
 def _with_scanned_models(config: Config) -> Config:

@@ -20,9 +20,9 @@ from bindlib.store.files import read_record, write_atomically
 from bindlib.store.links import write_link
 from bindlib.store.specs import digest
 from bindlib.store.stamps import is_stamped
-from bindlib.study.authors import AuthorsData
 from bindlib.study.batches import Batch, read_batch
 from bindlib.study.code import PACKAGE
+from bindlib.study.experiment import STEPS, Step
 from bindlib.study.folders import EXPORTS
 from bindlib.study.jobs import RESULTS, StudyModel, Table
 from bindlib.study.overlays import flags_of, merge_config
@@ -195,14 +195,11 @@ class Build:
         return Pending(self.progress, self.study.figures_for(self._targets()), is_forced)
 
     def _job(self, output: Path) -> Any:
-        authors = self.study.authors
         if output.suffix == ".done":
             return (not self.is_queued and self.pending.batches.get(output)) or read_batch(self.study, output)
-        if output == authors.cells or output in authors.fits:
-            return authors
-        if output not in self.study.jobs:
+        if output not in self.study.jobs and not output.is_relative_to(STEPS):
             raise BindlibError(f"{output} is not part of this study. Name a figure, `all` or `everything`.")
-        return self.study.jobs[output]
+        return self.study.job(output)
 
     def _is_current(self, job: Any, output: Path) -> bool:
         match job:
@@ -212,7 +209,7 @@ class Build:
                 return "fetch" not in self._targets() or _is_downloaded(job)
             case Table():
                 return self.progress.is_whole(job)
-            case AuthorsData():
+            case Step():
                 return has_tables(output)
         return True
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -49,3 +51,13 @@ def test_a_head_that_acts_only_in_the_replicates_that_chose_it_is_not_confirmed(
 )
 def test_a_small_run_says_what_it_cannot_show(n, replicates, note):
     assert note in " ".join(attention_heads([planted(n, replicates)]).views[0].notes)
+
+
+def test_the_figure_says_that_it_patches_the_last_token_alone_where_its_condition_has_more():
+    found = planted()
+
+    def notes(offsets):
+        chart = attention_heads([replace(found, verdict=replace(found.verdict, offsets=offsets))])
+        return " ".join(chart.views[0].notes)
+
+    assert "the last token alone" in notes([-1, -2, -3]) and "token" not in notes([-1])

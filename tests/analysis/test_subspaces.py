@@ -141,3 +141,13 @@ def test_a_size_that_cannot_work_is_refused_while_planning_and_stops_no_other_ta
 def test_the_smallest_sizes_are_planned():
     entry = {"n_groups": 4, "replicates": 4, "contexts": 2, "steps": 1, "ranks": [16]}
     assert len(study({"experiments": {"subspaces": [entry]}}).requests["subspaces"]) == 1
+
+
+def test_the_figure_says_that_it_patches_the_last_token_alone_where_its_condition_has_more():
+    drawn = result("subspaces", run(), found(4, 4, 4)[0])
+
+    def notes(offsets):
+        chart = FIGURE.plot([replace(drawn, verdict=replace(drawn.verdict, offsets=offsets))])
+        return " ".join(chart.views[0].notes)
+
+    assert "the last token alone" in notes([-1, -2, -3]) and "token" not in notes([-1])

@@ -10,7 +10,6 @@ from bindlib.commands import outcome
 from bindlib.experiments.across_models import across_models
 from bindlib.experiments.grid.tasks import task_table
 from bindlib.experiments.training_curve import training_curve
-from bindlib.figures.chart import notes_on
 from bindlib.figures.settings import with_settings
 from bindlib.report.prose import finding, methods
 from bindlib.report.summary import summarize
@@ -57,14 +56,6 @@ def test_a_design_that_does_not_patch_the_conditions_tokens_says_nothing_of_them
     found = replace(measured(THREE), offsets=None)
     chart = with_settings(across_models([found]), [found])
     assert "offsets" not in " ".join([*chart.views[0].settings, *chart.data["settings"]])
-
-
-@pytest.mark.parametrize("kind", ["heads", "subspaces"])
-def test_a_figure_of_the_last_token_alone_says_so_where_its_condition_has_more(kind):
-    def notes(offsets):
-        return " ".join(notes_on([replace(measured(offsets), design=Design(kind, 5, 2), offsets=None)]))
-
-    assert "the last token alone" in notes(THREE) and "token" not in notes((-1,))
 
 
 def test_runs_on_one_page_that_patch_different_tokens_are_named():

@@ -12,8 +12,9 @@ from scipy.special import softmax
 
 from bindlib.analysis.mixture_scores import VARIANTS
 from bindlib.errors import BindlibError
+from bindlib.experiments.authors_data import files
 from bindlib.experiments.authors_data import fits as authors
-from bindlib.rules import authors as stage
+from bindlib.rules.analyse import take_step
 from bindlib.store.results import read_tables
 from bindlib.store.specs import FitSettings
 from tests.planted import Planted, as_published
@@ -51,15 +52,18 @@ def server(folder):
         server.shutdown()
 
 
+def cells_of(source):
+    return study({"authors_data": str(source)}).steps["authors_data"][0].after[0]
+
+
 def fetched(source):
-    data = study({"authors_data": str(source)}).authors
-    stage.fetch_cells(data)
-    return {name: table["probability"].to_list() for name, table in read_tables(data.cells)[0].items()}
+    take_step(cells := cells_of(source))
+    return {name: table["probability"].to_list() for name, table in read_tables(cells.manifest)[0].items()}
 
 
 def test_the_figure_needs_no_model_and_takes_the_studys_own_once_they_are_built(server, tmp_path):
     project = Project(tmp_path, SMALL | {"authors_data": server.url, "fit": {"max_epochs": 400}})
-    assert project.build("authors_data") == {"fetch_authors": 1, "fit_authors": 3, "authors_data": 1}
+    assert project.build("authors_data") == {"_step": 1, "_heavy_step": 3, "authors_data": 1}
     numbers, page = project.numbers("authors_data"), project.results / "figures/authors_data.json"
     assert numbers.columns == ["n", "t_entity", "variant", "metric", "value", "paper"]
     full = numbers.filter(variant="full", metric="jss")
@@ -71,7 +75,7 @@ def test_the_figure_needs_no_model_and_takes_the_studys_own_once_they_are_built(
     downloads, both = len(server.asked), ("mixture_weights", "authors_data")
     assert project.build(*both)["authors_data"] == 1
     assert "tiny, boxes, t_entity 2" in page.read_text() and not project.build("authors_data")
-    assert project.build("authors_data", "-n", fit={"positional": "bump"}) == {"fit_authors": 3, "authors_data": 1}
+    assert project.build("authors_data", "-n", fit={"positional": "bump"}) == {"_heavy_step": 3, "authors_data": 1}
     assert len(server.asked) == downloads
 
 
@@ -89,14 +93,14 @@ def test_a_server_and_a_folder_give_the_same_cells_whatever_the_files_bom_and_li
 
 def test_results_follow_the_files_and_not_their_folder(folder, tmp_path):
     def key(source):
-        return study({"authors_data": str(source)}).authors.cells
+        return cells_of(source).manifest
 
-    before, planned = key(folder), study({"authors_data": str(folder)}).authors
+    before, planned = key(folder), cells_of(folder)
     assert key(shutil.copytree(folder, tmp_path / "moved")) == before
     (folder / NAME).write_text(as_published(Planted(5, "bump").grid()))
     assert key(folder) != before
     with pytest.raises(BindlibError, match="changed since the build began"):
-        stage.fetch_cells(planned)
+        take_step(planned)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +124,7 @@ def test_a_file_that_is_not_the_authors_is_refused_by_name(server, folder, conte
 
 
 def test_a_file_beyond_the_limit_is_refused(server, monkeypatch):
-    monkeypatch.setattr(stage, "MAX_BYTES", 1000)
+    monkeypatch.setattr(files, "MAX_BYTES", 1000)
     with pytest.raises(BindlibError, match="more than 1,000 bytes"):
         fetched(server.url)
 
@@ -130,7 +134,7 @@ def test_a_server_without_the_files_or_in_trouble_stores_nothing(server, tmp_pat
     server.status = status
     with pytest.raises(BindlibError, match=message):
         fetched(server.url)
-    assert not (tmp_path / "results/authors").exists()
+    assert not (tmp_path / "results/steps").exists()
 
 
 def test_a_wrong_folder_stops_only_this_figure_and_before_any_job(folder):

@@ -17,6 +17,7 @@ from bindlib.analysis.intervals import ratio
 from bindlib.experiments.attention_heads.design import KINDS
 from bindlib.figures.chart import Panel, Text, labelled
 from bindlib.figures.maps import around_zero, column_map
+from bindlib.figures.stacks import last_token_notes
 from bindlib.figures.subplots import Subplot, arranged
 from bindlib.figures.traces import hover
 from bindlib.figures.views import view_per_run
@@ -117,7 +118,8 @@ def attention_heads(result: Result) -> Panel:
         effects = effects.join(result.tables["head_choice"], on=HEAD, how="left", maintain_order="left")
         text = _confirmation(tables["head_choice"], confirmed)
     subplots = [*_maps("effect", effects, "effect (logits)"), *_maps("attention", attention, "attention above neutral")]
-    panel = arranged(subplots, notes=[_UNCONFIRMED] if confirmed is None or confirmed["low"].has_nulls() else [])
+    doubts = [_UNCONFIRMED] if confirmed is None or confirmed["low"].has_nulls() else []
+    panel = arranged(subplots, notes=[*last_token_notes(result), *doubts])
     held_out = [] if confirmed is None else [confirmed.with_columns(panel=pl.lit("held out"))]
     return replace(panel, data=pl.concat([panel.data, *held_out], how="diagonal_relaxed"), text=text)
 

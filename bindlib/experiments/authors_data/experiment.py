@@ -1,7 +1,6 @@
 """The authors' own data: Figure 5 refitted, the mixture's weights against n, and further terms."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from itertools import chain, cycle
 
 import numpy as np
@@ -10,15 +9,16 @@ import polars as pl
 
 from bindlib.analysis.further_terms import FURTHER
 from bindlib.analysis.mixture_scores import VARIANTS
-from bindlib.experiments.authors_data.fits import BETTER, METRICS, WEIGHTS, summarize_weights
+from bindlib.experiments.authors_data.files import SITE, TARGETS, fetch_cells, source_at
+from bindlib.experiments.authors_data.fits import BETTER, METRICS, WEIGHTS, fit_cells, summarize_weights
 from bindlib.figures.chart import Chart, Text, View, named, notes_on
 from bindlib.figures.theme import COLOURS, INK, MAGENTA, SLATE, TEAL, at, facets, plain
 from bindlib.figures.traces import legend_entry
-from bindlib.store.results import Result
+from bindlib.store.results import Result, Tables
 from bindlib.store.setups import spelled
-from bindlib.store.specs import FitSettings
 from bindlib.study.analyses import MIXTURE
-from bindlib.study.experiment import Experiment, Figure
+from bindlib.study.config import Config
+from bindlib.study.experiment import Experiment, Figure, Step
 
 _GEMMA = "gemma-2-2b-it (the authors')"
 _HEADINGS = ("JSS", "KL(measured ‖ predicted)", "KL(predicted ‖ measured)")
@@ -26,13 +26,20 @@ _TITLES = ("w_pos", "w_lex, mean", "w_ref, mean", "σ at the first i_P", "σ in 
 _OTHERS = (MAGENTA, TEAL, COLOURS["reflexive"], COLOURS["positional"], COLOURS["lexical"], SLATE)
 
 
-def authors_data(table: pl.DataFrame, own: Sequence[Result], settings: FitSettings) -> Chart:
+def steps(config: Config) -> list[Step]:
+    cells = Step("authors_cells", fetch_cells, [source_at(config.authors_data or SITE)])
+    return [Step(f"authors_fits_t{t}", fit_cells, [t, config.fit, config.seed], [cells], heavy=True) for t in TARGETS]
+
+
+def authors_data(own: Sequence[Result], fits: Sequence[Tables]) -> Chart:
     """`own` are the study's grids whose mixtures have been fitted."""
-    notes = [f"The positional term is the {settings.positional}."]
-    if settings.positional != "bump":
+    table = pl.concat(tables["fits"] for tables in fits if tables)
+    settings = next(tables["settings"] for tables in fits if tables).row(0, named=True)
+    notes = [f"The positional term is the {settings['positional']}."]
+    if settings["positional"] != "bump":
         notes.append("The paper's fits use the bump: set fit.positional to bump to compare digits.")
     fitted = [result for result in own if len(result.tables.get("mixture_weights", ()))]
-    views, fit = [], spelled({"fit": asdict(settings)})
+    views, fit = [], spelled({"fit": settings})
     for (t_entity,), rows in table.sort("t_entity", maintain_order=True).group_by("t_entity", maintain_order=True):
         largest, beside = rows.filter(n=pl.max("n")), [result for result in fitted if _target(result) == t_entity]
         shown = {
@@ -127,6 +134,8 @@ EXPERIMENT = Experiment(
             cells and scored on the test cells.
             """,
             plot=authors_data,
+            steps=steps,
+            in_everything=lambda config: bool(config.authors_data),  # so that `everything` works offline
             beside={"grid": [MIXTURE]},
             paper="Figure 5, Table 3",
             category="Mixture",

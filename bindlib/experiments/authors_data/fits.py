@@ -4,6 +4,7 @@ The files hold no rows, so there are no intervals, no logits for the oracle, and
 """
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,8 @@ from bindlib.analysis.logits import PAPER_GROUPS
 from bindlib.analysis.mixture import checked_means, jss_of, weights_of
 from bindlib.analysis.mixture_scores import VARIANTS, fit_variants
 from bindlib.analysis.mixture_training import Fit
+from bindlib.experiments.authors_data.files import FILES
+from bindlib.store.results import Tables
 from bindlib.store.specs import FitSettings
 
 METRICS = ("jss", "kl_forward", "kl_reverse")
@@ -39,6 +42,18 @@ _PAPER |= {"hard_lexical": _PAPER["lexical_only"], "hard_reflexive": _PAPER["ref
 _SCHEMA = {"n": int, "t_entity": int, "variant": str, "metric": str, "value": float, "paper": float}
 
 Row = tuple[str, str, float | None]  # variant, metric, value
+
+
+def fit_cells(t_entity: int, settings: FitSettings, seed: int, cells: Tables) -> Tables:
+    """Of one target. There are no tables if it has no file."""
+    grids = [
+        cells[Path(name).stem]["probability"].to_numpy().reshape((n,) * 4)
+        for name, (n, target) in FILES.items()
+        if target == t_entity and Path(name).stem in cells
+    ]
+    if not grids:
+        return {}
+    return {"fits": tabulate(grids, t_entity, settings, seed), "settings": pl.DataFrame([settings])}
 
 
 def tabulate(grids: Sequence[np.ndarray], t_entity: int, settings: FitSettings, seed: int) -> pl.DataFrame:

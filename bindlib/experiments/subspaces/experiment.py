@@ -11,6 +11,7 @@ from bindlib.errors import BindlibError
 from bindlib.experiments.subspaces.design import KINDS, NEW, SEEN, SPLITS, TRAINING, split_of
 from bindlib.experiments.subspaces.tables import CONTROLS, LEARNED, MEANS, MECHANISMS, REST, WHOLE, tabulate
 from bindlib.figures.chart import Chart, Panel, Text, chart_each, condition_of, labelled
+from bindlib.figures.stacks import last_token_notes
 from bindlib.figures.subplots import arranged, bars, curves
 from bindlib.figures.traces import hover
 from bindlib.store.results import Result
@@ -74,7 +75,12 @@ def panel(result: Result, mixture: pl.DataFrame | None) -> Panel:
     undrawn = by_rank.filter(words=SEEN).with_columns(panel=pl.lit(SEEN)), apart.filter(pl.col("rank") != top)
     data = labelled(result, pl.concat([drawn.data, *undrawn, *rises.values()], how="diagonal_relaxed"))
     notes = ["No mixture is shown: that takes a whole grid of this condition."] if mixture is None else []
-    return replace(drawn, data=data, text=summary(by_rank.filter(rank=top), *rises.values()), notes=notes)
+    return replace(
+        drawn,
+        data=data,
+        text=summary(by_rank.filter(rank=top), *rises.values()),
+        notes=[*last_token_notes(result), *notes],
+    )
 
 
 def hits(rows: pl.DataFrame, by: list[str]) -> pl.DataFrame:
