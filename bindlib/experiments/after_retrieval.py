@@ -8,11 +8,19 @@ from bindlib.figures.stacks import Site, by_position
 from bindlib.figures.subplots import arranged
 from bindlib.store.results import Result
 from bindlib.study.analyses import EFFECTS
-from bindlib.study.experiment import Experiment, Figure, with_changes
+from bindlib.study.experiment import Experiment, captioned, with_changes
 
 
+@captioned("After retrieval", [EFFECTS], also={"grid": [EFFECTS]}, paper="Figure 12", category="Set-up", rank=40)
 def after_retrieval(results: Sequence[Result]) -> Chart:
-    """The grid gives ℓ for comparison, in the conditions that were also patched later."""
+    """The patch of the main grid is repeated at the layers after ℓ, and its effects are shown by the positional index
+    i_P. The grid's own result at ℓ comes first, if the study has it for this condition.
+
+    Once the model has retrieved its answer, the patch carries that answer over, and it is counted as reflexive. An
+    orange band that fills the later panels, but not the one at ℓ, therefore means that ℓ is the last layer before
+    retrieval.
+    """
+    # The grid gives ℓ for comparison, in the conditions that were also patched later.
     later = [result for result in results if result.experiment != "grid"]
     conditions = [condition_of(result) for result in later]
     grids = [result for result in results if result.experiment == "grid" and condition_of(result) in conditions]
@@ -29,27 +37,4 @@ def after_retrieval(results: Sequence[Result]) -> Chart:
     return chart([*grids, *later], render)
 
 
-EXPERIMENT = Experiment(
-    "after_retrieval",
-    variants=with_changes(shifts=(1, 2)),
-    figures=[
-        Figure(
-            "after_retrieval",
-            "After retrieval",
-            """
-            The patch of the main grid is repeated at the layers after ℓ, and its effects are shown by the positional
-            index i_P. The grid's own result at ℓ comes first, if the study has it for this condition.
-
-            Once the model has retrieved its answer, the patch carries that answer over, and it is counted as reflexive.
-            An orange band that fills the later panels, but not the one at ℓ, therefore means that ℓ is the last layer
-            before retrieval.
-            """,
-            plot=after_retrieval,
-            tables=[EFFECTS],
-            also={"grid": [EFFECTS]},
-            paper="Figure 12",
-            category="Set-up",
-            rank=40,
-        ),
-    ],
-)
+EXPERIMENT = Experiment("after_retrieval", variants=with_changes(shifts=(1, 2)), figures=[after_retrieval])

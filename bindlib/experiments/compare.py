@@ -13,12 +13,22 @@ from bindlib.figures.subplots import Subplot, arranged, colours_for, grouped_bar
 from bindlib.figures.traces import hover
 from bindlib.store.results import Result
 from bindlib.study.analyses import EFFECTS
-from bindlib.study.experiment import Experiment, Figure
+from bindlib.study.experiment import Experiment, captioned
 
 _NOTHING = "A comparison needs two models, or two tasks, that pass the gate at one target and n."
 
 
+@captioned("Comparison", [EFFECTS, tabulate], category="Generality", rank=202)
 def compare(results: Sequence[Result]) -> Chart:
+    """Runs that differ in their model, or in their task, on one plot. To compare wordings, list each as a task, or list
+    one model twice with different prompts. The first panels give each mechanism's share by the positional index i_P.
+    The next give each run minus the one chosen under "against", and the last the same over all i_P. Bands and whiskers
+    are 95% intervals, which are not corrected for their number.
+
+    Two runs are paired if they drew the same prompts, or other words in the same order. Their errors then partly
+    cancel, and the interval of their difference is narrower. Each model is patched at its own layer ℓ and tokens, and
+    prompted in its own style, so a difference may come from those too.
+    """
     charts = [_across(varied, results) for varied in ("model", "task")]
     views, tables = [view for one in charts for view in one.views], [one.data for one in charts if len(one.data)]
     data = pl.concat(tables, how="diagonal_relaxed") if tables else pl.DataFrame()
@@ -82,26 +92,4 @@ def _against(base_name: str, base: Result, runs: Runs, varied: str) -> Panel:
     )
 
 
-EXPERIMENT = Experiment(
-    "compare",
-    figures=[
-        Figure(
-            "compare",
-            "Comparison",
-            """
-            Runs that differ in their model, or in their task, on one plot. To compare wordings, list each as a task, or
-            list one model twice with different prompts. The first panels give each mechanism's share by the positional
-            index i_P. The next give each run minus the one chosen under "against", and the last the same over all i_P.
-            Bands and whiskers are 95% intervals, which are not corrected for their number.
-
-            Two runs are paired if they drew the same prompts, or other words in the same order. Their errors then
-            partly cancel, and the interval of their difference is narrower. Each model is patched at its own layer ℓ
-            and tokens, and prompted in its own style, so a difference may come from those too.
-            """,
-            plot=compare,
-            tables=[EFFECTS, tabulate],
-            category="Generality",
-            rank=202,
-        ),
-    ],
-)
+EXPERIMENT = Experiment("compare", figures=[compare])

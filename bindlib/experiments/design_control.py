@@ -18,7 +18,7 @@ from bindlib.figures.views import view_per
 from bindlib.store.results import Result
 from bindlib.store.specs import Design
 from bindlib.study.analyses import EFFECTS, LOGITS
-from bindlib.study.experiment import Experiment, Figure, Settings
+from bindlib.study.experiment import Experiment, Settings, captioned
 from bindlib.tasks.task import Task
 
 _GAP = "crossed − paired"
@@ -29,8 +29,18 @@ def both_samplings(plain: Design, entry: Settings, task: Task) -> list[Design]:
     return [plain, replace(plain, kind="paired", width=1, contexts=None, pairs=entry["pairs"])]
 
 
+@captioned("Crossed and paired designs", [EFFECTS, LOGITS], category="Set-up", rank=50)
 @view_per(*CONDITION)
 def design_control(group: Sequence[Result]) -> Panel:
+    """The crossed design patches every counterfactual into every original, so the two prompts of a pair share few
+    clauses. The paper's paired design gives each original a counterfactual that differs from it in two swaps. Both are
+    run at ℓ and compared on the rows whose four indices differ: effects by i_P, the confusion of positional and mixed
+    answers, and mean logits.
+
+    The third column and the last panel are crossed less paired, with 95% intervals. A dot marks a cell whose interval
+    excludes zero; about one cell in twenty gets one even if the designs agree. An interval that includes zero shows
+    agreement only as far as it is narrow, so a note gives the largest difference that each leaves open.
+    """
     crossed, paired = ([r for r in group if r.design.kind == kind] for kind in ("crossed", "paired"))
     if not (crossed and paired):
         subplots = each_by_position(named(group, "{design.kind}"))
@@ -112,25 +122,5 @@ EXPERIMENT = Experiment(
     settings={"width": None, "contexts": None, "pairs": 100},
     variants=both_samplings,
     inherits=lambda config: {"replicates": max(config.study.replicates, 20)},
-    figures=[
-        Figure(
-            "design_control",
-            "Crossed and paired designs",
-            """
-            The crossed design patches every counterfactual into every original, so the two prompts of a pair share few
-            clauses. The paper's paired design gives each original a counterfactual that differs from it in two swaps.
-            Both are run at ℓ and compared on the rows whose four indices differ: effects by i_P, the confusion of
-            positional and mixed answers, and mean logits.
-
-            The third column and the last panel are crossed less paired, with 95% intervals. A dot marks a cell whose
-            interval excludes zero; about one cell in twenty gets one even if the designs agree. An interval that
-            includes zero shows agreement only as far as it is narrow, so a note gives the largest difference that each
-            leaves open.
-            """,
-            plot=design_control,
-            tables=[EFFECTS, LOGITS],
-            category="Set-up",
-            rank=50,
-        ),
-    ],
+    figures=[design_control],
 )

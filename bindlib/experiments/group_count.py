@@ -8,37 +8,22 @@ from bindlib.figures.subplots import arranged
 from bindlib.figures.views import view_per
 from bindlib.store.results import Result
 from bindlib.study.analyses import EFFECTS
-from bindlib.study.experiment import Experiment, Figure
+from bindlib.study.experiment import Experiment, captioned
 
 
+@captioned("The number of groups", [EFFECTS], paper="Figures 14–17", category="Generality", rank=210)
 @view_per("model", "task", "t_entity")
 def group_count(group: Sequence[Result]) -> Panel:
+    """The patch at ℓ is repeated with different numbers of groups n. The first panel pools all positions, the second
+    gives the accuracy on the unpatched originals, and the rest show effects by the positional index i_P for each n.
+
+    Accuracy can change with n, so read each panel with its own. A guess also hits each mechanism's group once in n
+    times, and the ends are a larger part of a short list; both raise the pooled positional share at small n.
+    """
     group = sorted(group, key=lambda result: result.design.n_groups)
     runs = named(group, "{n}")
     summary = [by_run("all i_P", runs, "groups n"), middle_share(runs, "groups n"), accuracy(runs, "groups n")]
     return arranged([*summary, *each_by_position(named(group, "n = {n}"))])
 
 
-EXPERIMENT = Experiment(
-    "group_count",
-    figures=[
-        Figure(
-            "group_count",
-            "The number of groups",
-            """
-            The patch at ℓ is repeated with different numbers of groups n. The first panel pools all positions, the
-            second gives the accuracy on the unpatched originals, and the rest show effects by the positional index i_P
-            for each n.
-
-            Accuracy can change with n, so read each panel with its own. A guess also hits each mechanism's group once
-            in n times, and the ends are a larger part of a short list; both raise the pooled positional share at small
-            n.
-            """,
-            plot=group_count,
-            tables=[EFFECTS],
-            paper="Figures 14–17",
-            category="Generality",
-            rank=210,
-        ),
-    ],
-)
+EXPERIMENT = Experiment("group_count", figures=[group_count])

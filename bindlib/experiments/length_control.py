@@ -10,7 +10,7 @@ from bindlib.figures.views import view_per
 from bindlib.store.results import Result
 from bindlib.store.specs import Design
 from bindlib.study.analyses import EFFECTS
-from bindlib.study.experiment import Experiment, Figure, Settings
+from bindlib.study.experiment import Experiment, Settings, captioned
 from bindlib.tasks.task import Task
 
 
@@ -19,8 +19,16 @@ def lengths(plain: Design, entry: Settings, task: Task) -> list[Design]:
     return [plain, replace(plain, pad_to=largest)] if plain.n_groups < largest else [plain]
 
 
+@captioned("Length control", [EFFECTS], paper="Figure 27", category="Generality", rank=240)
 @view_per("model", "task", "t_entity")
 def length_control(group: Sequence[Result]) -> Panel:
+    """More groups also make a longer prompt. To separate the two, each n is run plain, and again with fillers that
+    bring its context to the length of the largest n. Each bar divides the patches at ℓ by effect, over all positions,
+    and the accuracy on the unpatched originals stands beside it.
+
+    If length were the cause, the padded bars would all look like the last one. If the number of groups is, they follow
+    the plain bars.
+    """
     group = sorted(group, key=lambda result: result.design.n_groups)
     lengths = sorted({result.design.pad_to for result in group if result.design.pad_to})
     series = {"plain": [result for result in group if not result.design.pad_to]}
@@ -38,26 +46,4 @@ def length_control(group: Sequence[Result]) -> Panel:
     return arranged(subplots, 3, [] if lengths else ["No padded run: the control needs two values of n."])
 
 
-EXPERIMENT = Experiment(
-    "length_control",
-    variants=lengths,
-    figures=[
-        Figure(
-            "length_control",
-            "Length control",
-            """
-            More groups also make a longer prompt. To separate the two, each n is run plain, and again with fillers that
-            bring its context to the length of the largest n. Each bar divides the patches at ℓ by effect, over all
-            positions, and the accuracy on the unpatched originals stands beside it.
-
-            If length were the cause, the padded bars would all look like the last one. If the number of groups is, they
-            follow the plain bars.
-            """,
-            plot=length_control,
-            tables=[EFFECTS],
-            paper="Figure 27",
-            category="Generality",
-            rank=240,
-        ),
-    ],
-)
+EXPERIMENT = Experiment("length_control", variants=lengths, figures=[length_control])

@@ -9,11 +9,18 @@ from bindlib.figures.subplots import arranged
 from bindlib.figures.views import view_per
 from bindlib.store.results import Result
 from bindlib.study.analyses import EFFECTS
-from bindlib.study.experiment import Experiment, Figure
+from bindlib.study.experiment import Experiment, captioned
 
 
+@captioned("Paraphrases", [EFFECTS], paper="Figure 21", category="Generality", rank=220)
 @view_per(*CONDITION)
 def paraphrases(group: Sequence[Result]) -> Panel:
+    """Effects of the patch at ℓ by the positional index i_P, with every group in the task's usual clause, and with one
+    of the task's phrasings drawn for each group.
+
+    The lower panels give the accuracy on the unpatched originals, and the difference in each effect's overall share
+    with its 95% interval. Phrasing is shown not to matter only as far as those intervals are narrow and near zero.
+    """
     fixed = [result for result in group if not result.design.paraphrase]
     varied = [result for result in group if result.design.paraphrase]
     runs = named(fixed, "one phrasing") + named(varied, "paraphrased")
@@ -24,25 +31,5 @@ def paraphrases(group: Sequence[Result]) -> Panel:
 
 
 EXPERIMENT = Experiment(
-    "paraphrases",
-    variants=lambda plain, *_: [plain, replace(plain, paraphrase=True)],
-    figures=[
-        Figure(
-            "paraphrases",
-            "Paraphrases",
-            """
-            Effects of the patch at ℓ by the positional index i_P, with every group in the task's usual clause, and with
-            one of the task's phrasings drawn for each group.
-
-            The lower panels give the accuracy on the unpatched originals, and the difference in each effect's overall
-            share with its 95% interval. Phrasing is shown not to matter only as far as those intervals are narrow and
-            near zero.
-            """,
-            plot=paraphrases,
-            tables=[EFFECTS],
-            paper="Figure 21",
-            category="Generality",
-            rank=220,
-        ),
-    ],
+    "paraphrases", variants=lambda plain, *_: [plain, replace(plain, paraphrase=True)], figures=[paraphrases]
 )

@@ -13,13 +13,21 @@ from bindlib.figures.subplots import Subplot, arranged, lines, with_levels
 from bindlib.figures.theme import INK, SLATE
 from bindlib.store.results import Result
 from bindlib.study.analyses import EFFECTS
-from bindlib.study.experiment import Experiment, Figure
+from bindlib.study.experiment import Experiment, captioned
 
 _OTHERS = "single models"  # which form a series of their own, such as of sizes
 _ESTIMATE = dict.fromkeys(("value", "low", "high"), pl.Float64)
 
 
+@captioned("Training curve", [EFFECTS], category="Generality", rank=204)
 def training_curve(results: Sequence[Result]) -> Chart:
+    """A model's checkpoints, in the order in which the config lists them and evenly spaced. The panels give the gate's
+    clean accuracy, the layer ℓ, and each mechanism's share of the patches at ℓ, over all positions and in the middle.
+    Bands are 95% intervals over replicates.
+
+    Each checkpoint is localized and gated on its own. One that fails the gate keeps its accuracy and has no shares, and
+    the lines break there. The models that list no checkpoints form one series together.
+    """
     curves: dict[tuple[str, ...], dict[str, Result]] = {}
     for result in results:
         (series, step), (_, *condition) = result.setup.series or (_OTHERS, result.model), condition_of(result).values()
@@ -75,24 +83,4 @@ def _curve(title: str, tables: list[pl.DataFrame], colours: dict[str, str], y: s
     return replace(subplot, axes=("checkpoint", y))
 
 
-EXPERIMENT = Experiment(
-    "training_curve",
-    figures=[
-        Figure(
-            "training_curve",
-            "Training curve",
-            """
-            A model's checkpoints, in the order in which the config lists them and evenly spaced. The panels give the
-            gate's clean accuracy, the layer ℓ, and each mechanism's share of the patches at ℓ, over all positions and
-            in the middle. Bands are 95% intervals over replicates.
-
-            Each checkpoint is localized and gated on its own. One that fails the gate keeps its accuracy and has no
-            shares, and the lines break there. The models that list no checkpoints form one series together.
-            """,
-            plot=training_curve,
-            tables=[EFFECTS],
-            category="Generality",
-            rank=204,
-        ),
-    ],
-)
+EXPERIMENT = Experiment("training_curve", figures=[training_curve])

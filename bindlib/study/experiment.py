@@ -89,6 +89,14 @@ class Figure:
     in_everything: Callable[[Config], bool] = lambda _: True
     steps: Callable[[Config], Sequence[Step]] = lambda _: ()  # if there are any, `plot` is given their tables too
 
+    def __call__(self, *arguments: Any) -> Any:
+        return self.plot(*arguments)
+
+
+def captioned(title: str, tables: Sequence[Analysis | Function] = (), **more: Any) -> Callable[[Function], Figure]:
+    """A decorator that makes a figure of a plot. The function's name is its name, and the docstring its caption."""
+    return lambda plot: Figure(plot.__name__, title, str(plot.__doc__), plot, tables, **more)
+
 
 def with_changes(**changes: Any) -> Variants:
     return lambda plain, *_: [plain.changed(**changes)]

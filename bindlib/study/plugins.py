@@ -100,7 +100,8 @@ def _checked_settings(experiment: Experiment) -> dict[str, Any]:
 
 def names_in(source: str) -> list[str]:
     """What a file that cannot be run seems to call its experiment and figures."""
-    return re.findall(r"""\b(?:Experiment|Figure)\(\s*(?:name\s*=\s*)?["']([a-z]\w*)["']""", source, re.ASCII)
+    named = re.findall(r"""\b(?:Experiment|Figure)\(\s*(?:name\s*=\s*)?["']([a-z]\w*)["']""", source, re.ASCII)
+    return [*named, *re.findall(r"^@captioned\(.*?^def (\w+)", source, re.MULTILINE | re.DOTALL)]
 
 
 def _are_rows(rows: Any) -> bool:

@@ -24,7 +24,7 @@ from bindlib.figures.views import view_per_run
 from bindlib.store.results import Result, Tables
 from bindlib.store.runs import Run, as_matrix
 from bindlib.store.specs import Design
-from bindlib.study.experiment import Experiment, Figure, Setting, Settings
+from bindlib.study.experiment import Experiment, Setting, Settings, captioned
 from bindlib.tasks.task import Task
 
 MIN_GROUPS = 5  # three candidates, the original's answer and a neutral group
@@ -107,8 +107,21 @@ def _confirm(sums: pl.DataFrame, choice: pl.DataFrame) -> pl.DataFrame:
     return ratio(both, ["mechanism", "heads"], "total", "rows").drop("total")
 
 
+@captioned("Attention heads", [tabulate], category="Beyond the paper", rank=330)
 @view_per_run
 def attention_heads(result: Result) -> Panel:
+    """One head's output at the last token is patched from the counterfactual, in the blocks around ℓ. Its effect on a
+    mechanism is the change from the clean run in that candidate's logit, less the mean change of the neutral groups,
+    which no mechanism predicts and the original does not ask for. The lower maps give the head's attention from the
+    last token to the candidate's target, less its mean attention to a neutral one, with the last token patched at ℓ or,
+    in an earlier block, at that block's input. No other token is patched, whatever the condition's other figures do.
+    Intervals are in the hover.
+
+    Half of the replicates choose each mechanism's five top heads. The table gives their mean effect on the other half,
+    beside that of as many other heads drawn at random, with 95% intervals. Heads are patched one at a time, so heads
+    that act only together are missed. From block ℓ on, a head can carry the counterfactual's retrieved answer, which
+    counts as reflexive here though it is no pointer.
+    """
     if not result.tables:
         note = f"A head's effect is measured against neutral groups, which takes n of at least {MIN_GROUPS}."
         return Panel(pl.DataFrame(), notes=[note])
@@ -149,27 +162,5 @@ EXPERIMENT = Experiment(
     kinds=KINDS,
     settings={"contexts": 3, "radius": Setting(2, Annotated[int, Field(ge=0, le=200)])},
     variants=around,
-    figures=[
-        Figure(
-            "attention_heads",
-            "Attention heads",
-            """
-            One head's output at the last token is patched from the counterfactual, in the blocks around ℓ. Its effect
-            on a mechanism is the change from the clean run in that candidate's logit, less the mean change of the
-            neutral groups, which no mechanism predicts and the original does not ask for. The lower maps give the
-            head's attention from the last token to the candidate's target, less its mean attention to a neutral one,
-            with the last token patched at ℓ or, in an earlier block, at that block's input. No other token is patched,
-            whatever the condition's other figures do. Intervals are in the hover.
-
-            Half of the replicates choose each mechanism's five top heads. The table gives their mean effect on the
-            other half, beside that of as many other heads drawn at random, with 95% intervals. Heads are patched one at
-            a time, so heads that act only together are missed. From block ℓ on, a head can carry the counterfactual's
-            retrieved answer, which counts as reflexive here though it is no pointer.
-            """,
-            plot=attention_heads,
-            tables=[tabulate],
-            category="Beyond the paper",
-            rank=330,
-        ),
-    ],
+    figures=[attention_heads],
 )

@@ -21,7 +21,7 @@ from bindlib.figures.traces import hover, legend_entry
 from bindlib.store.results import Result, Tables
 from bindlib.store.runs import Run
 from bindlib.store.verdicts import LOW_ACCURACY
-from bindlib.study.experiment import Experiment, Figure, with_changes
+from bindlib.study.experiment import Experiment, captioned, with_changes
 
 ENOUGH = 0.8  # of a path's largest drop in accuracy
 WINDOW = ["path", "first_layer", "last_layer"]
@@ -76,7 +76,16 @@ def _smallest_windows(counts: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+@captioned("Attention paths", [tabulate], paper="§C", category="Representations", rank=280)
 def attention_paths(results: Sequence[Result]) -> Chart:
+    """Attention along one path is cut in all heads, over a window of layers, and each square is the accuracy that
+    remains. In a path's name, last is the prompt's last token, query the entities that the question names, match the
+    same entities in the context, next the token after them, and answer the right target in the context.
+
+    Half of the contexts choose, for each path, the narrowest window that causes at least 80% of that path's largest
+    drop in accuracy. The other half measure its drop from the clean run, and the window works if the 95% interval of
+    that drop lies above zero. None is found if no window lowers accuracy on the first half. The maps use both halves.
+    """
     return chart_each(map(_without_gates_accuracy, results), _paths)
 
 
@@ -134,26 +143,5 @@ EXPERIMENT = Experiment(
     kinds=KINDS,
     settings={"contexts": 4, "layer_step": 4, "t_entity": ["first", "last"]},
     variants=with_changes(kind="knockout"),
-    figures=[
-        Figure(
-            "attention_paths",
-            "Attention paths",
-            """
-            Attention along one path is cut in all heads, over a window of layers, and each square is the accuracy that
-            remains. In a path's name, last is the prompt's last token, query the entities that the question names,
-            match the same entities in the context, next the token after them, and answer the right target in the
-            context.
-
-            Half of the contexts choose, for each path, the narrowest window that causes at least 80% of that path's
-            largest drop in accuracy. The other half measure its drop from the clean run, and the window works if the
-            95% interval of that drop lies above zero. None is found if no window lowers accuracy on the first half. The
-            maps use both halves.
-            """,
-            plot=attention_paths,
-            tables=[tabulate],
-            paper="§C",
-            category="Representations",
-            rank=280,
-        ),
-    ],
+    figures=[attention_paths],
 )

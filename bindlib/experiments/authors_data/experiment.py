@@ -18,7 +18,7 @@ from bindlib.store.results import Result, Tables
 from bindlib.store.setups import spelled
 from bindlib.study.analyses import MIXTURE
 from bindlib.study.config import Config
-from bindlib.study.experiment import Experiment, Figure, Step
+from bindlib.study.experiment import Experiment, Step, captioned
 
 _GEMMA = "gemma-2-2b-it (the authors')"
 _HEADINGS = ("JSS", "KL(measured ‖ predicted)", "KL(predicted ‖ measured)")
@@ -31,8 +31,31 @@ def steps(config: Config) -> list[Step]:
     return [Step(f"authors_fits_t{t}", fit_cells, [t, config.fit, config.seed], [cells], heavy=True) for t in TARGETS]
 
 
+@captioned(
+    "The authors' data",
+    steps=steps,
+    in_everything=lambda config: bool(config.authors_data),  # `everything` must work offline.
+    beside={"grid": [MIXTURE]},
+    paper="Figure 5, Table 3",
+    category="Mixture",
+    rank=180,
+)
 def authors_data(own: Sequence[Result], fits: Sequence[Tables]) -> Chart:
-    """`own` are the study's grids whose mixtures have been fitted."""
+    """The paper's authors published the mean distribution of every cell (i_P, i_L, i_R) for gemma-2-2b-it. Here
+    bindlib's own code fits them, which checks that code against the paper without running a model. The files do not
+    name their task; their three targets and their match with Figure 5 point to music. They hold no single rows, so
+    nothing here has an interval, and the oracle, which needs logits, cannot be fitted.
+
+    The first view gives each row of Figure 5 beside the paper's value, with Table 3's KL divergences. The paper's two
+    rows of a single lexical or reflexive term lie below uniform, which no fit does: compare them with the one-hots that
+    are not fitted. The first KL of such a one-hot is set by fit.kl_floor.
+
+    The second view draws Equation 2's parameters against n; a σ of 0.05 is at its floor. The study's own models stand
+    beside gemma once mixture_weights is built, first targets with the first and last with the last; their numbers are
+    in that figure's CSV. The third adds better_mixture's terms, which are chosen on the validation cells and scored on
+    the test cells.
+    """
+    # `own` are the study's grids whose mixtures have been fitted.
     table = pl.concat(tables["fits"] for tables in fits if tables)
     settings = next(tables["settings"] for tables in fits if tables).row(0, named=True)
     notes = [f"The positional term is the {settings['positional']}."]
@@ -110,36 +133,4 @@ def _terms(table: pl.DataFrame) -> Text:
     return Text(header, [["Equation 2", f"{before:.4f}"], *steps, ["with the terms", f"{after:.4f}"]])
 
 
-EXPERIMENT = Experiment(
-    "authors_data",
-    settings={},
-    variants=lambda *_: [],
-    figures=[
-        Figure(
-            "authors_data",
-            "The authors' data",
-            """
-            The paper's authors published the mean distribution of every cell (i_P, i_L, i_R) for gemma-2-2b-it. Here
-            bindlib's own code fits them, which checks that code against the paper without running a model. The files do
-            not name their task; their three targets and their match with Figure 5 point to music. They hold no single
-            rows, so nothing here has an interval, and the oracle, which needs logits, cannot be fitted.
-
-            The first view gives each row of Figure 5 beside the paper's value, with Table 3's KL divergences. The
-            paper's two rows of a single lexical or reflexive term lie below uniform, which no fit does: compare them
-            with the one-hots that are not fitted. The first KL of such a one-hot is set by fit.kl_floor.
-
-            The second view draws Equation 2's parameters against n; a σ of 0.05 is at its floor. The study's own models
-            stand beside gemma once mixture_weights is built, first targets with the first and last with the last; their
-            numbers are in that figure's CSV. The third adds better_mixture's terms, which are chosen on the validation
-            cells and scored on the test cells.
-            """,
-            plot=authors_data,
-            steps=steps,
-            in_everything=lambda config: bool(config.authors_data),  # so that `everything` works offline
-            beside={"grid": [MIXTURE]},
-            paper="Figure 5, Table 3",
-            category="Mixture",
-            rank=180,
-        ),
-    ],
-)
+EXPERIMENT = Experiment("authors_data", settings={}, variants=lambda *_: [], figures=[authors_data])

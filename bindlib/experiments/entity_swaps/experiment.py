@@ -17,7 +17,7 @@ from bindlib.figures.views import view_per
 from bindlib.store.results import Result, Tables
 from bindlib.store.runs import Run
 from bindlib.store.specs import Design
-from bindlib.study.experiment import Experiment, Figure, Settings
+from bindlib.study.experiment import Experiment, Settings, captioned
 from bindlib.tasks.task import Task
 
 SWAPS = {"PosSwap": "positional", "LexSwap": "lexical", "RefSwap": "reflexive"}
@@ -49,8 +49,18 @@ def _count(prompts: pl.DataFrame, patches: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+@captioned("Entity swaps", [tabulate], paper="Figure 19, Table 2", category="Representations", rank=270)
 @view_per("model", "task", "n")
 def entity_swaps(group: Sequence[Result]) -> Panel:
+    """The counterfactual swaps the queried group with another: whole groups (PosSwap), their query entities (LexSwap)
+    or their targets (RefSwap, at the first target). At one layer, the last entity of each of the two groups takes the
+    state that the same entity has in the counterfactual. Accuracy is how often the answer then moves to the other
+    group, whose position is the index.
+
+    High accuracy marks the layers in which entity tokens hold that signal and the model has yet to read it. The lower
+    panels pool the indices, with 95% intervals over replicates; the dotted line is how often the model gives that
+    answer with no patch.
+    """
     ran = [(swap, r) for swap in SWAPS for r in group if swap in r.tables["swap_unpatched"]["swap"]]
     notes = [
         f"{swap} is not shown: it needs a run at {'the first' if swap == 'RefSwap' else 'the last'} target."
@@ -84,25 +94,5 @@ EXPERIMENT = Experiment(
     kinds=KINDS,
     settings={"contexts": 1, "layer_step": 1, "t_entity": ["first", "last"]},
     variants=swaps,
-    figures=[
-        Figure(
-            "entity_swaps",
-            "Entity swaps",
-            """
-            The counterfactual swaps the queried group with another: whole groups (PosSwap), their query entities
-            (LexSwap) or their targets (RefSwap, at the first target). At one layer, the last entity of each of the two
-            groups takes the state that the same entity has in the counterfactual. Accuracy is how often the answer then
-            moves to the other group, whose position is the index.
-
-            High accuracy marks the layers in which entity tokens hold that signal and the model has yet to read it. The
-            lower panels pool the indices, with 95% intervals over replicates; the dotted line is how often the model
-            gives that answer with no patch.
-            """,
-            plot=entity_swaps,
-            tables=[tabulate],
-            paper="Figure 19, Table 2",
-            category="Representations",
-            rank=270,
-        ),
-    ],
+    figures=[entity_swaps],
 )

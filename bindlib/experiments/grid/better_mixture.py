@@ -25,7 +25,7 @@ from bindlib.figures.views import view_per_run
 from bindlib.store.results import Result, Tables
 from bindlib.store.runs import Run
 from bindlib.store.specs import FitSettings
-from bindlib.study.experiment import Analysis, Figure
+from bindlib.study.experiment import Analysis, captioned
 
 _MODELS = {
     "equation_2": ("Equation 2", COLOURS["positional"]),
@@ -88,8 +88,20 @@ def _score_table(scores: dict[str, np.ndarray], rows: int) -> pl.DataFrame:
     return pl.concat(estimate_of(values, quantity=name, rows=rows) for name, values in quantities.items())
 
 
+@captioned("A better mixture", [Analysis(tabulate, "fit", heavy=True)], category="Beyond the paper", rank=310)
 @view_per_run
 def better_mixture(result: Result) -> Panel:
+    """Up to six terms of one weight each are added to Equation 2, one at a time, from a fixed list: the distances
+    between the three indices, the ends and the middle of the list, and the original's own answer. They are fitted on
+    the training cells and chosen on the validation cells of half of the replicates. Scores and gains come from the test
+    cells of the other half, so they are lower than those of a fit to all replicates. Whiskers are 95% jackknife
+    intervals over that half.
+
+    A term's name says what it raises, and when; a negative weight lowers it. Its gain is the JSS that it adds to the
+    terms above it, and it is grey unless the gain's interval lies above zero. Weights are refitted on the unseen half.
+    The term for the original's own answer is a share of the probability: its gain is measured knowing each original's
+    question, while the left panel hides the questions, as the ceiling does.
+    """
     if "better_mixture_scores" not in result.tables:
         return Panel(pl.DataFrame(), notes=result.tables["better_mixture_notes"]["note"].to_list())
     scores, terms = result.tables["better_mixture_scores"], result.tables.get("better_mixture_terms")
@@ -133,25 +145,3 @@ def _findings(scores: pl.DataFrame, terms: pl.DataFrame | None) -> list[str]:
         *found,
         f"Share of the gap from Equation 2 to the ceiling that they close: {hover(closed, count=None)[0]}.",
     ]
-
-
-FIGURE = Figure(
-    "better_mixture",
-    "A better mixture",
-    """
-    Up to six terms of one weight each are added to Equation 2, one at a time, from a fixed list: the distances
-    between the three indices, the ends and the middle of the list, and the original's own answer. They are
-    fitted on the training cells and chosen on the validation cells of half of the replicates. Scores and gains
-    come from the test cells of the other half, so they are lower than those of a fit to all replicates.
-    Whiskers are 95% jackknife intervals over that half.
-
-    A term's name says what it raises, and when; a negative weight lowers it. Its gain is the JSS that it adds
-    to the terms above it, and it is grey unless the gain's interval lies above zero. Weights are refitted on
-    the unseen half. The term for the original's own answer is a share of the probability: its gain is measured
-    knowing each original's question, while the left panel hides the questions, as the ceiling does.
-    """,
-    plot=better_mixture,
-    tables=[Analysis(tabulate, "fit", heavy=True)],
-    category="Beyond the paper",
-    rank=310,
-)

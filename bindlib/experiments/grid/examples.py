@@ -10,7 +10,7 @@ from bindlib.figures.theme import COLOURS, at, facets, plain
 from bindlib.figures.views import view_per_run
 from bindlib.store.results import Result, Tables
 from bindlib.store.runs import Run, softmax
-from bindlib.study.experiment import Figure
+from bindlib.study.experiment import captioned
 
 
 def tabulate(run: Run) -> Tables:
@@ -37,8 +37,18 @@ def tabulate(run: Run) -> Tables:
     return {}
 
 
+@captioned("Three mechanisms", [tabulate], paper="Figures 1, 7", category="Set-up", rank=20, default=True)
 @view_per_run
 def mechanisms(result: Result) -> Panel:
+    """The counterfactual's state at layer ℓ is patched into the original, at the last token or at the tokens that
+    `offsets` lists in the settings. The two prompts bind the same entities differently, so that the positional, lexical
+    and reflexive mechanisms each predict another answer, and none predicts the original's. With three groups, the
+    lexical and reflexive answers coincide.
+
+    The bars are the model's probabilities among the original's targets, coloured by the effect that each answer would
+    count as. The pair is the first of those whose positional index is nearest the middle; what the model did played no
+    part in choosing it.
+    """
     if "example_pair" not in result.tables:
         return Panel(pl.DataFrame(), notes=["No pair of this run tells the mechanisms apart."])
     pair, answers = result.tables["example_pair"].row(0, named=True), result.tables["example_answers"]
@@ -80,25 +90,3 @@ def _distributions(answers: pl.DataFrame) -> go.Figure:
     figure.update_yaxes(title="probability among the candidates", range=[0, 1])
     figure.update_xaxes(title="the original's targets", tickvals=answers["group"].to_list(), ticktext=ticks)
     return figure.update_layout(barmode="overlay")
-
-
-FIGURE = Figure(
-    "mechanisms",
-    "Three mechanisms",
-    """
-    The counterfactual's state at layer ℓ is patched into the original, at the last token or at the tokens that
-    `offsets` lists in the settings. The two prompts bind the same entities differently, so that the positional,
-    lexical and reflexive mechanisms each predict another answer, and none predicts the original's. With three
-    groups, the lexical and reflexive answers coincide.
-
-    The bars are the model's probabilities among the original's targets, coloured by the effect that each answer
-    would count as. The pair is the first of those whose positional index is nearest the middle; what the model
-    did played no part in choosing it.
-    """,
-    plot=mechanisms,
-    tables=[tabulate],
-    paper="Figures 1, 7",
-    category="Set-up",
-    rank=20,
-    default=True,
-)

@@ -1,4 +1,4 @@
-"""The grid's figures, each of which has its tables, its plot and its caption in one module."""
+"""The grid's figures, from the modules that hold their tables, plots and captions."""
 
 from bindlib.experiments.grid import (
     better_mixture,
@@ -15,13 +15,17 @@ from bindlib.study.experiment import Experiment
 EXPERIMENT = Experiment(
     "grid",
     figures=[
-        tasks.FIGURE,
-        examples.FIGURE,
-        *positions.FIGURES,
-        *profiles.FIGURES,
-        *mixture.FIGURES,
-        noise_ceiling.FIGURE,
-        within_prompt.FIGURE,
-        better_mixture.FIGURE,
+        tasks.task_table,
+        examples.mechanisms,
+        positions.effects_by_position,
+        positions.effects_by_other_indices,
+        positions.positional_confusion,
+        profiles.positional_logits,
+        profiles.interplay,
+        mixture.mixture_scores,
+        mixture.mixture_weights,
+        noise_ceiling.noise_ceiling,
+        within_prompt.within_prompt,
+        better_mixture.better_mixture,
     ],
 )

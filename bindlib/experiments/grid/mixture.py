@@ -9,11 +9,30 @@ from bindlib.figures.traces import hover
 from bindlib.figures.views import view_per_run
 from bindlib.store.results import Result
 from bindlib.study.analyses import MIXTURE
-from bindlib.study.experiment import Figure
+from bindlib.study.experiment import captioned
 
 
+@captioned(
+    "Mixture scores",
+    [MIXTURE, explorer.tabulate],
+    paper="Figure 5 left, Tables 3–6",
+    category="Mixture",
+    rank=160,
+    default=True,
+)
 @view_per_run
 def mixture_scores(result: Result) -> Panel:
+    """Each causal model predicts the mean distribution over the n candidates in every cell (i_P, i_L, i_R) of the grid.
+    M is Equation 2, with a positional (P), a lexical (L) and a reflexive (R) term. M and each of its variants are
+    fitted afresh on 70% of the cells, stopped on 15% and scored on the other 15%. M with P one-hot has a weight for
+    each i_P in place of the bell. The oracle puts the mean logits of each i_P in place of P; it is no bound, and can
+    score below M when rows vary much. Grey rows have nothing to fit.
+
+    When the measured distributions are flat, even uniform has a high JSS, so the second panel gives the share of
+    uniform's divergence that each model removes; bars below −0.25 are cut and labelled. The KL of a hard one-hot
+    depends on the floor under its probabilities, the setting fit.kl_floor. Whiskers are 95% jackknife intervals over
+    replicates. Noise in the cells' means lowers every JSS, so compare runs with equally many replicates.
+    """
     table = with_labels(result.tables["mixture_scores"])
     if table.is_empty():
         return Panel(labelled(result, table), notes=_notes(result))
@@ -23,8 +42,17 @@ def mixture_scores(result: Result) -> Panel:
     return Panel(labelled(result, table), scores_plot(table), text, _notes(result))
 
 
+@captioned("Mixture weights", [MIXTURE], paper="Figure 5 right", category="Mixture", rank=170, default=True)
 @view_per_run
 def mixture_weights(result: Result) -> Panel:
+    """The parameters of Equation 2, fitted on 70% of the grid's cells. w_lex and w_ref are added to the logit of the
+    candidate at i_L and at i_R. The positional term is a bell around i_P, scaled by w_pos, whose width σ is a quadratic
+    in i_P. By default the bell is the normal density, so a narrower one is also taller.
+
+    Bands and whiskers are 95% jackknife intervals over replicates, from refits. They do not include a bias: with few
+    replicates and sharp rows, a fit by JSD makes the weights somewhat too large. Where w_pos is near zero, σ means
+    nothing.
+    """
     table = result.tables["mixture_weights"]
     return Panel(labelled(result, table), weights_plot(table) if len(table) else None, notes=_notes(result))
 
@@ -38,49 +66,3 @@ def _notes(result: Result) -> list[str]:
     if result.replicates < MIN_REPLICATES:
         notes.append(f"Intervals need {MIN_REPLICATES} replicates; this run has {result.replicates}.")
     return notes
-
-
-FIGURES = [
-    Figure(
-        "mixture_scores",
-        "Mixture scores",
-        """
-        Each causal model predicts the mean distribution over the n candidates in every cell (i_P, i_L, i_R) of the
-        grid. M is Equation 2, with a positional (P), a lexical (L) and a reflexive (R) term. M and each of its
-        variants are fitted afresh on 70% of the cells, stopped on 15% and scored on the other 15%. M with P one-hot
-        has a weight for each i_P in place of the bell. The oracle puts the mean logits of each i_P in place of P;
-        it is no bound, and can score below M when rows vary much. Grey rows have nothing to fit.
-
-        When the measured distributions are flat, even uniform has a high JSS, so the second panel gives the share
-        of uniform's divergence that each model removes; bars below −0.25 are cut and labelled. The KL of a hard
-        one-hot depends on the floor under its probabilities, the setting fit.kl_floor. Whiskers are 95% jackknife
-        intervals over replicates. Noise in the cells' means lowers every JSS, so compare runs with equally many
-        replicates.
-        """,
-        plot=mixture_scores,
-        tables=[MIXTURE, explorer.tabulate],
-        paper="Figure 5 left, Tables 3–6",
-        category="Mixture",
-        rank=160,
-        default=True,
-    ),
-    Figure(
-        "mixture_weights",
-        "Mixture weights",
-        """
-        The parameters of Equation 2, fitted on 70% of the grid's cells. w_lex and w_ref are added to the logit of
-        the candidate at i_L and at i_R. The positional term is a bell around i_P, scaled by w_pos, whose width σ is
-        a quadratic in i_P. By default the bell is the normal density, so a narrower one is also taller.
-
-        Bands and whiskers are 95% jackknife intervals over replicates, from refits. They do not include a bias:
-        with few replicates and sharp rows, a fit by JSD makes the weights somewhat too large. Where w_pos is near
-        zero, σ means nothing.
-        """,
-        plot=mixture_weights,
-        tables=[MIXTURE],
-        paper="Figure 5 right",
-        category="Mixture",
-        rank=170,
-        default=True,
-    ),
-]

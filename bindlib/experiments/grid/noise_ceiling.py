@@ -16,7 +16,7 @@ from bindlib.figures.views import view_per_run
 from bindlib.store.results import Result, Tables
 from bindlib.store.runs import Run
 from bindlib.store.specs import FitSettings
-from bindlib.study.experiment import Analysis, Figure
+from bindlib.study.experiment import Analysis, captioned
 
 _POINTS = 6
 _MULTIPLES = (2, 4, 8)  # of the run's replicates, to which the curves are projected
@@ -55,8 +55,19 @@ def _point(ceiling: np.ndarray, gap: np.ndarray, replicates: int, rows: int | No
     ]
 
 
+@captioned("Noise ceiling", [Analysis(tabulate, "fit", heavy=True)], category="Beyond the paper", rank=290)
 @view_per_run
 def noise_ceiling(result: Result) -> Panel:
+    """A cell's measured distribution is a mean over replicates, so it is noisy, and even a perfect model of the three
+    indices would score below 1. The ceiling estimates that best score from how far the means move when replicates are
+    left out. Each point uses the first so many replicates and refits Equation 2 on them. Bands are 95% jackknife
+    intervals, from three replicates up.
+
+    The distance from the ceiling to 1 is noise, which more replicates remove. The gap from Equation 2 to the ceiling is
+    what the equation misses. There are enough replicates when the noise is small beside the difference that you care
+    about. Dotted lines are projections: they assume that noise falls as one over the number of replicates and that the
+    gap stays. With few replicates and nearly one-hot rows the ceiling errs high.
+    """
     if "noise_ceiling" not in result.tables:
         return Panel(pl.DataFrame(), notes=result.tables["noise_ceiling_notes"]["note"].to_list())
     table = result.tables["noise_ceiling"]
@@ -73,25 +84,3 @@ def noise_ceiling(result: Result) -> Panel:
         title_text="ceiling − Equation 2", rangemode="tozero", zeroline=True, zerolinecolor=INK, **at(figure, 1)
     )
     return Panel(labelled(result, table), figure, notes=ceiling_notes(result.replicates))
-
-
-FIGURE = Figure(
-    "noise_ceiling",
-    "Noise ceiling",
-    """
-    A cell's measured distribution is a mean over replicates, so it is noisy, and even a perfect model of the
-    three indices would score below 1. The ceiling estimates that best score from how far the means move when
-    replicates are left out. Each point uses the first so many replicates and refits Equation 2 on them. Bands
-    are 95% jackknife intervals, from three replicates up.
-
-    The distance from the ceiling to 1 is noise, which more replicates remove. The gap from Equation 2 to the
-    ceiling is what the equation misses. There are enough replicates when the noise is small beside the
-    difference that you care about. Dotted lines are projections: they assume that noise falls as one over the
-    number of replicates and that the gap stays. With few replicates and nearly one-hot rows the ceiling errs
-    high.
-    """,
-    plot=noise_ceiling,
-    tables=[Analysis(tabulate, "fit", heavy=True)],
-    category="Beyond the paper",
-    rank=290,
-)

@@ -10,13 +10,24 @@ from bindlib.figures.chart import Chart, Panel, Text, chart, labelled
 from bindlib.figures.labels import target_name
 from bindlib.store.results import Result
 from bindlib.store.verdicts import Verdict
-from bindlib.study.experiment import Figure
+from bindlib.study.experiment import captioned
 
 WORDS_SHOWN = 6
 
 
+@captioned("Tasks", also={"across_tasks": []}, paper="Table 1", category="Set-up", rank=10, default=True)
 def task_table(results: Sequence[Result]) -> Chart:
-    """A verdict is per model, task, target and n. One that failed is a row too, so none is left to a note."""
+    """Each task and target as the model met it: the words that survive its tokenizer, a real prompt with its answer,
+    and the accuracy of clean runs with a 95% interval. The gate judges by that accuracy; a condition that failed has no
+    figures of effects.
+
+    The scored form is the spacing and case of the tokens whose logits are read. Where no one form holds most of the
+    probability, each candidate's forms are scored together. The mass is those tokens' mean share of the whole
+    vocabulary's probability. A small mass means that the model would rather write something else: see its top tokens.
+    The CSV lists the pools in full, and gives the patched tokens as `offsets`, the warnings, and how often an answer
+    that is absent from the original is copied at ℓ.
+    """
+    # A verdict is per model, task, target and n. One that failed is a row too, so none is left to a note.
     judged = {
         (result.model, result.task, result.design.t_entity, result.verdict.n_groups): replace(
             result, failure=None, offsets=None, design=replace(result.design, n_groups=result.verdict.n_groups)
@@ -93,26 +104,3 @@ def _record(verdict: Verdict) -> pl.DataFrame:
     }
     by_style = verdict.localized.accuracy_by_style
     return pl.DataFrame([record | {f"localization_accuracy_{name}": by_style[name] for name in by_style}])
-
-
-FIGURE = Figure(
-    "task_table",
-    "Tasks",
-    """
-    Each task and target as the model met it: the words that survive its tokenizer, a real prompt with its
-    answer, and the accuracy of clean runs with a 95% interval. The gate judges by that accuracy; a condition
-    that failed has no figures of effects.
-
-    The scored form is the spacing and case of the tokens whose logits are read. Where no one form holds most of
-    the probability, each candidate's forms are scored together. The mass is those tokens' mean share of the
-    whole vocabulary's probability. A small mass means that the model would rather write something else: see its
-    top tokens. The CSV lists the pools in full, and gives the patched tokens as `offsets`, the warnings, and
-    how often an answer that is absent from the original is copied at ℓ.
-    """,
-    plot=task_table,
-    also={"across_tasks": []},
-    paper="Table 1",
-    category="Set-up",
-    rank=10,
-    default=True,
-)

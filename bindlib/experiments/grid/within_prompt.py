@@ -24,7 +24,7 @@ from bindlib.figures.theme import COLOURS
 from bindlib.figures.views import view_per_run
 from bindlib.store.results import Result, Tables
 from bindlib.store.runs import Run, as_matrix
-from bindlib.study.experiment import Figure
+from bindlib.study.experiment import captioned
 
 MIN_GROUPS = 6  # three candidates, the original's answer, a mirror and one more neutral group
 NAMES = list(MECHANISMS)
@@ -111,8 +111,21 @@ def _is_positive(estimate: Estimate) -> bool:
     return bool((estimate.value if np.isnan(estimate.error) else estimate.low) > 0)
 
 
+@captioned("Mixing within a prompt", [tabulate], category="Beyond the paper", rank=300)
 @view_per_run
 def within_prompt(result: Result) -> Panel:
+    """A mixture of mean distributions may come from prompts that each blend the mechanisms, or from prompts that each
+    pick one. A lexical or reflexive candidate's lead is its logit less that of its mirror, the neutral group at the
+    same distance on the other side of the positional index. The overlap weights every row by one mechanism's lead, and
+    gives the share of another mechanism's lift over neutral groups that remains: 0 if they never act in the same row, 1
+    if their strengths are unrelated, and more if they rise together. Noise does not move it.
+
+    The second panel is the lead of a candidate in rows that another mechanism won. Noise alone can raise it a little
+    above zero, so judge by the overlap. The third splits the variance of each candidate's logit among the cell (the
+    three indices), the candidate's own word, the original prompt, the counterfactual prompt and the rest. Only rows
+    with four different indices count, and bars have 95% intervals over replicates.
+    """
+
     def bars(name: str, title: str, x: str, series: str, axes: tuple[str, str]) -> Subplot:
         table = labelled(result, result.tables[f"within_prompt_{name}"].drop_nulls("value"))
         return grouped_bars(title, table, x, series, _COLOURS, axes)
@@ -143,26 +156,3 @@ def _no_variance(result: Result) -> list[str]:
         "four different indices, cells that repeat across three replicates, and prompts that several rows share."
     )
     return [note] if len(missing) else []
-
-
-FIGURE = Figure(
-    "within_prompt",
-    "Mixing within a prompt",
-    """
-    A mixture of mean distributions may come from prompts that each blend the mechanisms, or from prompts that
-    each pick one. A lexical or reflexive candidate's lead is its logit less that of its mirror, the neutral
-    group at the same distance on the other side of the positional index. The overlap weights every row by one
-    mechanism's lead, and gives the share of another mechanism's lift over neutral groups that remains: 0 if
-    they never act in the same row, 1 if their strengths are unrelated, and more if they rise together. Noise
-    does not move it.
-
-    The second panel is the lead of a candidate in rows that another mechanism won. Noise alone can raise it a
-    little above zero, so judge by the overlap. The third splits the variance of each candidate's logit among
-    the cell (the three indices), the candidate's own word, the original prompt, the counterfactual prompt and
-    the rest. Only rows with four different indices count, and bars have 95% intervals over replicates.
-    """,
-    plot=within_prompt,
-    tables=[tabulate],
-    category="Beyond the paper",
-    rank=300,
-)

@@ -15,7 +15,7 @@ from bindlib.figures.theme import INK, MAGENTA
 from bindlib.figures.traces import add_line, hover
 from bindlib.store.results import Result
 from bindlib.study.analyses import MIXTURE
-from bindlib.study.experiment import Experiment, Figure, with_changes
+from bindlib.study.experiment import Experiment, captioned, with_changes
 
 _COLOURS = {MEASURED: INK, PREDICTED: MAGENTA, BASELINE: "#9aa3ad"}
 _QUERIED = "the queried group"
@@ -23,7 +23,18 @@ _FIXED = "The mixture is taken as fitted to the grid, so its curves have no band
 _NO_MIXTURE = "The mixture is not shown: that takes a fit to a whole grid of this model, task, target and n."
 
 
+@captioned("Natural errors", [tabulate], also={"grid": [MIXTURE]}, category="Beyond the paper", rank=320)
 def natural_errors(results: Sequence[Result]) -> Chart:
+    """No patch is made: every group of each context is asked about. The upper panels count answers, as the candidate
+    with the highest logit: accuracy by the queried position, and the share of each position's questions that go to each
+    wrong group. Bands are 95% intervals over replicates.
+
+    With no patch the three mechanisms agree, so the mixture, fitted to patched runs alone, predicts a distribution for
+    each position. The lower panels and the table compare it with the measured mean probabilities, beside a baseline
+    that gives the right answer its overall mean probability at every position and spreads the rest evenly. The baseline
+    takes that mean from these very runs, which favours it; the score on wrong answers only gives it no such help. The
+    intervals treat the fitted mixture as fixed.
+    """
     clean = [result for result in results if result.design.kind == "clean"]
     return chart_each(clean, lambda result: _errors(result, _mixture_for(result, results)))
 
@@ -78,29 +89,5 @@ def _by_offset(table: pl.DataFrame) -> Subplot:
 
 
 EXPERIMENT = Experiment(
-    "natural_errors",
-    settings={"contexts": 10},
-    variants=with_changes(kind="clean"),
-    figures=[
-        Figure(
-            "natural_errors",
-            "Natural errors",
-            """
-            No patch is made: every group of each context is asked about. The upper panels count answers, as the
-            candidate with the highest logit: accuracy by the queried position, and the share of each position's
-            questions that go to each wrong group. Bands are 95% intervals over replicates.
-
-            With no patch the three mechanisms agree, so the mixture, fitted to patched runs alone, predicts a
-            distribution for each position. The lower panels and the table compare it with the measured mean
-            probabilities, beside a baseline that gives the right answer its overall mean probability at every position
-            and spreads the rest evenly. The baseline takes that mean from these very runs, which favours it; the score
-            on wrong answers only gives it no such help. The intervals treat the fitted mixture as fixed.
-            """,
-            plot=natural_errors,
-            tables=[tabulate],
-            also={"grid": [MIXTURE]},
-            category="Beyond the paper",
-            rank=320,
-        ),
-    ],
+    "natural_errors", settings={"contexts": 10}, variants=with_changes(kind="clean"), figures=[natural_errors]
 )

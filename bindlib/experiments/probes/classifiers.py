@@ -17,7 +17,7 @@ from bindlib.figures.views import view_per
 from bindlib.store.results import Result, Tables
 from bindlib.store.runs import Run
 from bindlib.store.specs import ProbeSettings
-from bindlib.study.experiment import Analysis, Figure
+from bindlib.study.experiment import Analysis, captioned
 
 MAX_FOLDS = 5
 TOLERANCE = 1e-3  # on the gradient
@@ -70,8 +70,25 @@ def _credit(scores: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return best[np.arange(len(best)), positions] / best.sum(axis=1)
 
 
+@captioned(
+    "Position probes",
+    [Analysis(tabulate, "probes", heavy=True)],
+    paper="Figure 22 right",
+    category="Representations",
+    rank=260,
+    default=True,
+)
 @view_per("model", "task", "t_entity")
 def position_probes(group: Sequence[Result]) -> list[Panel]:
+    """A multinomial logistic regression reads a group's position from a block's input: at the last token of the group's
+    last entity, or at the last token of a prompt that asks about the group. Each state is scored by a probe that never
+    saw its context. Whole replicates are held out, in five folds at most, or whole contexts if there are fewer than
+    three replicates.
+
+    The first panel pools the positions, with 95% intervals over replicates and chance dotted. The maps give each
+    position's accuracy, with its interval in the hover. A probe shows what can be read from a state, not what the model
+    uses.
+    """
     probed = sorted((r for r in group if "probe_counts" in r.tables), key=lambda r: r.design.n_groups)
     notes = [
         f"n = {result.design.n_groups}: one context leaves none to hold out. Raise replicates."
@@ -104,25 +121,3 @@ def _site(results: Sequence[Result], site: str, notes: Sequence[str]) -> Panel:
     ]
     panel = arranged([with_levels(overall, chance, range=[0, 1.03]), *maps], notes=notes)
     return replace(panel, selectors={"site": SITES[site]})
-
-
-FIGURE = Figure(
-    "position_probes",
-    "Position probes",
-    """
-    A multinomial logistic regression reads a group's position from a block's input: at the last token of the
-    group's last entity, or at the last token of a prompt that asks about the group. Each state is scored by a
-    probe that never saw its context. Whole replicates are held out, in five folds at most, or whole contexts if
-    there are fewer than three replicates.
-
-    The first panel pools the positions, with 95% intervals over replicates and chance dotted. The maps give
-    each position's accuracy, with its interval in the hover. A probe shows what can be read from a state, not
-    what the model uses.
-    """,
-    plot=position_probes,
-    tables=[Analysis(tabulate, "probes", heavy=True)],
-    paper="Figure 22 right",
-    category="Representations",
-    rank=260,
-    default=True,
-)

@@ -9,5 +9,5 @@ EXPERIMENT = Experiment(
     kinds=KINDS,
     settings={"contexts": 6, "layer_step": 2},
     variants=with_changes(kind="states"),
-    figures=[pca.FIGURE, classifiers.FIGURE],
+    figures=[pca.position_pca, classifiers.position_probes],
 )

@@ -12,7 +12,7 @@ from bindlib.figures.theme import at, facets
 from bindlib.figures.views import view_per_run
 from bindlib.store.results import Result, Tables
 from bindlib.store.runs import Run
-from bindlib.study.experiment import Analysis, Figure
+from bindlib.study.experiment import Analysis, captioned
 
 MAX_POINTS = 400  # stored per site and layer; the components are fitted on all states
 
@@ -38,8 +38,24 @@ def _project(states: States, run: Run) -> tuple[pl.DataFrame, pl.DataFrame]:
     return place.join(points.head(whole_contexts), how="cross"), variance.fill_nan(None)
 
 
+@captioned(
+    "PCA of states",
+    [Analysis(tabulate, heavy=True)],
+    paper="Figure 22 left",
+    category="Representations",
+    rank=250,
+    default=True,
+)
 @view_per_run
 def position_pca(result: Result) -> list[Panel]:
+    """Each point is the input of one block, on a clean run, projected on the first two principal components of all such
+    states. Left: the last token of a group's last entity, coloured by that group's position. Right: the prompt's last
+    token, coloured by the position of the group that is asked about.
+
+    Positions that form separate clusters are easy to tell apart. Overlap in two components does not show that they
+    cannot be: the probes test that. The components are fitted anew for each site and layer, and at most 400 points are
+    drawn.
+    """
     return [_projection(result, layer) for layer in _layers(result)]
 
 
@@ -78,24 +94,3 @@ def _projection(result: Result, layer: int) -> Panel:
 
 def _component(number: int, explained: float | None) -> str:
     return f"PC {number}" + ("" if explained is None else f" ({explained:.1%} of the variance)")
-
-
-FIGURE = Figure(
-    "position_pca",
-    "PCA of states",
-    """
-    Each point is the input of one block, on a clean run, projected on the first two principal components of all
-    such states. Left: the last token of a group's last entity, coloured by that group's position. Right: the
-    prompt's last token, coloured by the position of the group that is asked about.
-
-    Positions that form separate clusters are easy to tell apart. Overlap in two components does not show that
-    they cannot be: the probes test that. The components are fitted anew for each site and layer, and at most
-    400 points are drawn.
-    """,
-    plot=position_pca,
-    tables=[Analysis(tabulate, heavy=True)],
-    paper="Figure 22 left",
-    category="Representations",
-    rank=250,
-    default=True,
-)

@@ -21,7 +21,7 @@ from bindlib.figures.views import view_per_run
 from bindlib.store.results import Result
 from bindlib.store.specs import Design, from_the_end
 from bindlib.study.config import Offsets
-from bindlib.study.experiment import REBIND, Experiment, Figure, Setting, Settings
+from bindlib.study.experiment import REBIND, Experiment, Setting, Settings, captioned
 from bindlib.tasks.task import Task
 
 _COLOURS = dict(zip(KEPT, (INK, MAGENTA), strict=True))
@@ -29,8 +29,22 @@ _SYMBOLS = dict(zip(COUNTED, ("circle", "diamond-open"), strict=True))
 _STEP = 0.17  # between the four points of one layer
 
 
+@captioned("Robustness of the verdicts", [tabulate], category="Effects", rank=120)
 @view_per_run
 def robustness(result: Result) -> Panel:
+    """Would another analyst reach the same verdict? Each point is one check of the scorecard with its 95% interval, and
+    the check holds if that interval lies above the dotted line. The panels' columns are the checks: the positional
+    share at the first and at the last position minus that in the middle, and, at the first and last target, the lead of
+    one mechanism over the other. Their rows are the tokens that are patched, and within a panel the layer varies.
+
+    Black points use all rows, and red ones only those whose original and counterfactual are both answered correctly
+    without a patch. Circles count the rows whose four indices differ, as every other figure does. Diamonds count as the
+    authors do: rows with i_L = i_R are kept and their answer is lexical, and rows with no effect are dropped.
+
+    A verdict flips if other choices give another outcome than the usual ones. A combination that leaves no rows is not
+    run. Some flips are to be expected: after ℓ the patch carries the retrieved answer, which counts as reflexive, and
+    well before ℓ it may do nothing, which leaves a check undecided.
+    """
     if not result.tables:
         return Panel(pl.DataFrame(), notes=["No row of the run tells the mechanisms apart."])
     claims = [name for name, claim in CLAIMS.items() if claim.varied and concerns(claim, result)]
@@ -103,30 +117,5 @@ EXPERIMENT = Experiment(
     kinds=KINDS,
     settings=REBIND | {"shifts": [-2, -1, 0, 1], "layers": [], "offsets": Setting([[-1], [-1, -2, -3, -4]], _Sets)},
     variants=choices,
-    figures=[
-        Figure(
-            "robustness",
-            "Robustness of the verdicts",
-            """
-            Would another analyst reach the same verdict? Each point is one check of the scorecard with its 95%
-            interval, and the check holds if that interval lies above the dotted line. The panels' columns are the
-            checks: the positional share at the first and at the last position minus that in the middle, and, at the
-            first and last target, the lead of one mechanism over the other. Their rows are the tokens that are patched,
-            and within a panel the layer varies.
-
-            Black points use all rows, and red ones only those whose original and counterfactual are both answered
-            correctly without a patch. Circles count the rows whose four indices differ, as every other figure does.
-            Diamonds count as the authors do: rows with i_L = i_R are kept and their answer is lexical, and rows with no
-            effect are dropped.
-
-            A verdict flips if other choices give another outcome than the usual ones. A combination that leaves no rows
-            is not run. Some flips are to be expected: after ℓ the patch carries the retrieved answer, which counts as
-            reflexive, and well before ℓ it may do nothing, which leaves a check undecided.
-            """,
-            plot=robustness,
-            tables=[tabulate],
-            category="Effects",
-            rank=120,
-        ),
-    ],
+    figures=[robustness],
 )

@@ -17,7 +17,7 @@ from bindlib.figures.traces import hover
 from bindlib.store.results import Result
 from bindlib.store.specs import Design
 from bindlib.study.analyses import MIXTURE
-from bindlib.study.experiment import Analysis, Experiment, Figure, Settings
+from bindlib.study.experiment import Analysis, Experiment, Settings, captioned
 from bindlib.tasks.task import Task
 
 
@@ -34,12 +34,26 @@ def checked(plain: Design, entry: Settings, task: Task) -> list[Design]:
     return [plain]
 
 
+@captioned(
+    "Subspaces", [Analysis(tabulate, uses_model=True)], also={"grid": [MIXTURE]}, category="Beyond the paper", rank=340
+)
 def subspaces(results: Sequence[Result]) -> Chart:
+    """Only a part of the last token's state at ℓ is patched: a subspace of low rank, sought for each mechanism. The
+    interchange accuracy is the share of such patches after which that mechanism's candidate wins. It is measured on
+    replicates and words that the search never saw, by rank and then by i_P. A mechanism can be moved alone as far as
+    the learned subspace lies above the three controls, and patching all but that subspace lies below the whole state.
+    Class means have fewer dimensions than there are classes.
+
+    The angles are the mean principal angles between the learned subspaces, and have no interval. If an answer that the
+    original lacks wins, the subspace carries that answer itself, and no pointer to it. In the last panels two subspaces
+    are patched while the third still points at the original's answer, beside what the fitted mixture predicts for that
+    cell. Intervals are over the test replicates, and leave out the search's own randomness.
+    """
+    fitted = [result for result in results if len(result.tables.get("mixture_cells", ()))]
+
     def mixture_of(result: Result) -> pl.DataFrame | None:
-        fitted = (other for other in results if len(other.tables.get("mixture_cells", ())))
-        return next(
-            (other.tables["mixture_cells"] for other in fitted if condition_of(other) == condition_of(result)), None
-        )
+        grids = (grid.tables["mixture_cells"] for grid in fitted if condition_of(grid) == condition_of(result))
+        return next(grids, None)
 
     own = [result for result in results if result.experiment == "subspaces"]
     return chart_each(own, lambda result: panel(result, mixture_of(result)))
@@ -63,10 +77,8 @@ def panel(result: Result, mixture: pl.DataFrame | None) -> Panel:
         bars("an answer that the original lacks", lacking, "patched", "source", "share in which it wins"),
     ]
     if mixture is not None:
-        for (patched,), table in beside_mixture(tables["two_at_once"], mixture).group_by(
-            "patched", maintain_order=True
-        ):
-            subplots.append(bars(str(patched), table, "group of", "source", "mean probability"))
+        for table in beside_mixture(tables["two_at_once"], mixture).partition_by("patched"):
+            subplots.append(bars(table["patched"][0], table, "group of", "source", "mean probability"))
     drawn = arranged(subplots)
     rises = {
         name: ratio(rows.filter(rank=top), keys, name, "count").drop(name).with_columns(panel=pl.lit(name))
@@ -118,28 +130,5 @@ EXPERIMENT = Experiment(
     inherits=lambda config: {"n_groups": [min(10, max(4, config.study.n_groups))]},
     kinds=KINDS,
     variants=checked,
-    figures=[
-        Figure(
-            "subspaces",
-            "Subspaces",
-            """
-            Only a part of the last token's state at ℓ is patched: a subspace of low rank, sought for each mechanism.
-            The interchange accuracy is the share of such patches after which that mechanism's candidate wins. It is
-            measured on replicates and words that the search never saw, by rank and then by i_P. A mechanism can be
-            moved alone as far as the learned subspace lies above the three controls, and patching all but that subspace
-            lies below the whole state. Class means have fewer dimensions than there are classes.
-
-            The angles are the mean principal angles between the learned subspaces, and have no interval. If an answer
-            that the original lacks wins, the subspace carries that answer itself, and no pointer to it. In the last
-            panels two subspaces are patched while the third still points at the original's answer, beside what the
-            fitted mixture predicts for that cell. Intervals are over the test replicates, and leave out the search's
-            own randomness.
-            """,
-            plot=subspaces,
-            tables=[Analysis(tabulate, uses_model=True)],
-            also={"grid": [MIXTURE]},
-            category="Beyond the paper",
-            rank=340,
-        )
-    ],
+    figures=[subspaces],
 )

@@ -10,11 +10,19 @@ from bindlib.figures.subplots import arranged
 from bindlib.figures.views import view_per
 from bindlib.store.results import Result
 from bindlib.study.analyses import EFFECTS
-from bindlib.study.experiment import Experiment, Figure, with_changes
+from bindlib.study.experiment import Experiment, captioned, with_changes
 
 
+@captioned("The target cut off", [EFFECTS], paper="Figure 23", category="Pointers", rank=150)
 @view_per(*CONDITION)
 def target_knockout(group: Sequence[Result]) -> Panel:
+    """The usual patch is made with and without a cut: from the patched layer up, neither the last token nor any other
+    that is patched may attend to the original's target at i_R.
+
+    A pointer needs that attention, so the cut would shrink the orange band. An answer that has already been retrieved
+    does not, so the cut would leave the band as it is. The last panel is the accuracy on the same originals with
+    neither patch nor cut.
+    """
     subplots = [
         by_position(joined(title, (site := Site(result, condition, shift)).layer_name, name), site)
         for name, result in named(group)
@@ -26,26 +34,5 @@ def target_knockout(group: Sequence[Result]) -> Panel:
 
 
 EXPERIMENT = Experiment(
-    "target_knockout",
-    kinds=KINDS,
-    variants=with_changes(shifts=(0, 1), cut_target=True),
-    figures=[
-        Figure(
-            "target_knockout",
-            "The target cut off",
-            """
-            The usual patch is made with and without a cut: from the patched layer up, neither the last token nor any
-            other that is patched may attend to the original's target at i_R.
-
-            A pointer needs that attention, so the cut would shrink the orange band. An answer that has already been
-            retrieved does not, so the cut would leave the band as it is. The last panel is the accuracy on the same
-            originals with neither patch nor cut.
-            """,
-            plot=target_knockout,
-            tables=[EFFECTS],
-            paper="Figure 23",
-            category="Pointers",
-            rank=150,
-        ),
-    ],
+    "target_knockout", kinds=KINDS, variants=with_changes(shifts=(0, 1), cut_target=True), figures=[target_knockout]
 )
