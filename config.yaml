@@ -26,6 +26,7 @@ models:
     # beyond_context: false    allow prompts longer than the model's context
     # gpus: null               per patch job; null takes compute.gpus
     # gpus_per_copy: 1         spread each copy of the model over this many
+    # stream: auto             bring one block at a time to the device: true, false, or auto if the model would not fit
     # memory_gb: 16            host memory per copy, and
     # minutes: 120             time per job, both asked of a cluster
   smollm2-1.7b: {source: HuggingFaceTB/SmolLM2-1.7B-Instruct, prompt: completion}

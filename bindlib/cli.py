@@ -74,7 +74,8 @@ def plan(context: typer.Context) -> None:
     from bindlib.commands import plan as stage
 
     given = project.parse(context.args)
-    terminal.show_plan(stage.plan(project.study_of(given), given.targets))
+    study = project.study_of(given)
+    terminal.show_plan(stage.plan(study, given.targets), stage.memory(study))
 
 
 @app.command()

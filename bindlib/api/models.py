@@ -69,7 +69,7 @@ def load_model(
 ) -> LoadedModel:
     """A decoder by its hub name or folder, or one that transformers has loaded, with its `tokenizer`.
 
-    `settings` are a model's keys in the config, such as `revision`, `dtype`, `engine` and `options`.
+    `settings` are a model's keys in the config, such as `revision`, `dtype`, `engine`, `options` and `stream`.
     `device` is "cuda" if there is one, else "cpu"; "auto" spreads the model over all GPUs.
     A model that is already loaded is used where it is, and every call leaves it as it was.
     """
@@ -90,7 +90,8 @@ def load_model(
         config = validate({"source": str(source), "prompt": prompt, **settings}, ModelConfig)
         spec = model_spec(config, origin_of(config.source, options=config.options))
         fetched = models.describe(spec, config)
-        model = models.load(spec, fetched.commit, device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+        model = models.load(spec, fetched.commit, device, config.stream)
     if prompt == "auto" and (fault := fetched.tokenization.chat_fault):
         warnings.warn(f"{config.source} gets no chat style, since {fault}", stacklevel=2)
     runner = Runner(config.source, model.spec, fetched, lambda: model)
@@ -102,7 +103,7 @@ _SOURCES = "a hub name, a folder or a model of transformers; of a PEFT model, it
 
 def _settings_of(network: Any, tokenizer: Any, device: Any, settings: dict[str, Any]) -> tuple[ModelConfig, ModelSpec]:
     require(tokenizer, PreTrainedTokenizerBase, "tokenizer", "the model's own, as in load_model(model, tokenizer=…)")
-    if fixed := ["device"] if device else sorted(settings.keys() & {"dtype", "revision", "options"}):
+    if fixed := ["device"] if device else sorted(settings.keys() & {"dtype", "revision", "options", "stream"}):
         raise BindlibError(f"`{fixed[0]}` cannot be set for a model that is already loaded. Change the model itself.")
     name, dtype = network.name_or_path or type(network).__name__, str(network.dtype).removeprefix("torch.")
     config: ModelConfig = validate({**settings, "source": name, "dtype": dtype}, ModelConfig)

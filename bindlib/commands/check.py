@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from bindlib.engine.room import Weights
 from bindlib.running.evaluator import Clean, Evaluator, best_style
 from bindlib.running.runner import Runner
 from bindlib.store.specs import Design, Style
@@ -26,6 +27,7 @@ class Checked:
     error: float | None  # the fast path's largest, in logits; None if it was refused or not asked for
     refusal: str | None  # why the fast path cannot run; nothing else is then measured
     by_style: dict[Style, Clean]
+    memory: str | None  # what it needs, in words
 
     @property
     def best(self) -> Style:
@@ -86,7 +88,8 @@ def check(
         by_style = {style: evaluator.clean(found, design.t_entity, style) for style in fetched.tokenization.styles}
     except Inexact as inexact:
         error, refusal = None, str(inexact)
-    return Checked(settings.source, fetched.commit, found.name, design, gate, error, refusal, by_style)
+    memory = Weights(*fetched.weights).needs(settings.dtype) if fetched.weights else None
+    return Checked(settings.source, fetched.commit, found.name, design, gate, error, refusal, by_style, memory)
 
 
 def _open(settings: ModelConfig, config: Config) -> Runner:
@@ -100,7 +103,7 @@ def _open(settings: ModelConfig, config: Config) -> Runner:
 
     device = "cuda" if torch.cuda.is_available() else "mps" if compute.apple_gpu else "cpu"
     spread = {"device_map": "balanced"} if device == "cuda" and settings.gpus_per_copy > 1 else {}
-    model = models.load(spec, fetched.commit, device, **spread)
+    model = models.load(spec, fetched.commit, device, settings.stream, **spread)
     return Runner(
         settings.source,
         spec,

@@ -6,6 +6,7 @@ from math import nan
 
 from bindlib.designs import KINDS
 from bindlib.designs.kind import Cost, Size
+from bindlib.engine.room import Weights
 from bindlib.errors import BindlibError, LoadError
 from bindlib.store.links import Link, read_link
 from bindlib.store.specs import Design
@@ -60,6 +61,12 @@ def plan(study: Study, targets: Sequence[str] = ()) -> list[Line]:
             if own := [r for r in requests if r in analysed and r.run.model is model]:
                 lines.append(ledger.experiment(name, own))
     return lines
+
+
+def memory(study: Study) -> dict[str, str]:
+    """What a copy of each model needs, of those that are fetched."""
+    counts = {name: model.subject.fetched.weights for name, model in study.models.items() if model.fetched.exists()}
+    return {name: Weights(*some).needs(study.models[name].spec.dtype) for name, some in counts.items() if some}
 
 
 def _figures(study: Study, targets: Sequence[str]) -> list[str]:

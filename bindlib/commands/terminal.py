@@ -1,6 +1,6 @@
 """How `plan`, `prune`, `unpack` and `check` show what they found."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from math import isnan
 from typing import TYPE_CHECKING
@@ -31,7 +31,7 @@ def say(text: object = "") -> None:
     _CONSOLE.print(str(text), soft_wrap=True)
 
 
-def show_plan(lines: Sequence["Line"]) -> None:
+def show_plan(lines: Sequence["Line"], memory: Mapping[str, str]) -> None:
     columns = ("rows done", "rows left", "tokens left", "FLOP left", "disk left", "minutes")
     for model, own in ((model, list(own)) for model, own in groupby(lines, lambda line: line.model)):
         table = _table(model, *columns)
@@ -40,6 +40,8 @@ def show_plan(lines: Sequence["Line"]) -> None:
         table.add_section()
         table.add_row("total", *_amounts(own))
         _CONSOLE.print(table)
+        if model in memory:
+            say(f"A copy of {model} needs {memory[model]}.")
         for line in (line for line in own if line.stopped):
             say(f"{model}, {line.experiment}: {line.stopped} run(s) will not be made; the report says why.")
     if len({line.model for line in lines}) > 1:
@@ -78,6 +80,8 @@ def show_check(checked: "Checked") -> None:
     design = checked.design
     say(f"{checked.source}" + (f" at {checked.commit}" if checked.commit else ""))
     say(f"{checked.task}, t_entity {design.t_entity}, n {design.n_groups}")
+    if checked.memory:
+        say(f"It needs {checked.memory}.")
     if checked.error is not None:
         say(f"Fast path: exact. It is {checked.error:.1g} off whole passes, in logits.")
     else:

@@ -1,6 +1,6 @@
 """A model as the designs see it, without its weights: what is drawn for it, and where that is stored."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 
@@ -28,6 +28,7 @@ class Fetched:
     width: int | None = None  # of the residual stream
     parameters: int | None = None  # of the decoder, without its embeddings
     untied: bool = False  # whether an adapter parts the head from the embedding
+    weights: Sequence[int] | None = None  # how many it has, and how many are in memory at once if it is streamed
 
 
 @dataclass(frozen=True)

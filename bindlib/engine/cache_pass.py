@@ -141,6 +141,7 @@ def step(model: Model, ids: Any, positions: Any, caches: Caches, skipped: int = 
         replacing_forward([network.get_output_embeddings()], lambda hidden: hidden[..., :1]),
         replacing_forward(model.blocks[:skipped], lambda *args, **kwargs: model.as_output(Call(args, kwargs).hidden)),
         model.blocks[-1].register_forward_hook(keep),
+        model.products(),
     ):
         output = network(input_ids=model.send(ids), use_cache=True, **inputs, **caches)
     if not (caches := {name: value for name, value in output.items() if isinstance(value, Cache)}):

@@ -16,12 +16,15 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from bindlib.engine.arithmetic import Shared
+from bindlib.engine.checkpoints import files_of, from_mapped
 from bindlib.engine.failures import cause_of, explaining
-from bindlib.engine.model import Model, examine
+from bindlib.engine.model import Model, blocks_of, examine
+from bindlib.engine.room import Weights, must_stream
 from bindlib.engine.sources import Files
+from bindlib.engine.streaming import stream_to
 from bindlib.errors import BindlibError
 from bindlib.store.adapters import ADAPTER_CONFIG
-from bindlib.store.specs import ModelSpec
+from bindlib.store.specs import ModelSpec, Streaming
 
 # Older checkpoints store causal masks and rotary frequencies, which the model now computes.
 _CONSTANT = re.compile(r"\.((attn|attention)\.(masked_)?bias|causal_mask|inv_freq)$")
@@ -44,6 +47,7 @@ class Outline:
     width: int | None
     parameters: int | None  # of the decoder, less its embeddings
     vocabulary: int | None  # how many tokens have an embedding
+    weights: Weights | None
     untied: bool = False  # whether an adapter parts the head from the embedding
 
 
@@ -53,15 +57,33 @@ def outline(config: Any, tokenizer: Any) -> Outline:
     width, vocabulary = getattr(text, "hidden_size", None), getattr(text, "vocab_size", None)
     context = context if isinstance(context, int) and context > 0 else None
     heads = heads if isinstance(heads, int) else 0  # some have none, and some another number in each block
-    return Outline(tokenizer, text.num_hidden_layers, heads, context, width, _count(text), vocabulary)
+    weights = weights_of(skeleton_of(config))
+    return Outline(tokenizer, text.num_hidden_layers, heads, context, width, _count(text), vocabulary, weights)
 
 
 def _count(config: Any) -> int | None:
-    """From a model without values. The count serves only estimates, so whatever prevents it is no fault."""
+    decoder = _skeleton(transformers.AutoModel, config)
+    return decoder and decoder.num_parameters(exclude_embeddings=True)
+
+
+def _skeleton(loader: Any, config: Any, trust_remote_code: bool = False) -> Any:
+    """A network without values, or None. It serves estimates, so whatever prevents it is no fault."""
     with suppress(Exception), torch.device("meta"):
-        decoder = transformers.AutoModel.from_config(deepcopy(config), trust_remote_code=False)
-        return decoder.num_parameters(exclude_embeddings=True)
+        return loader.from_config(deepcopy(config), trust_remote_code=trust_remote_code, attn_implementation="eager")
     return None
+
+
+def skeleton_of(config: Any, trust_remote_code: bool = False) -> Any:
+    return _skeleton(_loader(config), config, trust_remote_code)
+
+
+def weights_of(network: Any) -> Weights | None:
+    if not network or not (blocks := blocks_of(network)):
+        return None
+    inside = {id(one) for block in blocks for one in block.parameters()}
+    block = max(sum(one.numel() for one in block.parameters()) for block in blocks)
+    outside = max(one.numel() for one in network.parameters() if id(one) not in inside)
+    return Weights(network.num_parameters(), block + max(block, outside))
 
 
 @contextmanager
@@ -101,11 +123,28 @@ def load_outline(spec: ModelSpec, files: Files) -> Outline:
 
 
 @_QUIETLY()
-def load_weights(spec: ModelSpec, files: Files, device: str = "cpu", **placement: Any) -> Model:
+def load_weights(
+    spec: ModelSpec, files: Files, device: str = "cpu", stream: Streaming = False, **placement: Any
+) -> Model:
     """`placement` is a device map, with its limits, in place of one device."""
     config = _load_config(spec, files)
-    loader = transformers.AutoModelForImageTextToText if _is_multimodal(config) else transformers.AutoModelForCausalLM
-    options = {"device_map": device, "use_kernels": False} | placement | json.loads(spec.options)
+    given = json.loads(spec.options)
+    skeleton = skeleton_of(config, spec.trust_remote_code) if stream else None
+    # An option that is no value of the config may choose other files, such as `variant` does.
+    is_plain = all(hasattr(config, name) for name in given.keys() - {"key_mapping"})
+    is_plain &= not files.adapter and not hasattr(config, "transformers_weights")
+    can_map = bool(skeleton and is_plain and files_of(files.weights))
+    if (
+        "device_map" in placement | given
+        or device == "auto"
+        or "quantization_config" in given
+        or _quantization(config, given)
+    ):
+        if stream is True:
+            raise BindlibError(f"{spec.source} is quantized or spread over devices, so remove `stream: true`.")
+        stream = False
+    is_streamed = must_stream(spec, weights_of(skeleton), device, stream, can_map)
+    options = {"device_map": "cpu" if is_streamed else device, "use_kernels": False} | placement | given
     options["key_mapping"] = (options.get("key_mapping") or {}) | _WRAPPERS
     options["ignore_mismatched_sizes"] = True  # so that the report names them; they are refused below
     with explaining(spec), _without_adapter(spec, files) as folder:
@@ -115,14 +154,14 @@ def load_weights(spec: ModelSpec, files: Files, device: str = "cpu", **placement
             options["max_memory"] = {int(key) if str(key).isdigit() else key: size for key, size in limits.items()}
         if isinstance(quantization := options.get("quantization_config"), dict):
             options["quantization_config"] = transformers.quantizers.AutoQuantizationConfig.from_dict(quantization)
-        network, report = loader.from_pretrained(
-            folder,
-            dtype=getattr(torch, spec.dtype),
-            attn_implementation="eager",
-            trust_remote_code=spec.trust_remote_code,
-            output_loading_info=True,
-            **options,
-        )
+        usual = {"dtype": getattr(torch, spec.dtype), "attn_implementation": "eager", "output_loading_info": True}
+        if is_streamed and can_map:
+            kept = {name: options[name] for name in ("key_mapping", "ignore_mismatched_sizes", "use_kernels")}
+            network, report = from_mapped(skeleton, folder, **usual, **kept)
+        else:
+            network, report = _loader(config).from_pretrained(
+                folder, trust_remote_code=spec.trust_remote_code, **usual, **options
+            )
     _require_same_weights(spec, report)
     if files.adapter:
         from bindlib.engine.adapters import merge
@@ -130,6 +169,8 @@ def load_weights(spec: ModelSpec, files: Files, device: str = "cpu", **placement
         with explaining(spec):
             network = merge(network, files.adapter)
     with explaining(spec, "cannot be run"):
+        if is_streamed:
+            stream_to(network, blocks_of(network), torch.device(device))
         return examine(network, spec)
 
 
@@ -198,6 +239,10 @@ def _require_same_weights(spec: ModelSpec, report: dict[str, Any]) -> None:
             f"The model {spec.source} stores {len(unused)} weights that would go unused, such as {unused[0]}: check "
             "its config.json and options for too few layers or another architecture, or save it without them."
         )
+
+
+def _loader(config: Any) -> Any:
+    return transformers.AutoModelForImageTextToText if _is_multimodal(config) else transformers.AutoModelForCausalLM
 
 
 def _is_multimodal(config: Any) -> bool:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from bindlib.engine.arithmetic import exact_arithmetic, require_whole_float32
 from bindlib.engine.borrowing import configs_of, plain_outputs
 from bindlib.engine.interface import masks_as_rules
+from bindlib.engine.products import half_products
 from bindlib.errors import BindlibError
 from bindlib.store.specs import ModelSpec
 
@@ -77,6 +78,9 @@ class Model:
         """As rules, unless the model may need its masks as tensors."""
         return masks_as_rules(self.configs) if self.findings.is_separable else nullcontext()
 
+    def products(self) -> AbstractContextManager[Any]:
+        return half_products(self.device, self.spec.dtype)
+
     def send(self, array: Any) -> Tensor:
         """An array on the model's device, without waiting for the work that is queued there."""
         return torch.as_tensor(array).to(self.device, non_blocking=self.device.type == "cuda")
@@ -85,7 +89,8 @@ class Model:
         """The model's own logits, for [token] ids."""
         ids = ids[None]
         # Given a mask, transformers does not take repeated positions for several packed sequences.
-        return self.network(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False, **inputs).logits[0]
+        with self.products():
+            return self.network(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False, **inputs).logits[0]
 
     def calls(self, ids: Tensor, positions: Tensor) -> tuple[Tensor, list[Call]]:
         """The embeddings of some tokens, and each block's other arguments for them. No block runs."""
@@ -103,7 +108,8 @@ class Model:
 
     def run_block(self, layer: int, call: Call, hidden: Tensor) -> Tensor:
         call = call.given(hidden[None])
-        output = self.blocks[layer](*call.args, **call.kwargs)
+        with self.products():
+            output = self.blocks[layer](*call.args, **call.kwargs)
         return (output if self.extra_outputs is None else output[0])[0]
 
     def read_out(self, hidden: Tensor, tokens: Tensor | None = None) -> Tensor:
@@ -162,14 +168,18 @@ def replacing_forward(modules: Sequence[nn.Module], forward: Callable[..., Any])
                 vars(module)["forward"] = previous
 
 
+def blocks_of(network: Any) -> list[nn.Module]:
+    count = network.config.get_text_config().num_hidden_layers
+    lists = (module for module in network.get_decoder().modules() if isinstance(module, nn.ModuleList))
+    return list(next((module for module in lists if len(module) == count), []))
+
+
 @torch.inference_mode()
 def examine(network: Any, spec: ModelSpec) -> Model:
     """Find the blocks, and see from one short pass what they take and return."""
     for config in (network.config, network.config.get_text_config()):
         plain_outputs(config)
-    count = network.config.get_text_config().num_hidden_layers
-    lists = (module for module in network.get_decoder().modules() if isinstance(module, nn.ModuleList))
-    blocks = list(next((module for module in lists if len(module) == count), []))
+    count, blocks = network.config.get_text_config().num_hidden_layers, blocks_of(network)
     embedding = network.get_input_embeddings()
     with align_module_device(embedding):
         device = embedding.weight.device

@@ -47,7 +47,7 @@ def _loader(model: StudyModel, commit: str | None) -> Callable[[], "Model"]:
         device, spread = placement(model)
         from bindlib.running.models import load
 
-        return load(model.spec, commit, device, **spread)
+        return load(model.spec, commit, device, model.settings.stream, **spread)
 
     def checked() -> "Model":
         try:

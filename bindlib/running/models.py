@@ -1,13 +1,15 @@
 """From a model's spec to its description and its weights, whether from the hub, a folder or a seed."""
 
+from dataclasses import astuple
 from typing import TYPE_CHECKING, Any
 
 from bindlib.designs.subject import Fetched
 from bindlib.engine.failures import explaining
+from bindlib.engine.room import must_stream
 from bindlib.engine.sources import locate
 from bindlib.errors import BindlibError
 from bindlib.running.random_model import random_config, random_network, random_tokenizer
-from bindlib.store.specs import MIN_GROUPS, RANDOM, ModelSpec
+from bindlib.store.specs import MIN_GROUPS, RANDOM, ModelSpec, Streaming
 from bindlib.tasks.tokens import Tokenization, describe_tokenizer
 
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ def described(spec: ModelSpec, found: "Outline", settings: "ModelConfig | None",
         tokenization = describe_tokenizer(found.tokenizer, found.context_length, *chat)
         _require_matching(spec, tokenization, found.vocabulary)
     sizes = found.n_layers, found.n_heads, tokenization, found.width, found.parameters
-    return Fetched(commit, *sizes, found.untied)
+    return Fetched(commit, *sizes, found.untied, found.weights and astuple(found.weights))
 
 
 def _require_matching(spec: ModelSpec, tokenization: Tokenization, vocabulary: int | None) -> None:
@@ -51,12 +53,20 @@ def _require_matching(spec: ModelSpec, tokenization: Tokenization, vocabulary: i
         )
 
 
-def load(spec: ModelSpec, commit: str | None, device: str, **placement: Any) -> "Model":
-    from bindlib.engine.loading import load_weights, require_driver
-    from bindlib.engine.model import examine
+def load(spec: ModelSpec, commit: str | None, device: str, stream: Streaming = "auto", **placement: Any) -> "Model":
+    import torch
+
+    from bindlib.engine.loading import load_weights, require_driver, skeleton_of, weights_of
+    from bindlib.engine.model import blocks_of, examine
+    from bindlib.engine.streaming import stream_to
 
     require_driver(device)
-    if spec.source.startswith(RANDOM):
-        with explaining(spec):
-            return examine(random_network(spec.source.removeprefix(RANDOM), spec.dtype, device), spec)
-    return load_weights(spec, locate(spec.source, spec.revision, commit), device, **placement)
+    if not spec.source.startswith(RANDOM):
+        return load_weights(spec, locate(spec.source, spec.revision, commit), device, stream, **placement)
+    shape = spec.source.removeprefix(RANDOM)
+    is_streamed = must_stream(spec, weights_of(skeleton_of(random_config(shape))), device, stream, can_map=False)
+    with explaining(spec):
+        network = random_network(shape, spec.dtype, "cpu" if is_streamed else device)
+        if is_streamed:
+            stream_to(network, blocks_of(network), torch.device(device))
+        return examine(network, spec)

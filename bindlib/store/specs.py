@@ -15,6 +15,7 @@ FORMS: tuple[Form, ...] = get_args(Form)
 Forms = tuple[tuple[int, ...], ...]  # for each word, its scored token and then the first tokens of its other forms
 Dtype = Literal["float32", "bfloat16", "float16"]
 Engine = Literal["fast", "reference"]
+Streaming = bool | Literal["auto"]  # it changes no number, and so is in no spec
 
 # Raise a version when stored numbers change; tests/test_golden.py fails until you do.
 ENGINE_VERSION = 1

@@ -22,6 +22,7 @@ from bindlib.store.specs import (
     FitSettings,
     Form,
     ProbeSettings,
+    Streaming,
     Style,
     from_the_end,
 )
@@ -77,6 +78,7 @@ class ModelConfig(Section):
     beyond_context: bool = False
     gpus: Index | None = None
     gpus_per_copy: Positive = 1
+    stream: Streaming = "auto"
     memory_gb: Positive = 16
     minutes: Positive = 120
 
@@ -104,6 +106,8 @@ class ModelConfig(Section):
             raise ValueError("its `source` is empty; give a hub name or a folder")
         if sum(map(bool, (self.revision, self.revisions, self.folders))) > 1 or (self.source and self.folders):
             raise ValueError("give a `source` with at most one of `revision` and `revisions`, or else `folders` alone")
+        if self.stream is True and self.gpus_per_copy > 1:
+            raise ValueError("a copy that is streamed runs on one GPU; remove `gpus_per_copy` or `stream`")
         return self
 
 

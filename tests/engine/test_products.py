@@ -38,3 +38,16 @@ def test_half_precision_and_weights_with_a_product_of_their_own_are_left_alone(c
         torch.nn.functional.linear(ones.bfloat16(), ones.bfloat16())
         torch.nn.functional.linear(ones, ones.as_subclass(Quantized))
     assert not converted
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_half_products_made_in_float32_are_rounded_once_and_keep_their_gradient(monkeypatch, dtype):
+    monkeypatch.setattr(products, "_WIDENED_AT_ONCE", 100)
+    torch.manual_seed(0)
+    inputs, weight, bias = (torch.randn(shape).to(dtype) for shape in ((5, 32), (7, 32), (7,)))
+    exact = (inputs.double() @ weight.double().T + bias.double()).to(dtype)
+    with products.InFloat32():
+        assert torch.equal(torch.addmm(bias, inputs, weight.T), exact)
+        outputs = torch.nn.functional.linear(inputs.requires_grad_(), weight, bias)
+    (slope,) = torch.autograd.grad(outputs.sum(), inputs)
+    assert torch.equal(outputs, exact) and torch.equal(slope[0], weight.double().sum(0).to(dtype))
