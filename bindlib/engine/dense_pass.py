@@ -15,11 +15,11 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint, set_checkpoint_early_stop
 
 from bindlib.engine.attention import attend, by_query_head, mixed, weights
+from bindlib.engine.hooked import Hooked, Hooks, run_hooked
 from bindlib.engine.interface import MaskRule, attending
 from bindlib.engine.limits import require_all_heads, scoring_of
 from bindlib.engine.model import Call, Model
 from bindlib.engine.products import fast_products
-from bindlib.engine.reference import Hooks, whole_pass
 from bindlib.engine.rows import INPUTS, OF_HEADS, Record
 from bindlib.engine.submodules import find_submodules
 from bindlib.engine.writes import Place
@@ -35,7 +35,7 @@ def whole_passes(
     outputs: list[Tensor] = []
     for at, ids in enumerate(tokens):
         hooks: Hooks = {place: [partial(touch, place, at * len(ids))] for place in places}
-        whole_pass(model, ids, hooks | {(Record.STATES, len(model.blocks)): [outputs.append]}, modules)
+        run_hooked(model, [Hooked(ids, hooks | {(Record.STATES, len(model.blocks)): [outputs.append]})], modules)
     return torch.cat(outputs).to(model.device)
 
 

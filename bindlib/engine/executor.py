@@ -22,6 +22,7 @@ from bindlib.engine.parsing import parse
 from bindlib.engine.products import fast_products
 from bindlib.engine.reference import run_reference
 from bindlib.engine.rows import NONE, Readings, Record, Rows
+from bindlib.engine.sharing import joined
 from bindlib.engine.submodules import find_submodules
 from bindlib.engine.witness import require_landed
 from bindlib.store.schemas import Replicate, build_table, with_columns
@@ -51,13 +52,16 @@ class Executor:
         self.checked_length = 0
         self.largest_error = 0.0
 
-    def prepare(self, replicate: Replicate) -> Prepared:
-        """The host's share of the work, which another thread may do while the replicate before is running."""
-        prompts, patches = replicate
+    def prepare(self, *replicates: Replicate) -> Prepared:
+        """The host's share of the work, which another thread may do meanwhile. The replicates share their passes."""
+        prompts, patches = replicate = joined(replicates)
         originals = pc.unique(patches["original_id"])
         clean = build_table(patches.schema, len(originals), original_id=originals, record="logits")
         diagnose = np.arange(len(patches) + len(clean)) >= len(patches)
-        diagnose[np.random.default_rng(0).permutation(len(patches))[:_DIAGNOSED_ROWS]] = True
+        start = 0
+        for size in (len(one.patches) for one in replicates):
+            diagnose[start + np.random.default_rng(0).permutation(size)[:_DIAGNOSED_ROWS]] = True
+            start += size
         both = pa.concat_tables([patches, clean])
         tokens, rows = parse(prompts, both, diagnose, len(self.model.blocks), self.model.basis)
         rows = with_forms(rows, self.forms) if self.forms else rows

@@ -27,12 +27,12 @@ def compare(model: Model, tokens: np.ndarray, rows: Rows, readings: Readings, in
 
     kinds, latest = _kinds(rows), rows.layer.max(axis=1, initial=NONE)
     is_edited = rows.first_touched <= rows.last
-    errors = [0.0]
-    for kind in np.unique(kinds, axis=0):
-        alike = np.flatnonzero((kinds == kind).all(axis=1))
-        # The longest prompt, and among those the largest effect or, if there is none, the latest layer.
-        row = alike[np.lexsort((latest[alike], _size(effects[alike]).round(2), length[alike]))[-1]]
-        errors.append(_compare_values(model, tokens, rows, readings, row))
+    groups = [np.flatnonzero((kinds == kind).all(axis=1)) for kind in np.unique(kinds, axis=0)]
+    # The longest prompt, and among those the largest effect or, if there is none, the latest layer.
+    chosen = [alike[np.lexsort((latest[alike], _size(effects[alike]).round(2), length[alike]))[-1]] for alike in groups]
+    expected = run_reference(model, tokens, rows[np.array(chosen)])
+    errors = [_compare_values(model, rows, readings, row, expected, at) for at, row in enumerate(chosen)]
+    for alike, row in zip(groups, chosen, strict=True):
         if model.spec.dtype != "float32" and rows.record[row] == Record.LOGITS and is_edited[row]:
             _compare_effects(model, tokens, rows, readings, _candidates(alike, _size(effects[alike])), twin)
     return max(errors)
@@ -46,13 +46,13 @@ def _kinds(rows: Rows) -> np.ndarray:
     return np.stack([rows.record, rows.normalized, rows.diverges, *counts, *having], axis=1)
 
 
-def _compare_values(model: Model, tokens: np.ndarray, rows: Rows, readings: Readings, row: int) -> float:
+def _compare_values(model: Model, rows: Rows, readings: Readings, row: int, expected: Readings, place: int) -> float:
     def recorded(found: Readings, at: int) -> np.ndarray:
         logits, values = found.logits[at, (rows.scored[row] != NONE) & is_scored], found.values[at]
         return logits if values is None else np.r_[logits, values.ravel()]
 
     is_scored = rows.record[row] == Record.LOGITS
-    ours, theirs = recorded(readings, row), recorded(run_reference(model, tokens, rows[np.array([row])]), 0)
+    ours, theirs = recorded(readings, row), recorded(expected, place)
     error = float(np.abs(ours - theirs).max())
     if not error <= TOLERANCES[model.spec.dtype] * max(1, np.abs(theirs).max()):
         raise Inexact(model, f"on a prompt of {rows.last[row] + 1} tokens it is {error:.2g} off a whole pass")

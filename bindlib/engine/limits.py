@@ -11,6 +11,7 @@ from bindlib.engine.failures import FAILURES, cause_of
 from bindlib.engine.interface import MaskRule, attending
 from bindlib.engine.memory import is_out_of_memory, retrying
 from bindlib.engine.model import Model, StopForward
+from bindlib.engine.products import OnceIfAlike
 from bindlib.errors import BindlibError, NotApplicable
 
 # Eager attention takes no notice of these. A sliding window, for one, reaches it through the mask.
@@ -118,7 +119,7 @@ def _places_alike(model: Model, size: int) -> int:
     threes = torch.full((size,), 3, device=model.device)
     hidden, calls = model.calls(threes, threes)
     for layer, call in enumerate(calls):
-        with attending(model.configs, watch), suppress(StopForward):
+        with attending(model.configs, watch), OnceIfAlike(), suppress(StopForward):
             model.run_block(layer, call, hidden)
     return int(differs.nonzero()[0])
 

@@ -15,6 +15,7 @@ from bindlib.engine.arithmetic import exact_arithmetic, require_whole_float32
 from bindlib.engine.borrowing import configs_of, plain_outputs
 from bindlib.engine.interface import masks_as_rules
 from bindlib.engine.products import half_products
+from bindlib.engine.streaming import Deferred
 from bindlib.errors import BindlibError
 from bindlib.store.specs import ModelSpec
 
@@ -70,6 +71,10 @@ class Model:
     def configs(self) -> list[Any]:
         return configs_of(self.network)
 
+    @cached_property
+    def is_streamed(self) -> bool:
+        return any(isinstance(weight, Deferred) for weight in self.blocks[0].parameters())
+
     @property
     def hardware(self) -> str:
         return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else self.device.type
@@ -86,11 +91,14 @@ class Model:
         return torch.as_tensor(array).to(self.device, non_blocking=self.device.type == "cuda")
 
     def forward(self, ids: Tensor, **inputs: Any) -> Tensor:
-        """The model's own logits, for [token] ids."""
-        ids = ids[None]
-        # Given a mask, transformers does not take repeated positions for several packed sequences.
+        """The model's own logits, for ids of [token] or [prompt, token]."""
+        batch = torch.atleast_2d(ids)
         with self.products():
-            return self.network(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False, **inputs).logits[0]
+            # Given a mask, transformers does not take repeated positions for several packed sequences.
+            logits = self.network(
+                input_ids=batch, attention_mask=torch.ones_like(batch), use_cache=False, **inputs
+            ).logits
+        return logits if ids.ndim == 2 else logits[0]
 
     def calls(self, ids: Tensor, positions: Tensor) -> tuple[Tensor, list[Call]]:
         """The embeddings of some tokens, and each block's other arguments for them. No block runs."""

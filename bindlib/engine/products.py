@@ -44,6 +44,19 @@ def _suits(inputs: Tensor, weight: Tensor) -> bool:
     return is_plain and inputs.numel() * len(weight) >= _LEAST_PRODUCT
 
 
+class OnceIfAlike(TorchFunctionMode):
+    """A linear layer whose tokens are all the same is computed for one of them."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        at = 1 if func is torch.addmm else 0
+        is_linear = func in (nn.functional.linear, torch.addmm) and not kwargs and args[at].ndim > 1
+        if is_linear and (args[at] == (first := args[at][..., :1, :])).all():
+            return func(*args[:at], first, *args[at + 1 :]).expand(*args[at].shape[:-1], -1).contiguous()
+        return func(*args, **kwargs or {})
+
+
 def half_products(device: torch.device, dtype: str) -> AbstractContextManager[Any]:
     return InFloat32() if device.type == "cpu" and not _is_native(dtype) else nullcontext()
 

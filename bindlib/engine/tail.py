@@ -15,6 +15,7 @@ from torch import Tensor
 
 from bindlib.engine.arithmetic import exact_arithmetic
 from bindlib.engine.attention import attend
+from bindlib.engine.executor import default_batch
 from bindlib.engine.failures import NotFinite
 from bindlib.engine.forest_pass import ForestPass
 from bindlib.engine.forms import tokens_of
@@ -80,7 +81,7 @@ class Tail:
     """Prompts are known by their row in the table."""
 
     def __init__(
-        self, model: Model, prompts: pa.Table, layers: Sequence[int], batch_tokens: int = 1024, forms: Forms = ()
+        self, model: Model, prompts: pa.Table, layers: Sequence[int], batch_tokens: int | None = None, forms: Forms = ()
     ) -> None:
         self._forms = forms
         if outside := [layer for layer in layers if not 0 <= layer < len(model.blocks)]:
@@ -107,7 +108,7 @@ class Tail:
             return whole
 
         with torch.no_grad(), exact_arithmetic(model.device), fast_products(model.device):
-            whole = halving(model.spec, batch_tokens, keep)
+            whole = halving(model.spec, batch_tokens or default_batch(model), keep)
         self._kept, self._states = whole.kept, {}
         for layer in layers:
             (found,) = whole.reads[Record.STATES, layer]

@@ -63,7 +63,7 @@ def _tails(model: StudyModel, run: Run, layers: Sequence[int]) -> list["Tail"]:
 
     tails = []
     for prompts, _ in run.replicates():
-        tails.append(Tail(loaded, prompts.to_arrow().cast(PROMPTS), layers, forms=run.spec.forms))
+        tails.append(Tail(loaded, prompts.to_arrow().cast(PROMPTS), layers, runner.batch_tokens, run.spec.forms))
         if len(tails) == 1:
             tails[0].check()
     return tails

@@ -72,19 +72,29 @@ class Runner(Subject):
         """While one is computed, the next is drawn and planned. `tokens` is the estimated work of each."""
         first = draw(numbers[0])
         model = self.load()  # before the engine is imported, since it chooses the GPUs that torch may see
-        from bindlib.engine.executor import Executor
+        from bindlib.engine.executor import Executor, Prepared
+        from bindlib.engine.sharing import count_to_share, parted
 
-        executor = Executor(model, self.batch_tokens, forms)
-        with ThreadPoolExecutor(1) as planner:
-            upcoming = planner.submit(executor.prepare, first)
-            for at, number in enumerate(counted(numbers, what, unit, as_bar=self.results is None)):
-                started, prepared = time.monotonic(), upcoming.result()
-                if at + 1 < len(numbers):
-                    upcoming = planner.submit(lambda number: executor.prepare(draw(number)), numbers[at + 1])
-                done = executor.run(prepared)
-                if tokens:
-                    self.clock(tokens, time.monotonic() - started)
-                yield number, done
+        executor, size = Executor(model, self.batch_tokens, forms), count_to_share(model, first)
+        groups = [numbers[start : start + size] for start in range(0, len(numbers), size)]
+
+        def prepare(group: Sequence[int]) -> tuple[list[Replicate], Prepared]:
+            drawn = [first if number == numbers[0] else draw(number) for number in group]
+            return drawn, executor.prepare(*drawn)
+
+        def results() -> Iterator[Replicate]:
+            with ThreadPoolExecutor(1) as planner:
+                upcoming = planner.submit(prepare, groups[0])
+                for following in [*groups[1:], None]:
+                    started, (drawn, prepared) = time.monotonic(), upcoming.result()
+                    if following:
+                        upcoming = planner.submit(prepare, following)
+                    done = executor.run(prepared)
+                    if tokens:
+                        self.clock(tokens * len(drawn), time.monotonic() - started)
+                    yield from parted(done, drawn)
+
+        yield from zip(counted(numbers, what, unit, as_bar=self.results is None), results(), strict=True)
 
     def provenance(self, spec: object) -> dict[str, Any]:
         versions = {"bindlib": __version__} | {name: sys.modules[name].__version__ for name in _LIBRARIES}

@@ -7,12 +7,16 @@ import numpy as np
 import pytest
 import torch
 
+from bindlib.designs import draw_replicate
 from bindlib.engine import room, streaming
 from bindlib.engine.loading import load_weights
 from bindlib.engine.sources import Files
 from bindlib.engine.tail import Tail
 from bindlib.errors import BindlibError
+from bindlib.running.runner import Runner
+from bindlib.store.schemas import digest_of_draw
 from bindlib.store.specs import Design, ModelSpec
+from tests.datasets import dataset
 from tests.engine.families import DEVICE, EXACT, N_LAYERS, STEPPED, draw, execute, logits, network
 
 
@@ -23,10 +27,6 @@ def saved(folder, family="llama", dtype="bfloat16", **changes):
 
 def load(files, stream, dtype="float32", **options):
     return load_weights(ModelSpec("mine", "mine", dtype=dtype, options=json.dumps(options)), files, DEVICE, stream)
-
-
-def is_streamed(model):
-    return any(isinstance(weight, streaming.Deferred) for weight in model.blocks[0].parameters())
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def fetched(monkeypatch):
 def test_a_narrow_checkpoint_streamed_in_float32_gives_the_logits_of_a_resident_one(tmp_path, family):
     files, replicate = saved(tmp_path, family), draw(Design("crossed", 3, 2))
     resident, streamed = load(files, False), load(files, True)
-    assert is_streamed(streamed) and not is_streamed(resident)
+    assert streamed.is_streamed and not resident.is_streamed
     assert np.abs(logits(execute(streamed, replicate)) - logits(execute(resident, replicate))).max() < 1e-5
     assert streamed.network.generation_config.eos_token_id == resident.network.generation_config.eos_token_id
 
@@ -81,6 +81,24 @@ def test_a_gradient_is_that_of_a_resident_model_and_its_graph_holds_no_weight(tm
     assert max(held for _, held in fetched) <= 1
 
 
+def test_replicates_that_share_a_pass_have_their_own_results_and_fetch_each_block_once(tmp_path, fetched):
+    files, drawn = saved(tmp_path), dataset(Design("crossed", 3, 2), n_layers=N_LAYERS, layer=2)
+    drawn = [draw_replicate(drawn, at) for at in (0, 1, 1)]  # a scan's chunks have the same ids, too
+
+    def computed(model, count):
+        fetched.clear()
+        runner = Runner("mine", model.spec, None, lambda: model)
+        return [done for _, done in runner.compute(drawn.__getitem__, range(count), "", "")], len(fetched)
+
+    (alone, _), (_, for_one) = computed(load(files, False), 3), computed(load(files, True), 1)
+    shared, for_three = computed(load(files, True), 3)
+    assert for_three <= for_one + 2  # a block that is fetched ahead may or may not be called off in time
+    for ours, theirs in zip(shared, alone, strict=True):
+        assert np.abs(logits(ours) - logits(theirs)).max() < 1e-4 and digest_of_draw(ours) == digest_of_draw(theirs)
+        assert ours.patches["top_token"] == theirs.patches["top_token"]
+        assert ours.prompts["correct"] == theirs.prompts["correct"]
+
+
 def test_weights_of_several_dtypes_and_a_tied_head_are_widened_exactly(tmp_path):
     mixed = network("llama", "bfloat16", tie_word_embeddings=True)
     mixed.model.layers[1].mlp.float().up_proj.weight.data += 1e-4
@@ -94,12 +112,12 @@ def test_weights_of_several_dtypes_and_a_tied_head_are_widened_exactly(tmp_path)
 @pytest.mark.parametrize(("left", "streams"), [(1e12, False), (1e9, True)])
 def test_auto_streams_what_would_not_fit_and_says_so(tmp_path, monkeypatch, capsys, left, streams):
     monkeypatch.setattr(room, "room_on", lambda _: left)
-    assert is_streamed(load(saved(tmp_path), "auto")) == streams == ("are streamed" in capsys.readouterr().err)
+    assert load(saved(tmp_path), "auto").is_streamed == streams == ("are streamed" in capsys.readouterr().err)
 
 
 def test_what_can_be_neither_mapped_nor_held_is_refused_before_it_is_loaded(tmp_path, monkeypatch):
     files = saved(tmp_path)
-    assert is_streamed(load(files, True, use_safetensors=True))  # from the host's memory
+    assert load(files, True, use_safetensors=True).is_streamed  # from the host's memory
     monkeypatch.setattr(room, "room_on", lambda _: 1000)
     with pytest.raises(BindlibError, match="Only a plain checkpoint"):
         load(files, "auto", use_safetensors=True)
