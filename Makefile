@@ -38,6 +38,8 @@ bench: install
 	$(BIN)/python scripts/benchmark.py --n 20 --width 4 --replicates 1 --pairs 8 --repeats 1
 	$(BIN)/python scripts/benchmark.py --model random:lfm2-350m --replicates 1 --pairs 8 --repeats 1
 	$(BIN)/python scripts/benchmark.py --model random:qwen3.5-0.8b --replicates 1 --pairs 8 --repeats 1
+	$(BIN)/python scripts/benchmark_calls.py
+	$(BIN)/python scripts/benchmark_stream.py
 	$(BIN)/python scripts/benchmark_scan.py
 	$(BIN)/python scripts/benchmark_build.py
 	$(BIN)/python scripts/benchmark_host.py
@@ -53,7 +55,7 @@ gpu-check:
 	for shape in gemma-2-2b qwen2.5-7b; do \
 		$(PYTHON) scripts/benchmark.py --model random:$$shape --dtype bfloat16 --task music --n 20 --width 4 \
 			--replicates 10 --pairs 64 || status=1; \
-	done; exit $$status
+	done; $(PYTHON) scripts/benchmark_stream.py 8b || status=1; exit $$status
 
 published: $(PUBLISHED)
 

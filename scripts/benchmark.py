@@ -9,8 +9,8 @@ import resource
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
@@ -39,8 +39,6 @@ from bindlib.store.schemas import PROMPTS_PER_REPLICATE, Replicate, matrix
 from bindlib.store.specs import Design, ModelSpec, Prompting
 from bindlib.tasks.files import load_task
 
-TARGETS = {("wide", 10, 4): 280, ("wide", 20, 4): 750, ("stepped", 10, 1): 15}  # times the hook loop, by n and width
-
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -68,7 +66,8 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 def matrix_rate(model: Model) -> float:
     """The best FLOP/s of a block's largest product, over several heights."""
-    weight = max((part for part in model.blocks[0].parameters() if part.ndim == 2), key=torch.numel).detach()
+    largest = max((part for part in model.blocks[0].parameters() if part.ndim == 2), key=torch.numel)
+    weight = largest.detach().to(torch.float32 if model.device.type == "cpu" else largest.dtype, copy=True)
 
     def rate(height: int) -> float:
         inputs = torch.randn(height, weight.shape[1]).to(weight)
@@ -79,15 +78,25 @@ def matrix_rate(model: Model) -> float:
     return max(map(rate, (4096, 16384, 16384) if weight.is_cuda else (512, 1024, 2048)))
 
 
-def warm_up(runner: Runner, dataset: Dataset) -> tuple[Replicate, float]:
-    """One replicate, and the FLOPs of its linear layers. The check is left out of the count."""
-    executor, drawn, flops = Executor(runner.load(), runner.batch_tokens), runner.draw(dataset, 0), []
-    executor.run(Replicate(drawn.prompts, drawn.patches[:1]))
+@contextmanager
+def counting_flops(model: Model) -> Iterator[list[int]]:
+    """Those of the blocks' linear layers."""
+    flops = []
+
+    def count(layer: Any, _: Any, output: torch.Tensor) -> None:
+        flops.append(2 * output.numel() * layer.in_features)
+
     with ExitStack() as hooks:
-        for part in (part for block in runner.load().blocks for part in block.modules()):
-            if isinstance(part, torch.nn.Linear):
-                hook = lambda layer, _, output: flops.append(2 * output.numel() * layer.in_features)  # noqa: E731
-                hooks.enter_context(part.register_forward_hook(hook))
+        for part in (part for block in model.blocks for part in block.modules() if isinstance(part, torch.nn.Linear)):
+            hooks.enter_context(part.register_forward_hook(count))
+        yield flops
+
+
+def warm_up(runner: Runner, dataset: Dataset) -> tuple[Replicate, float]:
+    """One replicate, and its FLOPs. The check is left out of the count."""
+    executor, drawn = Executor(runner.load(), runner.batch_tokens), runner.draw(dataset, 0)
+    executor.run(Replicate(drawn.prompts, drawn.patches[:1]))
+    with counting_flops(runner.load()) as flops:
         return executor.run(drawn), sum(flops)
 
 
@@ -146,14 +155,10 @@ def cell_variance(grids: list[Replicate]) -> float:
     return np.var(means, axis=0, ddof=1).mean()
 
 
-def aim(*key: Any) -> str:
-    return f" (target {TARGETS[key]}×)" if key in TARGETS else ""
-
-
 def main(options: argparse.Namespace, scratch: Path) -> dict[str, str]:
     spec = ModelSpec(options.model, options.model, dtype=options.dtype)
     fetched = models.describe(spec)
-    model, task = models.load(spec, fetched.commit, options.device), load_task(options.task)
+    model, task = models.load(spec, fetched.commit, options.device, stream=False), load_task(options.task)
     runner = Runner("benchmark", spec, fetched, lambda: model, results=scratch, batch_tokens=options.batch_tokens)
     layer = fetched.n_layers * 3 // 4 if options.layer is None else options.layer
     design = Design("crossed", options.n, len(task.roles))
@@ -194,14 +199,14 @@ def main(options: argparse.Namespace, scratch: Path) -> dict[str, str]:
         "bindlib": f"{ours:,.1f} rows/s; {options.n**3 / ours:.3g} s and {flops / 1e12:.3g} TFLOP a replicate",
     }
     for name in others:
-        speed = f"{ours / rate[name]:.0f}×" + aim("packed" if model.findings.is_separable else "stepped", options.n, 1)
+        speed = f"{ours / rate[name]:.0f}×"
         lines[name] = f"{rate[name]:,.2f} rows/s; bindlib is {speed}; logits within {errors[name]:.1e}"
     if wide_grids:
-        speed = f"{rate['wide'] / rate['hook loop']:.0f}× the hook loop{aim('wide', options.n, options.width)}"
+        speed = f"{rate['wide'] / rate['hook loop']:.0f}× the hook loop"
         lines[f"bindlib, width {options.width}"] = f"{rate['wide']:,.1f} rows/s; {speed}"
     if len(wide_grids) > 1:
         gain = cell_variance(grids) / ours / (cell_variance(wide_grids) * options.width**2 / rate["wide"])
-        lines["the same error in the cells' means"] = f"{gain:.1f}× as soon as at width 1 (target 2× at width 4)"
+        lines["the same error in the cells' means"] = f"{gain:.1f}× as soon as at width 1"
     lines["the paper's 150 rows a cell"] = (
         f"{150 * options.n**3 / max(ours, rate.get('wide', 0)):,.0f} s at the best rate"
     )

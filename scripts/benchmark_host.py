@@ -100,14 +100,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
         scratch, planted = Path(name), Path(name, "planted")
         for count in (15, 150):
-            show(f"a patch job of {count} replicates, per replicate (target 0.1 s)", patch, scratch / str(count), count)
+            show(f"a patch job of {count} replicates, per replicate", patch, scratch / str(count), count)
         plant(next(scratch.rglob("0000.parquet")), planted, 1500)
         for count in (150, 1500):
-            show(
-                f"effects and mean logits of {count * N**3:,} rows (target {count / 25:g} s)",
-                analyse,
-                planted,
-                count,
-                False,
-            )
+            show(f"effects and mean logits of {count * N**3:,} rows", analyse, planted, count, False)
         show("Figure 5's fits and their intervals, 150 replicates", analyse, planted, 150, True)

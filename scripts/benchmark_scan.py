@@ -22,7 +22,7 @@ import bindlib
 from bindlib.engine.products import fast_products
 
 NAME = "gpt2"
-SCANS = {"residual": ("each", 20), "heads": ("all", 4.5)}  # site → its positions, and the speed-up aimed at
+SCANS = {"residual": "each", "heads": "all"}  # each site's positions
 SENTENCE = "<|endoftext|>After {} and {} walked to the {}, {} passed the {} to"
 CASTS = [("Anna", "Paul", "lake", "rope"), ("Mark", "Kate", "farm", "cake")]
 CASTS += [("Lucy", "Ben", "bank", "coin"), ("Peter", "Emma", "river", "map")]
@@ -117,7 +117,7 @@ def theirs(scanner: Scanner, site: str) -> np.ndarray:
 def ours(model: Any, site: str) -> np.ndarray:
     """With the check against whole passes that every scan makes."""
     with redirect_stderr(StringIO()):
-        found = bindlib.scan(model, PAIRS, site, SCANS[site][0])
+        found = bindlib.scan(model, PAIRS, site, SCANS[site])
     return np.array(found.rows["logits"].to_list())
 
 
@@ -126,8 +126,8 @@ methods["hook loop"] = partial(theirs, hook_loop())
 methods |= {make.__name__: partial(theirs, make()) for make in (transformer_lens, nnsight) if find_spec(make.__name__)}
 started = time.perf_counter()
 methods["bindlib"]("residual")
-print(f"A model's first scan, which also tests the engine's assumptions, takes {time.perf_counter() - started:.2f} s")
-for site, (_, target) in SCANS.items():
+first = time.perf_counter() - started
+for site in SCANS:
     seconds: dict[str, list[float]] = {name: [] for name in methods}
     results = {}
     for name in (name for other in list(methods)[1:] for name in ("bindlib", other)):
@@ -136,7 +136,9 @@ for site, (_, target) in SCANS.items():
         seconds[name].append(time.perf_counter() - started)
     own = median(seconds.pop("bindlib"))
     print(f"{site}: {len(results['bindlib']):,} rows; bindlib takes {own:.2f} s", flush=True)
+    if site == "residual":
+        ratio = median(seconds["hook loop"]) / first
+        print(f"  as a model's first scan, with the engine's self-tests: {first:.2f} s, {ratio:.1f}× the hook loop")
     for name, times in seconds.items():
-        aim = f" (target {target}×)" if name == "hook loop" else ""
         error = np.abs(results[name] - results["bindlib"]).max()
-        print(f"  {name}: {median(times):.1f} s; bindlib is {median(times) / own:.1f}×{aim}; logits within {error:.0e}")
+        print(f"  {name}: {median(times):.1f} s; bindlib is {median(times) / own:.1f}×; logits within {error:.0e}")

@@ -17,7 +17,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from bindlib.commands.jobs import Jobs
 from bindlib.errors import BindlibError
 
-_WARNING = re.compile(r"(?:Warning: |Left undone: |Out of memory).*")  # as bindlib's own jobs print them
+_WARNING = re.compile(r"(?:Warning: |Note: |Left undone: |Out of memory).*")  # as bindlib's own jobs print them
 _STAGES = {
     "fetch_model": "fetching a model",
     "dataset": "trying the prompts",

@@ -48,8 +48,8 @@ def _mapped(file: Path) -> dict[str, Tensor]:
     def tensor(dtype: str, shape: list[int], data_offsets: list[int]) -> Tensor:
         if not prod(shape):
             return torch.empty(shape, dtype=str_to_torch_dtype[dtype])
-        place = {"offset": start + data_offsets[0], "count": prod(shape)}
-        return torch.frombuffer(content, dtype=str_to_torch_dtype[dtype], **place).view(shape)
+        offset = start + data_offsets[0]
+        return torch.frombuffer(content, dtype=str_to_torch_dtype[dtype], count=prod(shape), offset=offset).view(shape)
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given buffer is not writable")

@@ -21,8 +21,8 @@ def count_to_share(model: Model, one: Replicate) -> int:
     """How many replicates of this size should share a pass."""
     if not model.is_streamed:
         return 1
-    prompts = sorted(one.prompts["token_ids"].to_pylist())
-    tokens = sum(len(ids) - len(commonprefix([before, ids])) for before, ids in pairwise([[], *prompts]))
+    prompts: list[list[int]] = [[], *sorted(one.prompts["token_ids"].to_pylist())]
+    tokens = sum(len(ids) - len(commonprefix([before, ids])) for before, ids in pairwise(prompts))
     return min(_MOST, 1 + _TOKENS_A_PASS.get(model.device.type, _TOKENS_A_PASS["cpu"]) // tokens)
 
 

@@ -139,7 +139,8 @@ def stream_to(network: nn.Module, blocks: Sequence[nn.Module], device: torch.dev
     groups = [[matrices.pop(id(one)) for one in block.parameters() if id(one) in matrices] for block in blocks]
     groups += [[one] for one in matrices.values()]
     sources = [[one if isinstance(one, Deferred) else deferred(one.detach()) for one in group] for group in groups]
-    stream, placed = Stream(sources, len(blocks), device), {}
+    stream = Stream(sources, len(blocks), device)
+    placed: dict[int, Tensor] = {}
     for number, group in enumerate(groups):
         for at, (weight, source) in enumerate(zip(group, sources[number], strict=True)):
             stored = source.stored if number >= len(blocks) else None

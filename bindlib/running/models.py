@@ -34,7 +34,7 @@ def described(spec: ModelSpec, found: "Outline", settings: "ModelConfig | None",
         tokenization = describe_tokenizer(found.tokenizer, found.context_length, *chat)
         _require_matching(spec, tokenization, found.vocabulary)
     sizes = found.n_layers, found.n_heads, tokenization, found.width, found.parameters
-    return Fetched(commit, *sizes, found.untied, found.weights and astuple(found.weights))
+    return Fetched(commit, *sizes, found.untied, astuple(found.weights) if found.weights else None)
 
 
 def _require_matching(spec: ModelSpec, tokenization: Tokenization, vocabulary: int | None) -> None:

@@ -2,6 +2,7 @@
 #   snakemake everything --configfile workflow/presets/paper.yaml --profile workflow/profiles/slurm
 # `published_layer` is the paper's for gemma-2-2b-it, and otherwise that of a follow-up study
 # (github.com/ericenouen/shiftmech, 5b94a6a), which patches four tokens. It is only printed.
+# Each copy takes one GPU. The two largest are streamed, and their `memory_gb` keeps the checkpoint in the host's cache.
 models:
   gemma-2-2b-it: &gemma2b
     {source: google/gemma-2-2b-it, prompt: paper, dtype: bfloat16, published_layer: 18, gpus: 1, memory_gb: 24,
@@ -15,17 +16,17 @@ models:
   qwen2.5-7b-it:
     {source: Qwen/Qwen2.5-7B-Instruct, prompt: paper, dtype: bfloat16, published_layer: 22, gpus: 1, memory_gb: 32}
   qwen2.5-32b-it:
-    {source: Qwen/Qwen2.5-32B-Instruct, prompt: paper, dtype: bfloat16, published_layer: 51, gpus: 2,
-     gpus_per_copy: 2, memory_gb: 96}
+    {source: Qwen/Qwen2.5-32B-Instruct, prompt: paper, dtype: bfloat16, published_layer: 51, gpus: 1,
+     memory_gb: 96}
   qwen2.5-72b-it:
-    {source: Qwen/Qwen2.5-72B-Instruct, prompt: paper, dtype: bfloat16, published_layer: 62, gpus: 4,
-     gpus_per_copy: 4, memory_gb: 180}
+    {source: Qwen/Qwen2.5-72B-Instruct, prompt: paper, dtype: bfloat16, published_layer: 62, gpus: 1,
+     memory_gb: 180, minutes: 480}
   llama-3.1-8b-it:
     {source: meta-llama/Llama-3.1-8B-Instruct, prompt: paper, dtype: bfloat16, published_layer: 16, gpus: 1,
      memory_gb: 32}
   llama-3.1-70b-it:
-    {source: meta-llama/Llama-3.1-70B-Instruct, prompt: paper, dtype: bfloat16, published_layer: 35, gpus: 4,
-     gpus_per_copy: 4, memory_gb: 180}
+    {source: meta-llama/Llama-3.1-70B-Instruct, prompt: paper, dtype: bfloat16, published_layer: 35, gpus: 1,
+     memory_gb: 180, minutes: 480}
   # The authors' own layer, token and scored form, to trace a mismatch with the paper.
   gemma-2-2b-it-authors: {<<: *gemma2b, layer: 18, offsets: [-1], form: spaced, published_layer: null}
 
