@@ -12,6 +12,7 @@ from bindlib import __version__
 from bindlib.commands import project, terminal
 from bindlib.commands.terminal import say
 from bindlib.errors import BindlibError, plain_errors
+from bindlib.store.files import only_looking
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -66,6 +67,7 @@ def run(context: typer.Context) -> None:
 
 @app.command(cls=_Verbatim)
 @plain_errors()
+@only_looking()
 def plan(context: typer.Context) -> None:
     """Show what is done and what remains, as rows, tokens, arithmetic, disk and minutes.
 
@@ -80,6 +82,7 @@ def plan(context: typer.Context) -> None:
 
 @app.command()
 @plain_errors()
+@only_looking()
 def prune(
     delete: Annotated[bool, Option("--delete", help="Delete what is listed.")] = False,
     forget: Annotated[

@@ -109,3 +109,11 @@ def test_a_home_that_cannot_be_written_is_one_message(tmp_path, monkeypatch):
 
 def test_the_flags_that_turn_the_display_off_are_snakemakes_and_off_by_default():
     assert not any(getattr(parse([]), flag) for flag in (*NOT_A_BUILD, *WORDY))
+
+
+def test_a_plan_leaves_no_bytecode_of_a_plugins_neighbour(monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    Path("beside_the_plugin.py").touch()
+    Path("mine.py").write_text("import beside_the_plugin\n" + (HOME / "docs" / "moved.py").read_text(encoding="utf-8"))
+    assert invoke("plan", "moved", "--config", "plugins=[mine.py]").exit_code == 0
+    assert "beside_the_plugin" in sys.modules and not Path("__pycache__").exists()

@@ -4,9 +4,11 @@ import hashlib
 import json
 import os
 import re
+import sys
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,6 +20,9 @@ FORMAT_VERSION = 2
 _SEAL = b"bindlib-sha256:"
 BLANK_SEAL = _SEAL + b"0" * 64
 _CHECKED = ".checked.json"
+
+Caches = dict[Path, dict[str, Any]]
+_held: ContextVar[Caches | None] = ContextVar("held", default=None)  # within `only_looking`
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -87,11 +92,8 @@ def whole_files(folder: Path, names: Iterable[str]) -> set[str]:
 
     A file is read only if it changed since it last passed, so this is cheap enough for planning.
     """
-    try:
-        checked = json.loads((folder / _CHECKED).read_bytes())
-    except (OSError, ValueError):
-        checked = {}
-    known, whole = dict(checked), set()
+    known = read_cache(folder / _CHECKED)
+    checked, whole = dict(known), set()
     for name in names:
         with suppress(FileNotFoundError):
             path = folder / name
@@ -103,14 +105,40 @@ def whole_files(folder: Path, names: Iterable[str]) -> set[str]:
             else:
                 set_aside(path)
     if checked != known:
-        with suppress(BindlibError):  # only a cache, and results may be read-only
-            write_record(folder / _CHECKED, checked)
+        write_cache(folder / _CHECKED, checked)
     return whole
 
 
 def set_aside(path: Path) -> None:
-    with suppress(OSError):
-        path.replace(path.with_suffix(".damaged"))
+    if _held.get() is None:
+        with suppress(OSError):
+            path.replace(path.with_suffix(".damaged"))
+
+
+@contextmanager
+def only_looking(caches: Caches | None = None) -> Iterator[None]:
+    """Within it, checking files changes nothing on disk: none is set aside, and what is learnt goes to `caches`."""
+    token, earlier = _held.set({} if caches is None else caches), sys.dont_write_bytecode
+    sys.dont_write_bytecode = True  # or a module beside a plugin would leave a __pycache__
+    try:
+        yield
+    finally:
+        _held.reset(token)
+        sys.dont_write_bytecode = earlier
+
+
+def read_cache(path: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        return (_held.get() or {}).get(path) or json.loads(path.read_bytes())
+    return {}
+
+
+def write_cache(path: Path, content: dict[str, Any]) -> None:
+    if (held := _held.get()) is not None:
+        held[path] = content
+    else:
+        with suppress(BindlibError):  # results may be read-only
+            write_record(path, content)
 
 
 def is_safe_name(name: str) -> bool:

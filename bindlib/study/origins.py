@@ -11,7 +11,7 @@ from typing import Any
 
 from bindlib.errors import BindlibError
 from bindlib.store.adapters import base_of, is_whole_and_adapted
-from bindlib.store.files import read_record, write_record
+from bindlib.store.files import read_cache, write_cache
 from bindlib.store.specs import RANDOM, digest
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -91,7 +91,7 @@ def _referred_to(path: Path) -> list[str]:
 
 
 def _digests(files: dict[str, Path], cache: Path | None) -> dict[str, str]:
-    known = read_record(cache)["files"] if files and cache and cache.exists() else {}
+    known = read_cache(cache).get("files", {}) if files and cache else {}
     seen, parts = dict(known), {}
     for name, path in sorted(files.items()):
         status, key = path.stat(), str(path.resolve())
@@ -101,6 +101,5 @@ def _digests(files: dict[str, Path], cache: Path | None) -> dict[str, str]:
                 seen[key] = [*state, hashlib.file_digest(file, "sha256").hexdigest()]
         parts[name] = seen[key][-1]
     if cache and seen != known:
-        with suppress(BindlibError):
-            write_record(cache, {"files": seen})
+        write_cache(cache, {"files": seen})
     return parts

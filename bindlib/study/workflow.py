@@ -6,9 +6,9 @@ import re
 import shlex
 import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,7 +16,7 @@ from snakemake.io import ancient, directory, report
 from snakemake.settings.types import DeploymentMethod
 
 from bindlib.errors import BindlibError, plain_errors
-from bindlib.store.files import read_record, write_atomically
+from bindlib.store.files import Caches, only_looking, read_record, write_cache
 from bindlib.store.links import write_link
 from bindlib.store.specs import digest
 from bindlib.store.stamps import is_stamped
@@ -34,7 +34,10 @@ from bindlib.study.study import Study, conditions_of, read_study
 _FROZEN = "BINDLIB_STUDY"  # tells a cluster's job, which parses the Snakefile anew, which study it is of
 # Holds only a link to the package: its own parent may be a site-packages, which a conda environment must not see.
 _IMPORTS = Path(".snakemake", f"bindlib-{digest(str(PACKAGE))}")
-_CLOCK_SKEW = 3600  # seconds
+# To force one of these rules, or a file in one of these folders, is to force all verdicts, runs and counts.
+_UPSTREAM = {"fetch_model", "localize", "gate", "patch", "tabulate", "models", "runs"}
+
+Inputs = Callable[[Pending], list[Path]]
 
 
 class Build:
@@ -42,7 +45,8 @@ class Build:
         self.workflow = workflow
         self.is_queued = workflow.remote_exec and _FROZEN in os.environ
         self.uses_conda = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
-        with plain_errors():
+        self._caches: Caches = {}
+        with self._planning():
             if self.is_queued:
                 os.environ.pop("HF_TOKEN", None)  # only `fetch` needs it, and --verbose logs a job's environment
                 self.frozen = Path(os.environ[_FROZEN])
@@ -56,7 +60,7 @@ class Build:
         self._is_recorded = False
 
     def reported(self, _: Any) -> list[str]:
-        with plain_errors():
+        with self._planning():
             return self.progress.reported
 
     def start(self) -> None:
@@ -65,6 +69,9 @@ class Build:
             batch.write()
         for run, link in self.progress.relinked.items():
             write_link(run.link, link)
+        for job in self.workflow.dag.needrun_jobs():
+            for path in map(Path, job.input):
+                _touch_if_dated_ahead(path)
         os.environ[_FROZEN] = str(self.frozen)
         if self.uses_conda:
             _IMPORTS.mkdir(exist_ok=True)
@@ -109,7 +116,7 @@ class Build:
     def packed(self, figure: str) -> Any:
         """A folder of links to a page and what it loads. `--report` packs it, and fails on any that is absent."""
         folder = self.folders.packed(figure)
-        with plain_errors():
+        with self._planning():
             if not (folder.exists() and self.folders.caption(figure).exists() and self.progress.is_current(figure)):
                 return directory(str(folder))
         return report(
@@ -134,102 +141,127 @@ class Build:
         with plain_errors():
             raise self.study.no_such_target(wildcards.target)
 
-    def reads(self, pattern: str, inputs: Callable[[Any], list[Path]] = lambda _: []) -> Callable[[Any], list[Any]]:
+    def reads(self, pattern: str, inputs: Callable[[Any, Pending], list[Path]] = lambda *_: []) -> Callable[[Any], Any]:
         """The input function of the rule whose output is `pattern`. `inputs` gets the unit of work of that name."""
 
-        def of(wildcards: Any) -> list[Any]:
+        def of(wildcards: Any) -> list[str]:
             if self.is_queued:  # the build that queued it has seen to them
                 return []
-            with plain_errors():
+            with self._planning():
                 job = self._job(output := Path(pattern.format(**wildcards)))
-                return self._wire(inputs(job), [output], self._is_current(job, output))
+                return self._wire(partial(inputs, job), [output], self._is_done(job, output))
 
         return of
 
     def figure_inputs(self, name: str) -> list[Any]:
         progress = self.progress
         if name in {*self.study.catalogue.of_plugins, *self.study.failed_plugins} and self._has_others(name):
-            if settings := self.workflow.execution_settings:
-                settings.keep_going = True  # a plugin that fails stops only its own targets
+            self._keep_going()
             if name in self.study.failed_plugins:
                 return [str(self.folders.refusal(name))]
-        with plain_errors():
-            self.study.require_runnable(name)
+
+        def inputs(jobs: Pending) -> list[Path]:
             needs = self.study.needs(name)
-            gates = self.pending.gates(conditions_of(needs))
-            tables = self.pending.tables([table for _, some in (*needs, *progress.beside(name)) for table in some])
-            outputs = [
-                progress.stamps[name],
-                *(self.folders.figures / f"{name}.{kind}" for kind in ("html", "csv", "json")),
-            ]
-            return self._wire([*gates, *tables, *progress.outside(name)], outputs, progress.is_current(name))
+            tables = [table for _, some in (*needs, *progress.beside(name)) for table in some]
+            return [*jobs.gates(conditions_of(needs)), *jobs.tables(tables), *progress.outside(name)]
+
+        with self._planning():
+            self.study.require_runnable(name)
+            files = [self.folders.figures / f"{name}.{suffix}" for suffix in ("html", "csv", "json")]
+            return self._wire(inputs, [progress.stamps[name], *files], progress.is_current(name))
+
+    def _keep_going(self) -> None:
+        """A plugin or an image that fails stops only its own targets. Any other failure should end a build early."""
+        if settings := self.workflow.execution_settings:
+            settings.keep_going = True
 
     def _has_others(self, figure: str) -> bool:
         """Whether the build is asked for another figure that can be made."""
         return bool(set(self.study.figures_for(self._targets())) - {figure, *self.study.failed_plugins})
 
-    def export_inputs(self, wildcards: Any) -> list[Any]:
+    def export_inputs(self, wildcards: Any) -> list[str]:
         progress, name = self.progress, wildcards.figure
         file = self.folders.figures / f"{name}.{wildcards.suffix}"
-        with plain_errors():
+        if len(self._targets()) > 1:
+            self._keep_going()
+        with self._planning():
             stamp, shows = self.folders.export_stamp(file), progress.exported(name)
-            current = progress.is_current(name) and is_stamped(self.folders.figures, stamp, shows)
-            return self._wire([progress.stamps[name]], [file], current)
+            is_done = progress.is_current(name) and is_stamped(self.folders.figures, stamp, shows)
+            return self._wire(lambda _: [progress.stamps[name]], [file], is_done)
 
-    def report_inputs(self, _: Any) -> list[Any]:
+    def report_inputs(self, _: Any) -> list[str]:
         progress = self.progress
-        with plain_errors():
+        with self._planning():
             figures = progress.reported
             stamp, shows = progress.report_stamp, progress.made_from(figures, "site")
-            current = all(map(progress.is_current, figures)) and is_stamped(self.folders.report, stamp, shows)
-            outputs = [stamp, self.folders.report / "index.html"]
-            return self._wire([progress.stamps[name] for name in figures], outputs, current)
+            is_done = all(map(progress.is_current, figures)) and is_stamped(self.folders.report, stamp, shows)
+            outputs = [stamp, self.folders.page("all")]
+            return self._wire(lambda _: [progress.stamps[name] for name in figures], outputs, is_done)
+
+    def _wire(self, inputs: Inputs, outputs: list[Path], is_done: bool) -> list[str]:
+        """A job's inputs, such that its files' contents decide whether it runs, and their times do not.
+
+        Snakemake's rerun triggers cannot do that: they rest on .snakemake/, which a copy of the results lacks, and
+        they do not see an output that was damaged or edited. So a stale job is forced, as by --forcerun.
+        """
+        if not is_done:
+            self.workflow.dag.forcefiles.update(str(output) for output in outputs if output.exists())
+            return list(map(str, inputs(self.pending)))
+        if self._is_real:
+            self._record()  # a build with nothing to do never reaches `start`, yet is the last study built
+        if (settings := self.workflow.dag_settings).forcerun or settings.forceall:
+            return list(map(str, inputs(self.pending)))  # Snakemake would not go on past an ancient input
+        return [ancient(str(path)) for path in inputs(self._finished) if path not in self._purged]
 
     @cached_property
     def pending(self) -> Pending:
-        forcing, upstream = (
-            self.workflow.dag_settings,
-            ("fetch_model", "localize", "gate", "patch", "tabulate", "models", "runs"),
-        )
-        is_forced = forcing.forceall or any(part in upstream for name in forcing.forcerun for part in Path(name).parts)
+        settings = self.workflow.dag_settings
+        is_forced = settings.forceall or any(_UPSTREAM.intersection(Path(name).parts) for name in settings.forcerun)
         return Pending(self.progress, self.study.figures_for(self._targets()), is_forced)
+
+    @cached_property
+    def _finished(self) -> Pending:
+        """The jobs behind what is done. They have left no marker, so only --dag and --rulegraph are told of them."""
+        if self.workflow.execution_settings or not self.workflow.dag_settings.print_dag_as:
+            return self.pending
+        return Pending(self.progress, list(filter(self.progress.is_current, self.pending.figures)), is_forced=True)
+
+    @cached_property
+    def _purged(self) -> set[Path]:
+        """The records of the models that the target `fetch` must download again, which makes nothing else stale."""
+        models = self.study.models.values() if "fetch" in self._targets() else ()
+        return {model.fetched for model in models if not _is_downloaded(model)}
 
     def _job(self, output: Path) -> Any:
         if output.suffix == ".done":
-            return (not self.is_queued and self.pending.batches.get(output)) or read_batch(self.study, output)
+            planned = {} if self.is_queued else self._finished.batches | self.pending.batches
+            return planned.get(output) or read_batch(self.study, output)
         if output not in self.study.jobs and not output.is_relative_to(STEPS):
             raise BindlibError(f"{output} is not part of this study. Name a figure, `all` or `everything`.")
         return self.study.job(output)
 
-    def _is_current(self, job: Any, output: Path) -> bool:
+    def _is_done(self, job: Any, output: Path) -> bool:
         match job:
-            case Batch():  # asked for only if it has work, so a marker left by a killed build is void
-                return False
-            case StudyModel() if output == job.fetched:
-                return "fetch" not in self._targets() or _is_downloaded(job)
+            case Batch():
+                return output not in self.pending.batches
             case Table():
                 return self.progress.is_whole(job)
             case Step():
                 return has_tables(output)
-        return True
+        return output.exists() and output not in self._purged
 
-    def _wire(self, inputs: list[Path], outputs: list[Path], current: bool = True) -> list[Any]:
-        """Paths hold the hash of their specs, so age says nothing, and a finished job's inputs are `ancient`.
+    @property
+    def _is_real(self) -> bool:
+        """Whether jobs are to be run from here. Snakemake says so only once it has read the rules."""
+        return bool(self.workflow.execution_settings) and not self.workflow.dryrun and not self.is_queued
 
-        Only a finished job's, and not under --force: Snakemake skips a job whose ancient input is remade,
-        even if its output is missing. An output that is there but stale gets a newer input instead.
-        """
-        paths, forcing = list(map(str, inputs)), self.workflow.dag_settings
-        is_there = any(output.exists() for output in outputs)
-        if not (is_there and current):
-            for path in (*inputs, *outputs):  # a copy or another clock may have dated it in the future
-                with suppress(OSError):
-                    if path.stat().st_mtime > (earlier := time.time() - _CLOCK_SKEW):
-                        os.utime(path, (earlier, earlier))
-            return [*paths, self._now] if is_there else paths
-        if self.workflow.execution_settings and not self.workflow.dryrun and not self.is_queued:
-            self._record()  # a build with nothing to do never reaches `start`, yet is the last study built
-        return paths if forcing.forcerun or forcing.forceall else list(map(ancient, paths))
+    @contextmanager
+    def _planning(self) -> Iterator[None]:
+        """What is learnt of the stored files is written down only by a real build."""
+        with plain_errors(), only_looking(self._caches):
+            yield
+        while self._is_real and self._caches:
+            write_cache(*self._caches.popitem())
 
     def _targets(self) -> list[str]:
         settings = self.workflow.dag_settings
@@ -241,11 +273,15 @@ class Build:
                 record(self.study)
             self._is_recorded = True
 
-    @cached_property
-    def _now(self) -> str:
-        path = Path(".snakemake", "bindlib-now")
-        write_atomically(path, str(time.time_ns()).encode())  # Snakemake compares contents too
-        return str(path)
+
+def _touch_if_dated_ahead(path: Path) -> None:
+    """Snakemake fails a job whose output is older than an input, even an ancient one, and has no setting against it.
+
+    A copy, or another machine's clock, can date a file in the future.
+    """
+    with suppress(OSError):
+        if path.stat().st_mtime > time.time():
+            os.utime(path)
 
 
 def _is_downloaded(model: StudyModel) -> bool:

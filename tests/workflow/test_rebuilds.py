@@ -2,10 +2,14 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
+import sys
 import time
+from itertools import pairwise
+from pathlib import Path
 
 import pytest
 from polars.testing import assert_frame_equal
@@ -16,7 +20,7 @@ from bindlib.store.parquet import header_of, open_table
 from bindlib.tasks.files import BUILTIN
 from tests.conftest import save_tiny_model
 from tests.needs import require
-from tests.studies import ROOT
+from tests.studies import PRESETS, ROOT
 from tests.workflow.project import SMALL, Project
 
 pytestmark = pytest.mark.xdist_group("rebuilds")
@@ -98,6 +102,58 @@ def test_an_edited_figure_is_drawn_again_whatever_its_times(project):
     assert_frame_equal(project.numbers(EFFECTS), before)
 
 
+def on_disk(folder):
+    """All but what Snakemake keeps for itself."""
+    paths = {*folder.rglob("*")} - {*folder.glob(".snakemake/**/*")} | {*folder.glob(".snakemake/bindlib*")}
+    return {path: (path.stat().st_mtime_ns, path.stat().st_ctime_ns) for path in paths - {folder / "mine.yaml"}}
+
+
+def test_looking_at_a_copied_damaged_and_future_dated_study_changes_nothing_on_disk(project):
+    next(iter(project.replicates())).write_bytes(b"damaged")
+    (project.results / "figures" / f"{EFFECTS}.csv").write_text("edited")
+    for path in project.results.rglob("*"):
+        os.utime(path, (time.time() + 10**6,) * 2)
+    before, program = on_disk(project.folder), Path(sys.executable).with_name("bindlib")
+    assert project.build(EFFECTS, MIXTURE, "-n").keys() == {"patch", "tabulate", "fit", EFFECTS, MIXTURE}
+    for flag in ("--summary", "--dag=dot"):
+        assert EFFECTS in project.run(EFFECTS, MIXTURE, flag)
+    for command in (["plan", "--configfile", PRESETS / "test.yaml", "mine.yaml"], ["prune"]):
+        subprocess.run([program, *command], check=True, **project.options)
+    assert on_disk(project.folder) == before
+    assert project.build(EFFECTS) == {"patch": 1, "tabulate": 1, EFFECTS: 1}
+
+
+def test_a_build_with_nothing_to_do_notes_the_files_that_it_has_checked(project):
+    caches = [project.results / "models/digests.json", next(iter(project.replicates())).with_name(".checked.json")]
+    for cache in caches:
+        cache.unlink()
+    assert not project.build(EFFECTS) and all(cache.exists() for cache in caches)
+
+
+def graph(project, *targets, **changes):
+    """The edges between rules in Snakemake's --dag, and the rules that it draws as still to run."""
+    dot = project.run(*targets, "--dag=dot", **changes)
+    nodes = re.findall(r'(\d+)\[label = "(\w+).*style="(.*)"', dot)
+    rules = {node: rule for node, rule, _ in nodes}
+    edges = {(rules[first], rules[second]) for first, second in re.findall(r"(\d+) -> (\d+)", dot)}
+    return edges, {rule for _, rule, style in nodes if "dashed" not in style}
+
+
+def test_the_graph_of_a_finished_study_leads_from_the_model_to_each_figure(project):
+    found = {"models": {"tiny": {"prompt": "auto"}}}
+    project.build(EFFECTS, **found)
+    edges, to_run = graph(project, EFFECTS, **found)
+    assert edges >= {*pairwise(["fetch_model", "localize", "gate", "patch", "tabulate", EFFECTS])} and not to_run
+
+
+def test_the_graph_of_a_half_built_study_marks_just_the_jobs_that_a_build_would_run(project):
+    changed = {"fit": {"learning_rate": 0.01}}
+    edges, to_run = graph(project, EFFECTS, MIXTURE, **changed)
+    assert edges >= {("patch", "tabulate"), ("fit", MIXTURE)} and to_run == {"fit", MIXTURE}
+    edges, to_run = graph(project, MIXTURE)
+    assert edges >= {*pairwise(["fetch_model", "gate", "patch", "fit", MIXTURE])} and not to_run
+
+
 def test_an_image_never_outlasts_the_figure_that_it_shows(project):
     require(shutil.which("chromium"), "needs Chromium")
     image = project.results / "figures" / f"{EFFECTS}.svg"
@@ -123,6 +179,8 @@ def test_only_the_target_fetch_restores_a_purged_download(project):
     assert not project.build("fetch", "-n")
     write_record(pin, read_record(pin) | {"downloads": ["models--org--tiny/snapshots/0/model.safetensors"]})
     assert project.build("fetch", "-n") == {"fetch_model": 1, "fetch": 1} and not project.build(EFFECTS, "-n")
+    (project.results / "figures" / f"{MIXTURE}.csv").write_text("edited")
+    assert project.build("fetch", MIXTURE, "-n") == {"fetch_model": 1, "fetch": 1, MIXTURE: 1}
 
 
 def test_more_then_fewer_replicates_compute_only_the_new_ones_and_the_figure_follows(project):

@@ -5,7 +5,7 @@ TABLE = "results/tables/{model}/{task}/{analysis}-{run}-{key}.json"
 
 rule fit:
     input:
-        build.reads(TABLE, lambda table: [table.run.dataset, *build.pending.patches([table])]),
+        build.reads(TABLE, lambda table, jobs: [table.run.dataset, *jobs.patches([table])]),
     output:
         update(TABLE),
     log:
@@ -38,7 +38,7 @@ use rule fit as _train with:
 # One job reads a run for all of its light tables.
 use rule fit as tabulate with:
     input:
-        build.reads(BATCH, lambda batch: [batch.work[0].run.dataset, *build.pending.patches(batch.work)]),
+        build.reads(BATCH, lambda batch, jobs: [batch.work[0].run.dataset, *jobs.patches(batch.work)]),
     output:
         temp(touch(BATCH)),
     log:

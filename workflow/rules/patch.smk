@@ -5,7 +5,7 @@
 
 rule patch:
     input:
-        build.reads(BATCH, lambda batch: build.pending.before_patch(batch)),
+        build.reads(BATCH, lambda batch, jobs: jobs.before_patch(batch)),
     output:
         temp(touch(BATCH)),
     log:

@@ -35,7 +35,7 @@ rule fetch_model:
 
 rule dataset:
     input:
-        build.reads(DATASET, lambda run: [run.model.fetched]),
+        build.reads(DATASET, lambda run, jobs: [run.model.fetched]),
     output:
         update(DATASET),
     log:
@@ -52,7 +52,7 @@ rule dataset:
 
 rule localize:
     input:
-        build.reads(LOCALIZED, lambda model: [model.fetched]),
+        build.reads(LOCALIZED, lambda model, jobs: [model.fetched]),
     output:
         update(LOCALIZED),
     log:
@@ -74,7 +74,7 @@ rule localize:
 # one which fails holds up no other.
 use rule localize as gate with:
     input:
-        build.reads(BATCH, lambda batch: batch.model.before_gate),
+        build.reads(BATCH, lambda batch, jobs: batch.model.before_gate),
     output:
         temp(touch(BATCH)),
     log:

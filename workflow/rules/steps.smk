@@ -5,7 +5,7 @@ STEP = "results/steps/{weight}/{step}-{key}.json"
 
 use rule fit as _step with:
     input:
-        build.reads(STEP, lambda step, *_: [earlier.manifest for earlier in step.after]),
+        build.reads(STEP, lambda step, jobs: [earlier.manifest for earlier in step.after]),
     output:
         update(STEP),
     log:
