@@ -42,23 +42,23 @@ def run(arguments: Sequence[str]) -> int:
     log = folder / "results" / "logs" / "builds" / f"{time.strftime('%Y-%m-%dT%H%M%S')}-{getpid()}.log"
     write_atomically(log, b"")
     with chdir(folder):
-        study = read_study(config)
-    figures, display = study.figures_for(own.targets or ["all"]), Display(log, lambda: _work_left(study, figures))
+        study, targets = read_study(config), own.targets or ["all"]
+    figures = study.figures_for(targets)
     if any(getattr(own, flag) for flag in WORDY):
         log.unlink()
-        status = _snakemake(_without_first("--verbose", command))  # given twice, it is Snakemake's own
+        if "--verbose" in command:
+            command.remove("--verbose")  # given twice, it is Snakemake's own
+        status = _snakemake(command)
     else:
-        with display.showing():
+        with (display := Display(log, lambda: _work_left(study, figures))).showing():
             status = _snakemake([logger_flag(display.jobs), *command])
         with chdir(folder):
             _close(display, status)
     if not status:
+        pages = [folder / (target if "/" in target else study.folders.page(target)) for target in targets]
         with chdir(folder):
-            for line in outcome(study, figures):
+            for line in (*outcome(study, figures), *filter(Path.is_file, pages)):
                 say(line)
-        for target in own.targets or ["all"]:
-            if (file := folder / (target if "/" in target else study.folders.page(target))).is_file():
-                say(file)
     return status
 
 
@@ -99,11 +99,6 @@ def _close(display: Display, status: int) -> None:
 def _work_left(study: Study, figures: list[str]) -> float:
     lines = plan(study, figures) if figures else []
     return sum(line.left.flops for line in lines if line.experiment != PREPARATION)
-
-
-def _without_first(flag: str, command: list[str]) -> list[str]:
-    at = command.index(flag) if flag in command else len(command)
-    return command[:at] + command[at + 1 :]
 
 
 def _require_cache() -> None:

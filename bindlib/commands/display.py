@@ -21,14 +21,12 @@ _WARNING = re.compile(r"(?:Warning: |Note: |Left undone: |Out of memory).*")  # 
 _STAGES = {
     "fetch_model": "fetching a model",
     "dataset": "trying the prompts",
-    "pairs": "trying the prompts",
     "localize": "finding ℓ",
     "gate": "judging the conditions",
     "patch": "patching",
     "fit": "fitting",
     "_train": "training",
     "tabulate": "counting",
-    "summarize": "counting",
     "_step": "preparing data",
     "_heavy_step": "fitting",
 }
@@ -87,9 +85,9 @@ class Display:
     def causes(self) -> list[str]:
         """The end of one failed job's log for each rule, or else the error that stopped Snakemake or the planning."""
         causes = {}
-        for failure in {failure.rule: failure for failure in self.jobs.failed.values()}.values():
-            tail = _tail(Path(failure.log)) + f"\n{failure.message}".rstrip()
-            causes[tail] = f"A job of the rule {failure.rule} failed. Its log is {failure.log}.\n{tail}"
+        for rule, job in {job.rule_name: job for job in self.jobs.failed.values()}.items():
+            tail = f"{_tail(Path(job.log[0]))}\n{job.rule_msg or ''}".strip()  # SLURM says there why it ended a job
+            causes[tail] = f"A job of the rule {rule} failed. Its log is {job.log[0]}.\n{tail}"
         if causes and all(causes):
             return list(causes.values())
         return [*causes.values(), *(self.jobs.errors or [_last_error(self.log)])]

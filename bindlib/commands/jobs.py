@@ -10,19 +10,12 @@ from snakemake_interface_logger_plugins.common import LogEvent
 from snakemake_interface_logger_plugins.registry import LoggerPluginRegistry
 
 
-@dataclass(frozen=True)
-class Failure:
-    rule: str
-    log: str
-    message: str  # from the executor, such as why SLURM ended the job
-
-
 @dataclass
 class Jobs:
     done: int = 0
     total: int = 0
     running: dict[int, str] = field(default_factory=dict)  # each job's rule, in the order in which they began
-    failed: dict[int, Failure] = field(default_factory=dict)
+    failed: dict[int, Any] = field(default_factory=dict)  # Snakemake's record of each job's last failure
     errors: list[str] = field(default_factory=list)  # Snakemake's own
 
     def take(self, record: Any) -> None:
@@ -37,7 +30,7 @@ class Jobs:
             case LogEvent.JOB_FINISHED:
                 self.running.pop(record.job_id, None)
             case LogEvent.JOB_ERROR if self.running.pop(record.jobid, None):  # each is logged again at the end
-                self.failed[record.jobid] = Failure(record.rule_name, record.log[0], record.rule_msg or "")
+                self.failed[record.jobid] = record
             case LogEvent.ERROR:
                 self.errors.append(record.getMessage())
 
