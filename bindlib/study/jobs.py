@@ -8,6 +8,8 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic import TypeAdapter
+
 from bindlib.designs import KINDS
 from bindlib.designs.kind import Cost
 from bindlib.designs.subject import Fetched, Subject
@@ -20,7 +22,6 @@ from bindlib.study.config import Config, ModelConfig
 from bindlib.study.experiment import Analysis
 from bindlib.study.preparation import sweep_designs
 from bindlib.tasks.task import Task
-from bindlib.tasks.tokens import Tokenization
 
 if TYPE_CHECKING:
     from bindlib.running.runner import Runner
@@ -129,9 +130,7 @@ class StudyModel:
 
 @lru_cache(maxsize=16)
 def _subject(model: StudyModel, changed: int) -> Subject:
-    stored = read_record(model.fetched)
-    del stored["source"]
-    fetched = Fetched(tokenization=Tokenization(**stored.pop("tokenization")), **stored)
+    fetched = TypeAdapter(Fetched).validate_python(read_record(model.fetched))
     beyond = model.settings.beyond_context
     return Subject(model.name, model.spec, fetched, seed=model.config.seed, results=RESULTS, beyond_context=beyond)
 

@@ -20,9 +20,9 @@ from bindlib.store.files import Caches, only_looking, read_record, write_cache
 from bindlib.store.links import write_link
 from bindlib.store.specs import digest
 from bindlib.store.stamps import is_stamped
-from bindlib.study.batches import Batch, read_batch
+from bindlib.study.batches import read_batch
 from bindlib.study.code import PACKAGE
-from bindlib.study.experiment import STEPS, Step
+from bindlib.study.experiment import STEPS
 from bindlib.study.folders import EXPORTS
 from bindlib.study.jobs import RESULTS, StudyModel, Table
 from bindlib.study.overlays import flags_of, merge_config
@@ -149,7 +149,7 @@ class Build:
                 return []
             with self._planning():
                 job = self._job(output := Path(pattern.format(**wildcards)))
-                return self._wire(partial(inputs, job), [output], self._is_done(job, output))
+                return self._wire(partial(inputs, job), [output], self._is_done(output))
 
         return of
 
@@ -209,9 +209,10 @@ class Build:
             return list(map(str, inputs(self.pending)))
         if self._is_real:
             self._record()  # a build with nothing to do never reaches `start`, yet is the last study built
+        # Snakemake skips all jobs beyond an ancient input that is made again, so such an input must not be one.
         if (settings := self.workflow.dag_settings).forcerun or settings.forceall:
-            return list(map(str, inputs(self.pending)))  # Snakemake would not go on past an ancient input
-        return [ancient(str(path)) for path in inputs(self._finished) if path not in self._purged]
+            return list(map(str, inputs(self.pending)))
+        return [ancient(str(path)) for path in inputs(self._finished) if self._is_done(path)]
 
     @cached_property
     def pending(self) -> Pending:
@@ -226,12 +227,6 @@ class Build:
             return self.pending
         return Pending(self.progress, list(filter(self.progress.is_current, self.pending.figures)), is_forced=True)
 
-    @cached_property
-    def _purged(self) -> set[Path]:
-        """The records of the models that the target `fetch` must download again, which makes nothing else stale."""
-        models = self.study.models.values() if "fetch" in self._targets() else ()
-        return {model.fetched for model in models if not _is_downloaded(model)}
-
     def _job(self, output: Path) -> Any:
         if output.suffix == ".done":
             planned = {} if self.is_queued else self._finished.batches | self.pending.batches
@@ -240,15 +235,17 @@ class Build:
             raise BindlibError(f"{output} is not part of this study. Name a figure, `all` or `everything`.")
         return self.study.job(output)
 
-    def _is_done(self, job: Any, output: Path) -> bool:
-        match job:
-            case Batch():
-                return output not in self.pending.batches
+    def _is_done(self, output: Path) -> bool:
+        if output.suffix == ".done":
+            return output not in self.pending.batches
+        if output.is_relative_to(STEPS):
+            return has_tables(output)
+        match job := self.study.jobs.get(output):
             case Table():
                 return self.progress.is_whole(job)
-            case Step():
-                return has_tables(output)
-        return output.exists() and output not in self._purged
+            case StudyModel() if output == job.fetched and "fetch" in self._targets():
+                return output.exists() and _is_downloaded(job)
+        return output.exists()
 
     @property
     def _is_real(self) -> bool:
