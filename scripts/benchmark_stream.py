@@ -58,7 +58,7 @@ def against_resident(source: str) -> str:
 
 
 def job(source: str, dtype: Dtype, stream: bool, replicates: int) -> str:
-    spent = []
+    spent: list[float] = []
 
     def clocked(check: Callable[..., Any]) -> Callable[..., Any]:
         def run(*given: Any) -> Any:
