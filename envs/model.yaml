@@ -5,7 +5,7 @@ dependencies:
   - filelock
   - jinja2>=3.1
   - numpy>=2.4
-  - plotly>=6.3 # a plugin imports it
+  - plotly>=6.3 # the experiments import it
   - polars>=1.35
   - pyarrow>=21
   - pydantic>=2.11

@@ -16,7 +16,7 @@ import pyarrow as pa
 from bindlib.designs.kind import Cost
 from bindlib.errors import BindlibError, NotApplicable
 from bindlib.store.schemas import PATCHES
-from bindlib.store.specs import digest
+from bindlib.store.specs import Design, digest
 from bindlib.study.code import code_digest
 from bindlib.study.config import Entry, validate
 from bindlib.study.experiment import REBIND, Analysis, Experiment, Figure, Function
@@ -86,7 +86,7 @@ def load_plugin(path: str, source: str, neighbours: Neighbours) -> Experiment:
             settings=_checked_settings(experiment),
             design=part(experiment.design, _are_rows, "rows from `builder.patch` or `builder.rows`"),
             cost=part(experiment.cost, lambda cost: isinstance(cost, Cost) and cost.tokens > 0, "`size.cost(…)`"),
-            variants=part(experiment.variants, lambda designs: isinstance(designs, list), "a list of designs"),
+            variants=part(experiment.variants, _are_designs, "a list of designs, with no setting that a design lacks"),
         )
 
 
@@ -102,6 +102,11 @@ def names_in(source: str) -> list[str]:
     """What a file that cannot be run seems to call its experiment and figures."""
     named = re.findall(r"""\b(?:Experiment|Figure)\(\s*(?:name\s*=\s*)?["']([a-z]\w*)["']""", source, re.ASCII)
     return [*named, *re.findall(r"^@captioned\(.*?^def (\w+)", source, re.MULTILINE | re.DOTALL)]
+
+
+def _are_designs(designs: Any) -> bool:
+    """Nothing would read a setting that `changed` did not know, so a typo there would pass unnoticed."""
+    return isinstance(designs, list) and all(isinstance(one, Design) and not one.own for one in designs)
 
 
 def _are_rows(rows: Any) -> bool:

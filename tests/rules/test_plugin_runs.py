@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import bindlib
@@ -18,6 +19,7 @@ from bindlib.study.overlays import merge_config
 from bindlib.study.pending import Pending
 from bindlib.study.progress import Progress
 from bindlib.study.study import read_study
+from tests.docs import examples
 from tests.rules.built import build, study_of
 
 SOURCE = """
@@ -225,3 +227,25 @@ EXPERIMENT = Experiment("mine", [Figure("mine", "", "", print, [scaled])], {"fac
     found = {result.settings["factor"]: result.tables["scaled"].item() for result in results_for(study, "mine")}
     assert found == {1: 2 * 4**3, 3: 3 * 2 * 4**3}
     assert {request.run for request in study.requests["mine"]} == {study.requests["grid"][0].run}
+
+
+def documented(number, name, **entry):
+    Path("mine.py").write_text(examples("plugins.md", "python")[number], encoding="utf-8")
+    study = build(study_of(plugins=["mine.py"], experiments={name: [entry]}), name)
+    return study.figures[name](results_for(study, name)).data
+
+
+def test_the_docs_first_plugin_keeps_the_rows_that_its_setting_asks_for():
+    every, run = documented(0, "clear", lead=0), bindlib.load_run("results")
+    assert every.filter(effect="lexical")["value"].equals(run.effects().filter(effect="lexical")["value"])
+    leads = np.diff(np.sort(run.patches["logits"].to_list())[:, -2:])
+    assert 0 < documented(0, "clear", lead=float(np.median(leads)))["rows"].sum() < every["rows"].sum()
+
+
+def test_the_docs_steering_changes_the_logits_unless_its_strength_is_zero():
+    np.save("direction.npy", np.random.default_rng(0).normal(size=32))
+    assert set(documented(1, "steered")["condition"]) == {"0.0", "4.0", "16.0"}
+    run = bindlib.load_run("results", "steered")
+    unsteered, steered = (run.patches.filter(condition=name)["logits"].to_list() for name in ("0.0", "4.0"))
+    assert np.allclose(unsteered, run.prompts["clean_logits"].to_list(), atol=1e-5)
+    assert not np.allclose(unsteered, steered, atol=1e-3)

@@ -83,3 +83,12 @@ def test_the_runs_of_a_plugin_that_is_broken_for_now_are_held_against_pruning():
     record(whole := planned(), has_succeeded=True)
     record(planned("import partial", "import partal"), has_succeeded=True)
     assert run_of(whole).link in recorded_studies()[0].holds
+
+
+@pytest.mark.parametrize("key", ["filler_tokens", "filer_tokens"])
+def test_its_variants_may_word_the_contexts_otherwise_but_not_by_a_typo(key):
+    found = planned("size.cost(1, 1))", f"size.cost(1, 1), lambda design, *_: [design.changed({key}=7)])")
+    if key == "filler_tokens":
+        assert run_of(found).design.filler_tokens == 7
+    else:
+        assert "no setting that a design lacks" in found.faults["mine"]
