@@ -1,5 +1,6 @@
 """The analysis rules: the tables of one run's first so many replicates, or of a figure's own step."""
 
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -12,6 +13,7 @@ from bindlib.store.links import read_link
 from bindlib.store.results import read_tables, write_tables
 from bindlib.store.runs import Run
 from bindlib.store.schemas import PROMPTS
+from bindlib.store.specs import digest
 from bindlib.study.batches import Batch
 from bindlib.study.designed import require_same_commit
 from bindlib.study.experiment import Step
@@ -19,6 +21,7 @@ from bindlib.study.failures import failure_among
 from bindlib.study.jobs import Planned, StudyModel, Table
 from bindlib.study.progress import Progress
 from bindlib.study.study import Study
+from bindlib.study.training import Tails
 
 if TYPE_CHECKING:
     from bindlib.engine.tail import Tail
@@ -36,17 +39,19 @@ def analyse(study: Study, table: Table, opened: Callable[[Planned, int], Any] | 
     if (pending := Progress(study).pending_shards(table)) or not (link := read_link(table.run.link)):
         fault = failure_among(shard.path for shard in pending)
         raise fault or BindlibError(f"Some replicates of {table.run.stem} are missing. Run the workflow again.")
-    tables, failure = {}, link.failure
+    tables, failure, identity = {}, link.failure, link.identity(table.replicates)
+    unfinished = table.manifest.with_suffix("") / f"unfinished-{digest(identity)}"
     if not failure:
         run = opened(table.run, table.replicates) if opened else table.run.opened(table.replicates)
         if isinstance(run, Run) and table.given != run.spec.design.settings:
             run = replace(run, spec=replace(run.spec, design=replace(run.spec.design, settings=table.given)))
-        tails = [partial(_tails, table.model, run)] if table.analysis.uses_model else []
+        tails = [Tails(partial(_tails, table.model, run), unfinished)] if table.analysis.uses_model else []
         try:
             tables = table.analysis.tabulate(run, *table.settings, *tails)
         except NotApplicable as reason:
             failure = str(reason)
-    write_tables(table.manifest, tables, failure, link.identity(table.replicates))
+    write_tables(table.manifest, tables, failure, identity)
+    shutil.rmtree(unfinished, ignore_errors=True)
 
 
 def take_step(step: Step) -> None:

@@ -4,6 +4,8 @@ import json
 import zlib
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
@@ -14,6 +16,7 @@ from bindlib import BindlibError
 from bindlib.designs import draw_replicate
 from bindlib.store.runs import Run
 from bindlib.store.specs import Design, ModelSpec, RunSpec
+from bindlib.study.training import Tails
 from tests.datasets import LAYER, dataset
 from tests.scripted import result
 from tests.studies import BUILT_IN, study
@@ -69,9 +72,9 @@ def run():
 
 @cache
 def found(*weights):
-    tables = FIGURE.tables[0].tabulate(
-        run(), lambda _: [Scripted(prompts, weights) for prompts, _ in run().replicates()]
-    )
+    with TemporaryDirectory() as folder:
+        tails = Tails(lambda _: [Scripted(prompts, weights) for prompts, _ in run().replicates()], Path(folder))
+        tables = FIGURE.tables[0].tabulate(run(), tails)
     return tables, FIGURE.plot([result("subspaces", run(), tables)]).data
 
 

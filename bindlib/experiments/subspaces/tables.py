@@ -1,10 +1,9 @@
 """Search on the training replicates, and patch within what was found on the others."""
 
-import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import combinations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,10 +13,7 @@ from bindlib.experiments.subspaces.design import NEW, TRAINING, split_of
 from bindlib.experiments.subspaces.search import Draw, Search, draw_of
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run
-
-if TYPE_CHECKING:
-    from bindlib.engine.tail import Tail
-
+from bindlib.study.training import Tails
 
 MECHANISMS = ("positional", "lexical", "reflexive")
 LEARNED, MEANS, REST, WHOLE = "learned", "class means", "all but the learned", "whole state"
@@ -35,9 +31,9 @@ def outside(basis: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     return lambda difference: difference - onto(basis)(difference)
 
 
-def tabulate(run: Run, tails: Callable[[Sequence[int]], list["Tail"]]) -> Tables:
+def tabulate(run: Run, tails: Tails) -> Tables:
     spec, layer = run.spec, run.spec.layer or 0
-    settings, early = json.loads(spec.design.settings), layer // 2
+    settings, early = run.settings, layer // 2
     replicates = zip(run.replicates(), tails([early, layer]), strict=True)
     draws = [draw_of(prompts, tail, spec.design.t_entity) for (prompts, _), tail in replicates]
     draws = [draw for draw in draws if len(draw.pairs)]
@@ -46,11 +42,15 @@ def tabulate(run: Run, tails: Callable[[Sequence[int]], list["Tail"]]) -> Tables
     search = Search(training, layer, ranks, settings["steps"], rng)
     if ranks[-1] > (most := min(search.states.shape)):
         raise BindlibError(f"`ranks` holds {ranks[-1]}, but the training states have only {most} dimensions.")
+
+    def learned(at_layer: int, mechanism: int, is_shuffled: bool = False) -> np.ndarray:
+        return tails.kept(lambda: replace(search, layer=at_layer).learned(mechanism, is_shuffled), rng)
+
     bases: Bases = {}
-    shuffled = search.learned(0, is_shuffled=True)  # with no labels it is of no mechanism, and serves all three
+    shuffled = learned(layer, 0, is_shuffled=True)  # with no labels it is of no mechanism, and serves all three
     for at, mechanism in enumerate(MECHANISMS):
-        found = {LEARNED: search.learned(at), MEANS: search.class_means(at), RANDOM: search.random()}
-        found |= {SHUFFLED: shuffled, EARLY: replace(search, layer=early).learned(at)}
+        found = {LEARNED: learned(layer, at), MEANS: search.class_means(at), RANDOM: search.random()}
+        found |= {SHUFFLED: shuffled, EARLY: learned(early, at)}
         bases |= {(mechanism, method): basis for method, basis in found.items()}
     tests = [
         replace(draw, pairs=rng.permutation(draw.pairs)[:TEST_ROWS], lacking=rng.permutation(draw.lacking)[:TEST_ROWS])
