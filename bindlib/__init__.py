@@ -9,20 +9,19 @@ from typing import TYPE_CHECKING, Any
 from bindlib.errors import BindlibError
 
 if TYPE_CHECKING:
+    from bindlib.api.asking import find_circuit, intervene, keep_only, lens, record, scan
     from bindlib.api.binding import localize, patch_grid
     from bindlib.api.fits import fit_mixture
-    from bindlib.api.intervening import intervene
     from bindlib.api.loading import load_basis, load_run
     from bindlib.api.models import load_model
     from bindlib.api.runs import compare
-    from bindlib.api.scanning import scan
     from bindlib.api.writing import generate
     from bindlib.designs.edits import Edit, Site
 
 __version__ = "1.3.0"
 __all__ = [
-    "BindlibError", "Edit", "Site", "compare", "fit_mixture", "generate", "intervene", "load_basis", "load_model",
-    "load_run", "localize", "patch_grid", "scan",
+    "BindlibError", "Edit", "Site", "compare", "find_circuit", "fit_mixture", "generate", "intervene", "keep_only",
+    "lens", "load_basis", "load_model", "load_run", "localize", "patch_grid", "record", "scan",
 ]  # fmt: skip
 
 _HOMES = {
@@ -31,13 +30,12 @@ _HOMES = {
     "compare": "api.runs",
     "fit_mixture": "api.fits",
     "generate": "api.writing",
-    "intervene": "api.intervening",
     "load_basis": "api.loading",
     "load_model": "api.models",
     "load_run": "api.loading",
     "localize": "api.binding",
     "patch_grid": "api.binding",
-    "scan": "api.scanning",
+    **dict.fromkeys(("find_circuit", "intervene", "keep_only", "lens", "record", "scan"), "api.asking"),
 }
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from bindlib.api.answers import opened
 from bindlib.api.arguments import require, whole
 from bindlib.api.runs import Run
-from bindlib.api.scans import ScanResult
 from bindlib.errors import BindlibError
 from bindlib.store.files import read_record
 from bindlib.store.results import read_tables
@@ -91,11 +91,11 @@ def _studies(results: Path, wanted: str | None) -> dict[str, dict[str, Any]]:
     return studies if wanted is None else {wanted: studies[wanted]}
 
 
-def _scan(results: Path, name: str, manifest: Path, dataset: Path) -> ScanResult:
+def _scan(results: Path, name: str, manifest: Path, dataset: Path) -> Any:
     if not (manifest.exists() and dataset.exists()):
         raise BindlibError(f"The scan {name!r} has not run. Build it first.")
     tables = read_tables(manifest)[0]
-    return ScanResult(tables if "about" in tables else upgraded_tables(results, name, manifest, tables, dataset))
+    return opened(tables if "about" in tables else upgraded_tables(results, name, manifest, tables, dataset))
 
 
 def _run(results: Path, entry: dict[str, Any]) -> Run:

@@ -1,16 +1,18 @@
 """`generate`: what a model writes under some edits."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from bindlib.api.answers import InterventionResult, ScanResult
 from bindlib.api.arguments import require, whole
-from bindlib.api.intervening import InterventionResult
 from bindlib.api.models import LoadedModel, running, within
-from bindlib.api.scans import ScanResult
 from bindlib.circuits import trials
+from bindlib.circuits.means import means_of
+from bindlib.circuits.questions import Pairs, texts_in
 from bindlib.engine.executor import Executor
 from bindlib.engine.forms import together, tokens_of
 from bindlib.engine.guard import TOLERANCES
@@ -19,7 +21,7 @@ from bindlib.engine.rows import NONE
 from bindlib.errors import BindlibError
 from bindlib.running.runner import Runner
 from bindlib.store.runs import Run
-from bindlib.store.schemas import PATCHES, PROMPTS, Replicate
+from bindlib.store.schemas import PATCHES, PROMPTS, Replicate, with_columns
 from bindlib.store.specs import Forms
 
 MAX_ROWS = 1000
@@ -53,12 +55,9 @@ def generate(model: LoadedModel, result: Run | OfPairs, rows: Any, *, tokens: in
     written: list[tuple[list[str], list[float], str]] = []
     with running(within(model, getattr(result, "_basis", None))) as runner:
         tokenization, examined = runner.fetched.tokenization, runner.load()
+        trying = iter(()) if isinstance(result, Run) else _of_pairs(runner, result, chosen)
         for row in chosen.iter_slices(1):
-            one = (
-                _of_run(result, row)
-                if isinstance(result, Run)
-                else _of_pair(runner, result, row, is_checked=not written)
-            )
+            one = _of_run(result, row) if isinstance(result, Run) else next(trying)
             _require_fitting(runner, one, steps)
             logits, greedy = continuations(examined, one, steps)
             if isinstance(result, Run):
@@ -86,15 +85,24 @@ def _of_run(run: Run, row: pl.DataFrame) -> Replicate:
     return Replicate(pa.Table.from_pylist(prompts, PROMPTS), pa.Table.from_pylist(row.to_dicts(), PATCHES))
 
 
-def _of_pair(runner: Runner, result: OfPairs, row: pl.DataFrame, is_checked: bool) -> Replicate:
+def _of_pairs(runner: Runner, result: OfPairs, rows: pl.DataFrame) -> Iterator[Replicate]:
     """An answer's score may take several passes, so only the first row is compared with its result."""
-    pair, edits = result._trial(runner, row.row(0, named=True))
-    prompts, patches = whole_trial = trials.tables([pair], [edits])
-    if is_checked:
-        _require_fitting(runner, whole_trial, 1)
-        ((logits, _),) = trials.scores([pair], [1], Executor(runner.load(), runner.batch_tokens).run(whole_trial))
-        _require_same(logits[0], row, runner.spec.dtype)
-    return Replicate(prompts[:2], patches[2:3])  # the row that follows the two clean runs, with no answer begun
+    if "texts" not in result._tables:
+        raise BindlibError("This scan's pairs are no longer on record. Build it again.")
+    pairs, again = Pairs(texts_in(result._tables["texts"]), runner), list(map(result._again, rows.to_dicts()))
+    averaged = list(dict.fromkeys(site for measure, _ in again for site in measure.averaged(pairs)))
+    means = means_of(runner, pairs, rows["pair"], averaged)
+    for at, (number, (measure, place)) in enumerate(zip(rows["pair"], again, strict=True)):
+        edits = measure.listed(pairs, number, means.get(pairs.layout[number])).edits[place : place + 1]
+        tried = [trials.Trial(pairs.tokenized(number), edits)]
+        prompts, patches = whole_trial = trials.tables(tried, measure.metric)
+        if not at and tried[0].pair.answers:
+            _require_fitting(runner, whole_trial, 1)
+            done = Executor(runner.load(), runner.batch_tokens).run(whole_trial)
+            (found,) = trials.results(tried, measure.metric, done)
+            _require_same(found["logits"][1].values.to_numpy(), rows[0], runner.spec.dtype)
+        # This row follows the two clean runs, and has no answer begun.
+        yield Replicate(prompts[:2], with_columns(patches[2:3], record="logits"))
 
 
 def _require_fitting(runner: Runner, one: Replicate, steps: int) -> None:

@@ -1,89 +1,120 @@
-"""A user's named lists of edits, each tried on every pair, with the means that some of them write."""
+"""A user's named lists of edits, each tried on every pair."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
 
-import numpy as np
+import polars as pl
 import pyarrow as pa
 
-from bindlib.circuits import trials
-from bindlib.circuits.trials import Tokenized
-from bindlib.designs.edits import Edit
-from bindlib.designs.placing import column_of
-from bindlib.errors import within
-from bindlib.store.schemas import PATCHES, Replicate, build_table
-from bindlib.tasks.pairs import in_pair
+from bindlib.circuits import metrics, summary
+from bindlib.circuits.measuring import Listed, exactly
+from bindlib.circuits.questions import Chunk, Pairs, Stage, cost_of
+from bindlib.circuits.trials import require_few_rows
+from bindlib.designs.edits import Edits, Site
+from bindlib.designs.placing import Means, column_of
+from bindlib.errors import BindlibError, within
+from bindlib.store.results import Tables
+from bindlib.tasks.pairs import Form, Pair, in_pair
 
-ROWS = pa.schema(
-    {"pair": pa.int32(), "intervention": pa.string()}
-    | dict.fromkeys(("logits", "original_logits", "counterfactual_logits"), pa.list_(pa.float32()))
-    | {"mass": pa.float32()}
-)
+if TYPE_CHECKING:
+    from bindlib.figures.chart import Chart
+    from bindlib.running.runner import Runner
+
+_CAPTION = """
+Each bar makes some edits at once in every original. It shows the share of the {metric} that they restore, where 0 is
+the original's and 1 the counterfactual's; without counterfactuals, their mean change of it. {measures} The lines are
+95% intervals over pairs.
+"""
 
 
 @dataclass(frozen=True)
 class Interventions:
-    """Pairs are known by their numbers."""
+    """A question of one stage, and that stage's measure."""
 
-    edits: Mapping[str, Sequence[Edit]]
-    pairs: Sequence[Tokenized]
-    layouts: Sequence[int]  # of each pair
-    n_heads: int
-    means: dict[int, dict[tuple[str, int, int], np.ndarray]] = field(default_factory=dict)  # by layout
+    interventions: tuple[tuple[str, Edits], ...]
+    metric: str = metrics.DEFAULT
+    version: ClassVar[int] = 1
 
-    def check(self) -> None:
-        """Whatever is wrong with a pair is found here, before the model runs."""
-        for number, pair in enumerate(self.pairs):
-            for name, edits in self.edits.items():
-                with in_pair(number), within(f"under {name!r}"):
-                    for edit in edits:
-                        pair.prompts.placed(edit, self.n_heads)
-
-    def placed(self, number: int, names: Iterable[str]) -> pa.Array:
-        prompts, means = self.pairs[number].prompts, self.means.get(self.layouts[number])
-        return column_of([[prompts.placed(edit, self.n_heads, means) for edit in self.edits[name]] for name in names])
-
-    def tables(self, numbers: Sequence[int]) -> Replicate:
-        return trials.tables([self.pairs[at] for at in numbers], [self.placed(at, self.edits) for at in numbers])
-
-    def rows(self, numbers: Sequence[int], done: Replicate) -> pa.Table:
-        scored = trials.scores([self.pairs[at] for at in numbers], [len(self.edits)] * len(numbers), done)
-        return pa.concat_tables(
-            build_table(ROWS, len(logits), pair=at, intervention=list(self.edits), logits=logits, **clean)
-            for at, (logits, clean) in zip(numbers, scored, strict=True)
-        )
+    @staticmethod
+    def of(interventions: object, metric: str = metrics.DEFAULT) -> "Interventions":
+        """From a mapping of names to sites and edits."""
+        if not (
+            isinstance(interventions, Mapping) and interventions and all(isinstance(key, str) for key in interventions)
+        ):
+            raise BindlibError('Give the interventions by their names, as in {"steered": [Edit(…), Edit(…)]}.')
+        named = []
+        for name, given in interventions.items():
+            with within(f"In the intervention {name!r}"):
+                named.append((name, Edits.of(given)))
+        return Interventions(tuple(named), metric)
 
     @property
-    def averaged(self) -> list[Edit]:
-        return [edit for edits in self.edits.values() for edit in edits if edit.takes == "mean"]
+    def form(self) -> Form:
+        is_restoring = any(edit.takes == "counterfactual" for _, edits in self.interventions for edit in edits.listed)
+        return Form(False, self.metric != "kl", "counterfactual" if is_restoring else "original")
 
-    def states(self, numbers: Sequence[int]) -> Replicate:
-        """Rows that read the counterfactuals wherever an edit takes a mean. `condition` names the site."""
-        rows = []
-        for at, number in enumerate(numbers):
-            wanted: dict[tuple[str, int], set[int]] = {}
-            for site in (edit.site for edit in self.averaged):
-                positions = self.pairs[number].prompts.in_both(site.positions).values()
-                wanted.setdefault((site.name, int(site.layer)), set()).update(positions)
-            for (name, layer), some in wanted.items():
-                read = {
-                    "record": "states" if name == "residual" else name,
-                    "read_layer": layer,
-                    "read_positions": sorted(some),
-                }
-                rows.append({"replicate": number, "original_id": at, "condition": name, **read})
-        prompts = trials.prompt_table([(self.pairs[at].both[1], self.pairs[at].steps[()]) for at in numbers])
-        return Replicate(prompts, pa.Table.from_pylist(rows, PATCHES))
+    def check(self, pairs: Pairs) -> None:
+        require_few_rows(len(pairs.texts) * len(self.interventions))
+        for name, edits in self.interventions:
+            with within(f"In the intervention {name!r}"):
+                edits.require_fit(*pairs.sizes)
+        for number in range(len(pairs.texts)):
+            prompts = pairs.tokenized(number).prompts
+            for name, edits in self.interventions:
+                with in_pair(number), within(f"under {name!r}"):
+                    for edit in edits.listed:
+                        prompts.placed(edit, pairs.sizes[1])
 
-    def add_to_means(self, done: Replicate) -> None:
-        """From the rows of `states`. The pairs of a layout have the same positions, so each counts equally."""
-        sizes, listed = (
-            np.bincount(self.layouts),
-            done.patches.select(["replicate", "condition", "read_layer", "read_positions"]),
+    def stages(self, texts: Sequence[Pair]) -> list[Stage]:
+        return [Stage(range(len(texts)), self, lambda *_: cost_of(texts, len(self.interventions), 0.5))]
+
+    def key(self, pairs: Pairs, chunk: Chunk) -> object:
+        return pairs.key(chunk, bool(self.averaged(pairs)))
+
+    def rows(self, runner: "Runner", pairs: Pairs, chunks: Sequence[Chunk]) -> Iterator[pa.Table]:
+        return exactly(self, runner, pairs, chunks, "edits")
+
+    def averaged(self, pairs: Pairs) -> list[Site]:
+        return [site for _, edits in self.interventions for site in edits.averaged]
+
+    def listed(self, pairs: Pairs, number: int, means: Means | None) -> Listed:
+        prompts, n_heads = pairs.tokenized(number).prompts, pairs.sizes[1]
+        placed = [[prompts.placed(edit, n_heads, means) for edit in edits.listed] for _, edits in self.interventions]
+        return Listed(pa.table({"intervention": [name for name, _ in self.interventions]}), column_of(placed))
+
+    def tables(self, pairs: Pairs, rows: Sequence[pl.DataFrame]) -> Tables:
+        scored = metrics.scored(rows[0], self.metric, pairs.texts)
+        return tabulate(
+            summary.own_columns(scored, ["intervention"]), scored, pairs, pairs.described("intervene", self.metric)
         )
-        for row, values in zip(listed.to_pylist(), done.patches["values"], strict=True):
-            layout, positions = self.layouts[row["replicate"]], row["read_positions"]
-            means, vectors = self.means.setdefault(layout, {}), values.values.to_numpy().reshape(len(positions), -1)
-            for position, vector in zip(positions, vectors.astype(np.float64) / sizes[layout], strict=True):
-                key = row["condition"], row["read_layer"], position
-                means[key] = means.get(key, 0) + vector
+
+    def doubts(self, tables: Tables) -> list[str]:
+        return summary.doubts(tables)
+
+    def caption(self, texts: Sequence[Pair]) -> str:
+        return _CAPTION.format(
+            metric=metrics.in_words(self.metric, texts), measures=metrics.explained(self.metric, texts)
+        )
+
+    def chart(self, tables: Tables) -> "Chart":
+        from bindlib.circuits.plots import bars
+
+        return bars.chart(tables)
+
+
+def tabulate(rows: pl.DataFrame, scored: pl.DataFrame, pairs: Pairs, described: Tables) -> Tables:
+    tables = {"rows": rows, "pairs": summary.pairs_of(scored, pairs.layouts)} | described
+    return tables | {"summary": summarized(tables)}
+
+
+def summarized(tables: Tables, by: Sequence[str] = ()) -> pl.DataFrame:
+    """In the order of the interventions. A circuit's rows know what is `lost` without it, and the original's score."""
+    rows, keys = summary.with_pairs(tables["rows"], tables, by), [*by, "intervention"]
+    found = summary.effects(rows, keys)
+    if "lost" in rows.columns:
+        lost, change, score = pl.col("lost"), pl.col("change"), pl.col("score")
+        found = summary.beside(found, summary.ratios(rows, keys, lost - change, lost, "faithfulness"), keys)
+        found = summary.beside(found, summary.ratios(rows, keys, score + change, score, "kept"), keys)
+    order = pl.Enum(rows["intervention"].unique(maintain_order=True))
+    return found.sort(*by, pl.col("intervention").cast(order))

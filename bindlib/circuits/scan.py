@@ -1,198 +1,213 @@
 """A scan: each pair is patched at one layer and one position or head at a time."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import TYPE_CHECKING, ClassVar
 
-import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from bindlib.circuits import maps, summary, trials
-from bindlib.circuits.questions import Chunk, Pairs, Stage
-from bindlib.circuits.trials import MAX_ROWS, Tokenized
-from bindlib.designs.edits import Site
+from bindlib.circuits import metrics, summary
+from bindlib.circuits.cells import (
+    SOURCES,
+    Cell,
+    Patches,
+    Position,
+    Receivers,
+    position_column,
+    position_from,
+    require_steps_fit,
+)
+from bindlib.circuits.measuring import Listed, by_gradient, exactly
+from bindlib.circuits.questions import Chunk, Pairs, Stage, cost_of
+from bindlib.circuits.trials import require_few_rows
+from bindlib.designs.edits import Edit, Site
 from bindlib.designs.kind import Cost
-from bindlib.designs.placing import Prompts
-from bindlib.errors import BindlibError
-from bindlib.figures.chart import Chart
+from bindlib.designs.placing import Means, Prompts, column_of
+from bindlib.errors import BindlibError, within
 from bindlib.store.results import Tables
-from bindlib.store.schemas import EDITS, SCAN, Replicate, as_edits, build_table
-from bindlib.tasks.pairs import Pair, in_pair, metric_of, texts_of
+from bindlib.store.schemas import BY_HEAD
+from bindlib.tasks.pairs import Form, Pair, in_pair
 
 if TYPE_CHECKING:
+    from bindlib.figures.chart import Chart
     from bindlib.running.runner import Runner
 
-Cell = tuple[int, int | None, dict[int, int]]  # a layer, a head if there is one, and positions with their sources
-
 _CAPTION = """
-Each cell writes one site of each counterfactual into its original. Its colour is the share of the {metric} that this
-restores: 0 is the original's, and 1 the counterfactual's. {measures} Hover gives the 95% interval over pairs.
+Each cell writes {source} into one site of each original{path}. Its colour is the share of the {metric} that this
+restores: 0 is the original's, and 1 the counterfactual's. {measures} Hover gives the 95% interval over pairs.{method}
 
 Pairs have one layout if they are equally long and have the same marks or, without marks, first differ at the same
 token. A position that counts from the start is pooled only within a layout.
 """
-_ONE_ANSWER = "A pair with one answer counts by the log-probability of that whole answer."
-_SEVERAL_ANSWERS = """The logit difference is the first answer's logit minus the mean of the others'. If an answer has
-several tokens, its pair's answers count by their log-probabilities."""
-_CHARACTERS_PER_TOKEN = 4
+_ALONG = ", and lets it reach only {} while all other heads keep their outputs"
+_ESTIMATED = " The map is an estimate from gradients. Its largest cells were also patched exactly."
 
 
 @dataclass(frozen=True)
 class Scan:
-    """A question of one stage, and that stage's measure."""
+    """A question, and the measure of its first stage. After estimates, a second stage patches the largest exactly."""
 
     site: str
-    positions: str | tuple[int, ...]  # "each", "all", or some; a negative one counts from the end
+    positions: str | tuple[int | str, ...]  # "each", "all", or some indices and marks
     layers: tuple[int, ...] | None  # None is all
+    source: str = "counterfactual"
+    metric: str = metrics.DEFAULT
+    to: Receivers = None
+    method: str = "exact"
+    steps: int = 1
+    checks: int = 10
     version: ClassVar[int] = 1
 
-    def check(self, pairs: Pairs) -> None:
-        cells, fetched = self._for(pairs), pairs.subject.fetched
-        if outside := [layer for layer in cells.layers if not 0 <= layer < fetched.n_layers]:
+    def __post_init__(self) -> None:
+        if self.method == "exact" and (self.steps, self.checks) != (Scan.steps, Scan.checks):
+            raise BindlibError('`steps` and `checks` are for `method="attribution"`. Add that, or leave them out.')
+        require_steps_fit(self.steps, self.source)
+        if self.to and self.method != "exact":
+            raise BindlibError("Paths are patched exactly. Leave `method` out, or `to`.")
+        if self.to and self.site in BY_HEAD[1:]:
             raise BindlibError(
-                f"`layers` holds {outside[0]}, but the model has the layers 0 to {fetched.n_layers - 1}."
+                f"site is {self.site!r}, but along a path all heads keep their outputs, so it could have no effect. "
+                'Let the path begin at "heads".'
             )
-        if self.site in ("heads", "attention") and not fetched.n_heads:
-            raise BindlibError(f"site is {self.site!r}, but the model has no attention heads. Choose another.")
+        for site in self.to if isinstance(self.to, tuple) else ():
+            if site.name in ("heads", "pattern"):
+                raise BindlibError(
+                    f"`to` has the kind {site.kind!r}, but along a path all heads keep their outputs. Let it end at "
+                    '"query", "key" or "value".'
+                )
+
+    @property
+    def form(self) -> Form:
+        is_restoring = self.source == "counterfactual"
+        return Form(self.source != "zero", self.metric != "kl", "counterfactual" if is_restoring else "original")
+
+    def check(self, pairs: Pairs) -> None:
+        fetched, (layers, heads) = pairs.subject.fetched, self._grid(*pairs.sizes)
+        pairs.require_layers(layers)
+        Site(self.site, layers[0]).require_fit(*pairs.sizes)
+        receivers = self.to if isinstance(self.to, tuple) else ()
+        with within("In `to`"):
+            for site in receivers:
+                site.require_fit(*pairs.sizes)
         fewest = 1 if isinstance(self.positions, str) else len(self.positions)  # of a pair that is not yet tokenized
-        positions, sites = fewest * len(pairs.texts), len(cells.layers) * len(cells.heads)
+        count, asked = fewest * len(pairs.texts), "all" if isinstance(self.positions, str) else self.positions
         for number in range(len(pairs.texts)):
             prompts = pairs.tokenized(number).prompts
             with in_pair(number):
-                positions += len(cells.positions(prompts)) - fewest
-            if positions * sites > MAX_ROWS:
-                raise BindlibError(
-                    f"This scan has at least {positions * sites:,} rows, over the limit of {MAX_ROWS:,}. Take fewer "
-                    "pairs, layers or positions."
-                )
+                for positions in [asked] if asked == "all" else asked:
+                    prompts.placed(Edit(Site(self.site, 0, None, positions), self.source), fetched.n_heads)
+                for site in receivers:
+                    prompts.received(site)
+                if self.steps > 1:
+                    prompts.require_equally_long("since `steps` lead from the one to the other")
+                if self.method != "exact" and self.metric == "kl" and prompts.counterfactual is None:
+                    raise BindlibError("it has no `counterfactual`, and KL from the original has no gradient. Add one.")
+            count += len(self._positions(prompts)) - fewest
+            require_few_rows(count * len(layers) * len(heads))
 
     def stages(self, texts: Sequence[Pair]) -> list[Stage]:
-        return [Stage(range(len(texts)), self, partial(self._cost, texts))]
+        numbers = range(len(texts))
+        first = Stage(numbers, replace(self, checks=Scan.checks), partial(self._cost, texts))
+        if self.method == "exact":
+            return [first]
+        return [first, Stage(numbers, self._checks, lambda *_: cost_of(texts, self.checks, 0.25))]
 
     def key(self, pairs: Pairs, chunk: Chunk) -> object:
+        has_marks = isinstance(self.positions, tuple) and any(isinstance(one, str) for one in self.positions)
+        if has_marks or self.to or self.source == "mean":
+            return pairs.key(chunk, self.source == "mean")
         return [pairs.texts[at] for at in chunk]
 
     def rows(self, runner: "Runner", pairs: Pairs, chunks: Sequence[Chunk]) -> Iterator[pa.Table]:
-        cells, own = self._for(pairs), [list(map(pairs.tokenized, chunk)) for chunk in chunks]
-        for at, done in runner.compute(
-            lambda at: cells.tables(own[at]), range(len(own)), f"{runner.name}, scan", "chunks"
-        ):
-            yield cells.rows(own[at], done)
+        if self.method == "exact":
+            return exactly(self, runner, pairs, chunks, "scan")
+        return by_gradient(self, runner, pairs, chunks, self.steps)
+
+    def averaged(self, pairs: Pairs) -> list[Site]:
+        positions = "all" if isinstance(self.positions, str) else self.positions
+        return [Site(self.site, at, None, positions) for at in self._grid(*pairs.sizes)[0] if self.source == "mean"]
+
+    def listed(self, pairs: Pairs, number: int, means: Means | None) -> Listed:
+        prompts, (layers, heads) = pairs.tokenized(number).prompts, self._grid(*pairs.sizes)
+        layer, position, head = zip(*product(layers, self._positions(prompts), heads), strict=True)
+        cells = (Cell(self.site, *one, self.to) for one in zip(layer, head, position, strict=True))
+        edits = [cell.edits(prompts, self.source, pairs.sizes[1], means) for cell in cells]
+        labels = {"layer": pa.array(layer, pa.int32()), "position": position_column(position)}
+        return Listed(pa.table(labels | {"head": pa.array(head, pa.int32())}), column_of(edits))
 
     def tables(self, pairs: Pairs, rows: Sequence[pl.DataFrame]) -> Tables:
-        about = {"model": pairs.subject.name, "site": self.site, "metric": metric_of(pairs.texts)}
-        described = {"texts": pl.DataFrame(texts_of(pairs.texts)), "about": pl.DataFrame(about)}
-        return summary.tabulate(rows[0], pairs.layouts) | described
+        asked = {"source": self.source} if self.source != Scan.source else {}
+        if self.to:
+            asked["to"] = self.to if isinstance(self.to, str) else "; ".join(site.words for site in self.to)
+        if self.method == "exact":
+            tables = summary.tabulate(metrics.scored(rows[0], self.metric, pairs.texts), pairs.layouts)
+        else:
+            asked["method"] = self.method + (f" in {self.steps} steps" if self.steps > 1 else "")
+            checked = metrics.scored(rows[1], self.metric, pairs.texts)
+            tables = summary.tabulate_estimates(rows[0], self._largest(pairs, rows[0]), checked, pairs.layouts)
+        return tables | pairs.described("scan", self.metric, site=self.site, **asked)
 
     def doubts(self, tables: Tables) -> list[str]:
-        return summary.doubts(tables["pairs"], tables["about"]["metric"][0])
+        found, shares = summary.doubts(tables), tables["summary"]
+        if self.to and not tables["rows"]["change"].abs().gt(0).any():
+            found.append("No path changes anything. Along a path, a token reaches only its own later layers.")
+        if "exact" in shares.columns and (checked := shares.drop_nulls("exact")).height:
+            error, size = (
+                one.abs().to_numpy().max() for one in (checked["value"] - checked["exact"], checked["exact"])
+            )
+            if error > size / 2:
+                found.append(
+                    f"An estimate is {error:.2g} off its exact share, where the largest exact one is {size:.2g}. Take "
+                    'the map as a ranking only, or use `steps`, or `method="exact"`.'
+                )
+        return found
 
     def caption(self, texts: Sequence[Pair]) -> str:
-        measures = sorted({_ONE_ANSWER if len(pair.answers) == 1 else _SEVERAL_ANSWERS for pair in texts})
-        return _CAPTION.format(metric=metric_of(texts), measures=" ".join(measures))
+        return _CAPTION.format(
+            source=SOURCES[self.source],
+            path=_ALONG.format("the logits" if self.to == "logits" else "the receivers") if self.to else "",
+            metric=metrics.in_words(self.metric, texts),
+            measures=metrics.explained(self.metric, texts),
+            method="" if self.method == "exact" else _ESTIMATED,
+        )
 
-    def chart(self, tables: Tables) -> Chart:
-        return maps.scan(tables, tables["about"].row(0, named=True))
+    def chart(self, tables: Tables) -> "Chart":
+        from bindlib.circuits.plots import maps
 
-    def _for(self, pairs: Pairs) -> "Cells":
-        return self._cells(pairs.subject.fetched.n_layers, pairs.subject.fetched.n_heads)
+        return maps.chart(tables)
 
-    def _cells(self, n_layers: int, n_heads: int) -> "Cells":
-        layers = range(n_layers) if self.layers is None else self.layers
-        return Cells(self, layers, range(n_heads) if self.site == "heads" else [None])
+    def _grid(self, n_layers: int, n_heads: int) -> tuple[Sequence[int], Sequence[int | None]]:
+        return self.layers or range(n_layers), range(n_heads) if self.site in BY_HEAD else [None]
+
+    def _positions(self, prompts: Prompts) -> Sequence[Position]:
+        if isinstance(self.positions, str):
+            return range(len(prompts.original)) if self.positions == "each" else [None]
+        return self.positions
+
+    def _largest(self, pairs: Pairs, estimates: pl.DataFrame) -> pl.DataFrame:
+        """The cells whose estimates have the largest sums."""
+        keys = ["layout", *summary.SITE]
+        sums = summary.pooled(estimates, pairs.layouts).group_by(keys, maintain_order=True).agg(pl.sum("estimate"))
+        return sums.sort(pl.col("estimate").abs(), descending=True, maintain_order=True).head(self.checks).select(keys)
+
+    def _checks(self, pairs: Pairs, earlier: Sequence[pl.DataFrame]) -> Patches:
+        cells = (
+            Cell(self.site, layer, head, position_from(position), layout=layout)
+            for layout, layer, position, head in self._largest(pairs, earlier[0]).iter_rows()
+        )
+        return Patches(tuple(cells), self.source, self.metric)
 
     def _cost(self, texts: Sequence[Pair], n_layers: int, n_heads: int) -> Cost:
         """As if the prompts parted in their middle, and a patched token ran through half of the blocks."""
-        cells, lengths = (
-            self._cells(n_layers, n_heads),
-            np.array([len(pair.original) for pair in texts]) / _CHARACTERS_PER_TOKEN,
-        )
-        if self.positions == "each":
-            positions, again = lengths.sum(), (lengths**2).sum() / 8
-        elif self.positions == "all":
-            positions, again = len(texts), lengths.sum() / 2
+        (layers, heads), length = self._grid(n_layers, n_heads), cost_of(texts, 0, 0).length
+        if isinstance(self.positions, tuple):
+            positions, share = float(len(self.positions)), 1 / length / 2
         else:
-            positions = again = len(texts) * len(self.positions)
-        sites = len(cells.layers) * len(cells.heads)
-        tokens = 2 * lengths.sum() + sites * again / 2
-        return Cost(
-            2 * len(texts),
-            round(sites * positions),
-            tokens,
-            lengths.mean(),
-            is_exact=False,
-            floats=len(texts[0].answers),
-        )
-
-
-@dataclass(frozen=True)
-class Cells:
-    """A scan's rows for one model."""
-
-    scan: Scan
-    layers: Sequence[int]
-    heads: Sequence[int | None]
-
-    def tables(self, pairs: Sequence[Tokenized]) -> Replicate:
-        """Only the patches that can change something are run."""
-        return trials.tables(
-            pairs, [self._edits([cell for cell in self._cells(pair.prompts) if cell[2]]) for pair in pairs]
-        )
-
-    def rows(self, pairs: Sequence[Tokenized], done: Replicate) -> pa.Table:
-        """From the tables with their results."""
-        were_run, tables = [np.array([bool(where) for _, _, where in self._cells(pair.prompts)]) for pair in pairs], []
-        scored = trials.scores(pairs, [int(was_run.sum()) for was_run in were_run], done)
-        for number, (pair, was_run, (patched, clean)) in enumerate(zip(pairs, were_run, scored, strict=True)):
-            logits = np.tile(np.float32(clean["original_logits"]), (len(was_run), 1))
-            logits[was_run] = patched
-            cells = product(self.layers, self.positions(pair.prompts), self.heads)
-            layer, position, head = map(list, zip(*cells, strict=True))
-            tables.append(
-                build_table(
-                    SCAN, len(layer), pair=number, layer=layer, position=position, head=head, logits=logits, **clean
-                )
-            )
-        return pa.concat_tables(tables)
-
-    def positions(self, prompts: Prompts) -> dict[int | None, dict[int, int]]:
-        """The tokens that each position of the rows stands for."""
-        if not isinstance(asked := self.scan.positions, str):
-            return {at: prompts.in_both((at,)) for at in asked}
-        every = prompts.in_both("all")
-        return {None: every} if asked == "all" else {at: {at: at} for at in every}
-
-    def _cells(self, prompts: Prompts) -> list[Cell]:
-        """Each row's layer, its head, and those of its positions at which the two prompts can differ."""
-        shared, original, counterfactual = prompts.shared, prompts.original, prompts.counterfactual or []
-
-        def differing(where: dict[int, int], is_embedding: bool) -> dict[int, int]:
-            same = {
-                at
-                for at in where
-                if at == where[at] and (original[at] == counterfactual[at] if is_embedding else at < shared)
-            }
-            return {at: source for at, source in where.items() if at not in same}
-
-        kept = {
-            first: [differing(where, first) for where in self.positions(prompts).values()] for first in (False, True)
-        }
-        return [
-            (layer, head, where)
-            for layer in self.layers
-            for where in kept[layer == 0 and self.scan.site == "residual"]
-            for head in self.heads
-        ]
-
-    def _edits(self, cells: list[Cell]) -> pa.Array:
-        columns = {
-            "layer": [layer for layer, _, _ in cells],
-            "heads": [None if head is None else [head] for _, head, _ in cells],
-            "positions": [list(where) for _, _, where in cells],
-            "source_positions": [list(where.values()) for _, _, where in cells],
-        }
-        edits = build_table(EDITS, len(cells), site=Site(self.scan.site, 0).name, **columns)
-        return as_edits(edits, np.ones(len(cells), int))
+            positions, share = (length, 1 / 16) if self.positions == "each" else (1, 1 / 4)
+        rows = len(layers) * len(heads) * positions
+        if self.method != "exact":
+            return cost_of(texts, rows, 0, 2 * self.steps)
+        return cost_of(texts, rows, min(share, 1 / length / 2) if self.to == "logits" else share)

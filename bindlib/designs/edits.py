@@ -1,7 +1,8 @@
 """`Site` and `Edit`: how a user says what to change in a run, for any prompt."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral
 from typing import Any
 
@@ -37,13 +38,14 @@ class Site:
             )
         if not _is_whole(self.layer):
             raise BindlibError(f"A site's layer is {self.layer!r:.80}. Give a block's index.")
+        object.__setattr__(self, "layer", int(self.layer))
         if self.head is not None:
             heads = _several(self.head)
             if self.kind not in BY_HEAD or not heads or not all(map(_is_whole, heads)) or len(set(heads)) < len(heads):
                 raise BindlibError(
                     f"head is {self.head!r:.80}. Give distinct numbers, and only with the kinds {', '.join(BY_HEAD)}."
                 )
-            object.__setattr__(self, "head", heads[0] if _is_whole(self.head) else heads)
+            object.__setattr__(self, "head", int(heads[0]) if _is_whole(self.head) else tuple(map(int, heads)))
         object.__setattr__(self, "positions", _positions(self.positions, "positions"))
 
     @property
@@ -56,6 +58,13 @@ class Site:
         """As `schemas.EDITS` has it. An unknown kind is taken for a submodule, so that the model can list its own."""
         usual = {"residual": "residual", "attention": "heads"} | {kind: kind for kind in BY_HEAD}
         return usual.get(self.kind, MODULE + self.kind.removeprefix(MODULE))
+
+    @property
+    def words(self) -> str:
+        """Such as "value 8.6 at S2"."""
+        heads = "." + ",".join(map(str, self.heads)) if self.heads else ""
+        where = "" if isinstance(self.positions, str) else " at " + ", ".join(map(str, self.positions))
+        return f"{self.kind} {self.layer}{heads}{where}"
 
     def require_fit(self, n_layers: int, n_heads: int) -> None:
         if not 0 <= self.layer < n_layers:
@@ -109,6 +118,29 @@ class Edit:
         return self.source if isinstance(self.source, str) and self.add is None and self.cut is None else None
 
 
+@dataclass(frozen=True)
+class Edits:
+    """Some edits that are made at once. They may hold arrays, so a fingerprint stands for them in a run's hash."""
+
+    listed: tuple[Edit, ...] = field(default=(), compare=False, repr=False)
+    fingerprint: str = ""
+
+    @staticmethod
+    def of(given: Any) -> "Edits":
+        listed, hashed = as_list(given), hashlib.sha256()
+        for value in (value for edit in listed for value in vars(edit).values()):
+            hashed.update(repr((value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value).encode())
+        return Edits(tuple(listed), hashed.hexdigest())
+
+    @property
+    def averaged(self) -> list[Site]:
+        return [edit.site for edit in self.listed if edit.takes == "mean"]
+
+    def require_fit(self, n_layers: int, n_heads: int) -> None:
+        for edit in self.listed:
+            edit.site.require_fit(n_layers, n_heads)
+
+
 def as_list(given: Any) -> list[Edit]:
     """A site alone stands for its patch from the counterfactual."""
     items = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
@@ -149,7 +181,7 @@ def _positions(given: Any, name: str) -> Positions:
         _is_whole(item) or (isinstance(item, str) and item not in ("all", "each")) for item in items
     ):
         raise BindlibError(f'{name} is {given!r:.80}. Give "all", "last", a token\'s index, a mark, or a list of them.')
-    return tuple(-1 if item == "last" else item for item in items)
+    return tuple(-1 if item == "last" else item if isinstance(item, str) else int(item) for item in items)
 
 
 def _several(given: Any) -> tuple[Any, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from os.path import commonprefix
 from typing import Any
 
@@ -27,7 +28,7 @@ class Prompts:
     counterfactual: list[int] | None
     marks: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def shared(self) -> int:
         return len(commonprefix([self.original, self.counterfactual or []]))
 
@@ -36,25 +37,41 @@ class Prompts:
 
     def in_both(self, positions: Positions) -> dict[int, int]:
         """Each position of the original, with the counterfactual's that goes with it."""
-        if (other := self.counterfactual) is None:
-            raise BindlibError(
-                "it has no `counterfactual`, but an edit reads one. Add it, or give that edit a `source`."
-            )
-        listed = self._listed(positions)
+        other, listed = self._other, self._listed(positions)
         from_start = [one for one in listed if not isinstance(one, str) and one >= self.shared]
-        if len(self.original) != len(other) and (from_start or positions == "all"):
-            parts = (self.tokenization.text(ids[self.shared : self.shared + 3]) for ids in (self.original, other))
-            raise BindlibError(
-                f"its original has {len(self.original)} tokens and its counterfactual {len(other)}. They part at token "
-                f"{self.shared}, into {' and '.join(map(repr, parts))}. Make them equally long, or count "
-                "`positions` from the end."
-            )
+        if from_start or positions == "all":
+            self.require_equally_long("or count `positions` from the end")
         found: dict[int, int] = {}
         for one in listed:
             at, source = self._index(one, self.original, 0), self._index(one, other, 1)
             if found.setdefault(at, source) != source:
                 raise BindlibError(f"{one!r} names token {at} of its original again, with another source. Remove one.")
         return found
+
+    def require_equally_long(self, remark: str) -> None:
+        if len(self.original) != len(other := self._other):
+            parts = (self.tokenization.text(ids[self.shared : self.shared + 3]) for ids in (self.original, other))
+            raise BindlibError(
+                f"its original has {len(self.original)} tokens and its counterfactual {len(other)}. They part at token "
+                f"{self.shared}, into {' and '.join(map(repr, parts))}. Make them equally long, {remark}."
+            )
+
+    def differing(self, placed: dict[str, Any]) -> set[int]:
+        """Those positions of a patch from the counterfactual at which the two prompts' states can differ."""
+        is_embedding = (placed["site"], placed["layer"]) == ("residual", 0)
+        return {
+            at
+            for at, source in zip(placed["positions"], placed["source_positions"], strict=True)
+            if at != source or (self.original[at] != self._other[at] if is_embedding else at >= self.shared)
+        }
+
+    @property
+    def _other(self) -> list[int]:
+        if self.counterfactual is None:
+            raise BindlibError(
+                "it has no `counterfactual`, but an edit reads one. Add it, or give that edit a `source`."
+            )
+        return self.counterfactual
 
     def sources(self, kind: str, positions: Positions) -> dict[int, int]:
         """`in_both`, for a site of this kind."""
@@ -73,7 +90,9 @@ class Prompts:
         if isinstance(position, str):
             if position not in self.marks:
                 known = f"only {', '.join(map(repr, self.marks))}" if self.marks else "no `marks`"
-                raise BindlibError(f"an edit is at the mark {position!r}, but it has {known}. Add that mark.")
+                raise BindlibError(
+                    f"an edit is at the mark {position!r}, but it has {known}. Add that mark, or correct `positions`."
+                )
             return self.marks[position][side]
         if not -len(ids) <= position < len(ids):
             lengths = " and ".join(str(len(some)) for some in (self.original, self.counterfactual) if some)

@@ -94,7 +94,10 @@ class Runner(Subject):
                         self.clock(tokens * len(drawn), time.monotonic() - started)
                     yield from parted(done, drawn)
 
-        yield from zip(counted(numbers, what, unit, as_bar=self.results is None), results(), strict=True)
+        yield from zip(self.counted(numbers, what, unit), results(), strict=True)
+
+    def counted(self, numbers: Sequence[int], what: str, unit: str) -> Iterator[int]:
+        return counted(numbers, what, unit, as_bar=self.results is None)
 
     def provenance(self, spec: object) -> dict[str, Any]:
         versions = {"bindlib": __version__} | {name: sys.modules[name].__version__ for name in _LIBRARIES}

@@ -100,12 +100,6 @@ PATCHES = pa.schema(
     }
 )
 
-SCAN = pa.schema(
-    dict.fromkeys(("pair", "layer", "position", "head"), _INT)
-    | dict.fromkeys(("logits", "original_logits", "counterfactual_logits"), _FLOATS)  # one per answer
-    | {"mass": pa.float32()}  # of the answers' first tokens, after the prompt that gives them more
-)
-
 
 class Replicate(NamedTuple):
     """One independent draw of a design: the unit of storage, of sharding and of intervals."""

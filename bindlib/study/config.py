@@ -9,7 +9,10 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from bindlib.circuits.scan import Scan
+from bindlib.circuits.kinds import question_of
+from bindlib.circuits.metrics import Metric
+from bindlib.circuits.questions import Question
+from bindlib.designs.edits import Edit, Site
 from bindlib.errors import BindlibError
 from bindlib.store.files import is_safe_name
 from bindlib.store.specs import (
@@ -140,21 +143,74 @@ class Entry(Section):
     layers: Several[Index] | None = None
 
 
-class ScanSettings(Section):
-    site: Annotated[str, Field(pattern=r"[^:]$")] = "residual"
-    positions: Literal["each", "all", "last"] | Annotated[Several[int], Field(min_length=1)] = "each"
+Position = int | str  # a token's index, "last" or a mark; alone, also "all" or "each"
+Positions = Annotated[Several[Position], Field(min_length=1)]
+Source = Literal["counterfactual", "mean", "zero"]
+
+
+class Settings(Section):
+    """Of a question about a user's prompts, in Python or under `scans`. Each kind takes some, and has its defaults."""
+
+    site: Annotated[str, Field(pattern=r"[^:]$")] | None = None
+    positions: Positions | None = None
     layers: Annotated[Several[Index], Field(min_length=1)] | None = None
+    source: Source | None = None
+    metric: Metric | None = None
+    method: Literal["exact", "attribution"] | None = None
+    steps: Annotated[int, Field(ge=1, le=1000)] | None = None
+    checks: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    size: Annotated[int, Field(ge=1, le=4096)] | None = None
+    joined: Annotated[int, Field(ge=0, le=256)] | None = None
+    controls: Annotated[int, Field(ge=1, le=100)] | None = None
+    held_out: Annotated[float, Field(gt=0, lt=1)] | None = None
+    seed: Index | None = None
+    top: Annotated[int, Field(ge=1, le=1000)] | None = None
+
+
+class SiteConfig(Section):
+    kind: str
+    layer: Index
+    head: Several[Index] | None = None
+    positions: Positions = ["all"]
 
     @property
-    def question(self) -> Scan:
-        asked = [-1] if self.positions == "last" else self.positions
-        positions = asked if isinstance(asked, str) else tuple(dict.fromkeys(asked))
-        return Scan(self.site, positions, None if self.layers is None else tuple(sorted(set(self.layers))))
+    def site(self) -> Site:
+        return Site(self.kind, self.layer, self.head, _or_all(self.positions))
 
 
-class ScanConfig(ScanSettings):
+class EditConfig(SiteConfig):
+    source: Source | list[float] = "counterfactual"
+    add: list[float] | None = None
+    cut: Positions | None = None
+
+    @property
+    def edit(self) -> Edit:
+        return Edit(self.site, self.source, add=self.add, cut=self.cut and _or_all(self.cut))
+
+
+def _or_all(positions: list[Position]) -> Any:
+    return "all" if positions == ["all"] else positions
+
+
+class ScanConfig(Settings):
     model: str
     pairs: str
+    kind: Literal["scan", "intervene", "keep_only", "find_circuit", "record", "lens"] = "scan"
+    to: Literal["logits"] | Several[SiteConfig] = []
+    sites: Several[SiteConfig] = []
+    edits: Several[EditConfig] = []
+    interventions: dict[str, Several[EditConfig]] = {}
+
+    @property
+    def question(self) -> Question:
+        objects = {
+            "to": self.to if isinstance(self.to, str) else [one.site for one in self.to],
+            "sites": [one.site for one in self.sites],
+            "edits": [one.edit for one in self.edits],
+            "interventions": {name: [one.edit for one in edits] for name, edits in self.interventions.items()},
+        }
+        settings = {name: getattr(self, name) for name in Settings.model_fields}
+        return question_of(self.kind, settings | {name: given or None for name, given in objects.items()})
 
 
 class LocalizationConfig(Section):
@@ -231,7 +287,8 @@ def choose_from(value: str, known: Any) -> str:
 
 
 def _explain(problems: list[Any], given: Any, section: type[BaseModel]) -> str:
-    first = min(problems, key=lambda problem: problem["type"] == "missing")  # a typo explains a missing key
+    # A typo explains a missing key, and why a mapping fits no other member of a union.
+    first = min(problems, key=lambda problem: (problem["type"] != "extra_forbidden", problem["type"] == "missing"))
     path = _path(first["loc"], given)
     name = ".".join(path)
     if first["type"] == "missing":
@@ -262,6 +319,9 @@ def _path(location: tuple[Any, ...], given: Any) -> list[str]:
 def _keys(section: type[BaseModel], location: tuple[Any, ...]) -> list[str]:
     schema = node = section.model_json_schema()
     for step in location:
-        node = node.get("properties", {}).get(step) or node.get("items") or node["additionalProperties"]
+        if "anyOf" in node:  # this step names the member of a union, and only its list has keys
+            node = next(member for member in node["anyOf"] if "items" in member)
+        else:
+            node = node.get("properties", {}).get(step) or node.get("items") or node["additionalProperties"]
         node = schema["$defs"][node["$ref"].rpartition("/")[2]] if "$ref" in node else node
     return list(node["properties"])

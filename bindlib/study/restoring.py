@@ -39,7 +39,7 @@ def write_config(inputs: Inputs, name: str, folder: Path) -> Path:
         for module, source in neighbours.modules.items():
             written(module, source)
     for scan, pairs in inputs.pairs.items():
-        config["scans"][scan]["pairs"] = written(f"{scan}.jsonl", "".join(json.dumps(asdict(p)) + "\n" for p in pairs))
+        config["scans"][scan]["pairs"] = written(f"{scan}.jsonl", "".join(json.dumps(p.row) + "\n" for p in pairs))
     write_atomically(
         path := folder / "config.yaml", yaml.safe_dump(config, allow_unicode=True, sort_keys=False).encode()
     )

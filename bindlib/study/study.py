@@ -265,7 +265,11 @@ def read_study(given: Mapping[str, Any], flags: list[str] | None = None) -> Stud
         for t_entity in _targets(targets, tasks[key]):
             with within(f"In `{where}`"):
                 tasks[key].require_fit(Design("crossed", config.study.n_groups, t_entity))
-    pairs = {name: read_pairs(scan.pairs) for name, scan in config.scans.items()}
+    pairs = {}
+    for name, scan in config.scans.items():
+        with within(f"In `scans.{name}`"):
+            form = scan.question.form
+        pairs[name] = read_pairs(scan.pairs, form=form)
     inputs = Inputs(config, tasks, origins, flags or [], plugins, pairs, neighbours, bool(sent))
     return Study(inputs, catalogue)
 

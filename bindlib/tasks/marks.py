@@ -20,8 +20,8 @@ def read_marks(given: Any) -> Marks:
         raise BindlibError(f'its `marks` are {given!r:.80}. Give a mapping, such as {{"subject": "keys", "verb": 4}}.')
     marks = {}
     for name, value in ((name, value) for name, value in given.items() if value is not None):
-        if not isinstance(name, str) or name in _RESERVED:
-            raise BindlibError(f"it has a mark named {name!r}. Name it by a text other than {', '.join(_RESERVED)}.")
+        if not isinstance(name, str) or name in _RESERVED or is_index(name):
+            raise BindlibError(f"it has a mark named {name!r}. Name it by a word other than {', '.join(_RESERVED)}.")
         both = list(value) if hasattr(value, "__iter__") and not isinstance(value, str | Mapping) else [value] * 2
         if len(both) != 2 or not all(map(_is_mark, both)):
             raise BindlibError(
@@ -48,6 +48,11 @@ def located(marks: Marks, prompts: tuple[str, str], tokenization: Tokenization) 
         return max((at for at, (start, stop) in enumerate(spans[side]) if start < min(ends[0], stop)), default=0)
 
     return {name: (position(name, 0), position(name, 1)) for name in sorted(marks)}
+
+
+def is_index(name: str) -> bool:
+    """Whether a position, in a column of texts, is a token's index. No mark is named like one."""
+    return bool(re.fullmatch(r"-?\d+", name))
 
 
 def _is_mark(value: Any) -> bool:

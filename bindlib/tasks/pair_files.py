@@ -21,7 +21,7 @@ from bindlib.store.text import read_text
 MAX_PAIRS = 100_000
 MAX_BYTES = 100_000_000
 
-PROMPTS = ("original", "counterfactual")
+SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".pq")
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t"}
 _NOT_BLANK = re.compile(r"\S")

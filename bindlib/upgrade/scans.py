@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import polars as pl
 import pyarrow as pa
 
+from bindlib.circuits.metrics import DEFAULT, in_words, scored
 from bindlib.circuits.questions import Chunk, Measure, Pairs
 from bindlib.circuits.scan import Scan
 from bindlib.circuits.summary import CLEAN, tabulate
@@ -18,7 +19,7 @@ from bindlib.store.parquet import header_of, open_table, write_table
 from bindlib.store.results import Tables
 from bindlib.store.schemas import MODULE
 from bindlib.tasks.layouts import layouts_of
-from bindlib.tasks.pairs import Pair, metric_of, texts_of
+from bindlib.tasks.pairs import Pair
 from bindlib.tasks.tokens import Tokenization
 
 if TYPE_CHECKING:
@@ -45,10 +46,10 @@ def take_up_chunks(runner: "Runner", measure: Measure, pairs: Pairs, chunks: Map
 
 def fault_of(pair: Pair, tokenization: Tokenization) -> str | None:
     """What 1.2 got wrong in a pair's rows."""
-    scored = tokenization.following(pair.original, pair.answers)
-    if len(scored) == len(scored[0]) == 1:
+    tokens = tokenization.following(pair.original, pair.answers)
+    if len(tokens) == len(tokens[0]) == 1:
         return "a single answer is scored by its logit, and not by its log-probability"
-    if scored != list(map(tokenization.spaced_as, pair.answers, scored)):
+    if tokens != list(map(tokenization.spaced_as, pair.answers, tokens)):
         return "an answer is scored with a space before it that it does not have"
     return None
 
@@ -73,8 +74,8 @@ def upgraded_tables(results: Path, name: str, manifest: Path, tables: Tables, da
     texts = {}
     if inputs := _inputs(results, name, manifest, described["about"]["model"]):
         pairs, tokenization = inputs
-        layouts, metric = pl.DataFrame(layouts_of(pairs, tokenization)), metric_of(pairs)
-        texts["texts"] = pl.DataFrame(texts_of(pairs))
+        layouts, metric = pl.DataFrame(layouts_of(pairs, tokenization)), in_words(DEFAULT, pairs)
+        texts["texts"] = pl.DataFrame([vars(pair) for pair in pairs]).select("original", "counterfactual", "answers")
         faults = list(dict.fromkeys(filter(None, (fault_of(pair, tokenization) for pair in pairs))))
         if faults:
             metric = metric.replace("log-probability", "single answer's score")
@@ -95,7 +96,12 @@ def upgraded_tables(results: Path, name: str, manifest: Path, tables: Tables, da
             stacklevel=4,
         )
     about = pl.DataFrame(described["about"] | {"metric": metric})
-    return tabulate(rows.with_columns(mass=pl.lit(None, pl.Float32)), layouts) | texts | {"about": about}
+    plain = [Pair("", "", ())] * len(tables["pairs"])  # none had wrong answers, and its score needs no more of a pair
+    return (
+        tabulate(scored(rows.with_columns(mass=pl.lit(None, pl.Float32)), DEFAULT, plain), layouts)
+        | texts
+        | {"about": about}
+    )
 
 
 def _inputs(results: Path, name: str, manifest: Path, model: str) -> tuple[list[Pair], Tokenization] | None:

@@ -10,7 +10,7 @@ import torch
 
 import bindlib
 from bindlib import BindlibError
-from bindlib.circuits import scan as design
+from bindlib.circuits import trials
 from bindlib.engine import writes
 from bindlib.engine.limits import Inexact
 from bindlib.running.random_model import random_tokenizer
@@ -134,8 +134,8 @@ def test_prompts_of_different_lengths_are_patched_from_their_ends_and_refused_fr
 
 
 def test_every_row_is_there_though_those_in_the_common_prefix_cost_nothing(monkeypatch):
-    sent, tables = [], design.Cells.tables
-    monkeypatch.setattr(design.Cells, "tables", lambda *given: sent.append(tables(*given)) or sent[-1])
+    sent, tables = [], trials.tables
+    monkeypatch.setattr(trials, "tables", lambda *given: sent.append(tables(*given)) or sent[-1])
     found = bindlib.scan(loaded(), PAIRS[1:])
     assert found.rows.columns == ["pair", "layer", "position", "head", "logits"] and len(found.rows) == 7 * N_LAYERS
     assert min(min(edits[0]["positions"]) for edits in sent[0].patches["edits"].to_pylist() if edits) == 3
@@ -185,7 +185,7 @@ def test_what_the_model_writes_under_a_scans_patch_is_what_plain_hooks_give():
         ({"site": "module:ffn"}, "no site 'ffn'.*module:mlp, "),
         ({"site": "head"}, "Choose residual, heads, attention, query, key, value, pattern, module:self_attn"),
         ({"site": "module:"}, "`site` is 'module:'"),
-        ({"positions": "every"}, "`positions` is 'every'"),
+        ({"positions": "every"}, "the mark 'every', but it has no `marks`.* correct `positions`"),
         ({"positions": [9]}, "Pair 1 .* position 9 lies outside"),
         ({"layers": range(5)}, "layers 0 to 3"),
         ({"pairs": PAIRS[0]}, "pairs is a dict"),
@@ -200,7 +200,7 @@ def test_a_bad_argument_is_named(arguments, message):
 
 
 def test_the_limit_on_rows_is_enforced(monkeypatch):
-    monkeypatch.setattr(design, "MAX_ROWS", 100)
+    monkeypatch.setattr(trials, "MAX_ROWS", 100)
     with pytest.raises(BindlibError, match="over the limit of 100"):
         bindlib.scan(loaded(), PAIRS, "heads")
 

@@ -15,8 +15,8 @@ from transformers import PreTrainedTokenizerFast
 
 import bindlib
 from bindlib import BindlibError
-from bindlib.circuits import maps as heat_map
 from bindlib.circuits import trials
+from bindlib.circuits.plots import maps as heat_map
 from bindlib.tasks.pairs import read_pairs
 from bindlib.tasks.tokens import describe_tokenizer
 from tests.api.test_scan import PAIRS, hooked, ids, loaded, tokenizer
@@ -98,7 +98,7 @@ def test_of_many_layouts_those_with_the_most_pairs_are_drawn_and_all_are_tabulat
     found = bindlib.scan(loaded(), pairs, layers=[1])
     figure, said = said_by(found.plot)
     assert len(figure.data) == 6 and "Of 8 layouts, only those" in said[0]
-    chart = heat_map.scan(found._tables, found._about)
+    chart = heat_map.chart(found._tables)
     assert [view.selectors for view in chart.views] == [{"layout": layout} for layout in "701"]
     assert chart.data["layout"].n_unique() == 8 and any("Of 8 layouts" in note for note in chart.views[0].notes)
 
@@ -128,17 +128,22 @@ def test_answers_that_the_model_does_not_consider_are_named_once_wherever_their_
     assert "in 2 of the 40 pairs" in warning and found.pairs.filter(pl.col("mass") < 0.5)["pair"].to_list() == [21, 37]
 
 
-def test_a_key_that_is_not_used_is_named_in_one_warning():
-    pairs = [PAIRS[1] | {"template": "short"}, PAIRS[1] | {"template": "short", "id": 3}]
-    _, said = said_by(bindlib.scan, loaded(), pairs, positions="last")
-    assert sum("Nothing uses `template`, `id`." in text for text in said) == 1
+def test_a_summary_by_a_further_key_has_that_of_each_values_pairs_alone():
+    pairs = [one | {"template": name} for name, some in (("early", EARLY), ("late", LATE)) for one in some]
+    found = bindlib.scan(loaded(), [*pairs, EARLY[0] | {"id": 3}], positions="last")
+    assert found.pairs["template"].to_list() == ["early"] * 2 + ["late"] * 3 + [None]
+    own, alone = found.summary(by="template").filter(template="late"), bindlib.scan(loaded(), LATE, positions="last")
+    columns = ["layer", "pairs", "value", "low", "change"]
+    np.testing.assert_allclose(own.select(columns), alone.summary().select(columns), atol=1e-3)
+    with pytest.raises(BindlibError, match=r"by is 'templates'.* Choose from: template, id"):
+        found.summary(by="templates")
 
 
 @pytest.mark.parametrize(("positions", "most"), [("each", 3), ([-1, -2], 1)])
 def test_a_scan_past_the_limit_of_rows_is_refused_as_soon_as_that_is_known(monkeypatch, positions, most):
     seen, tokenized = [], trials.tokenized
     monkeypatch.setattr("bindlib.circuits.questions.tokenized", lambda *given: seen.append(1) or tokenized(*given))
-    monkeypatch.setattr("bindlib.circuits.scan.MAX_ROWS", 115 * N_LAYERS)
+    monkeypatch.setattr("bindlib.circuits.trials.MAX_ROWS", 115 * N_LAYERS)
     with pytest.raises(BindlibError, match="over the limit"):
         bindlib.scan(loaded(), [PAIRS[1]] * 100, positions=positions)
     assert len(seen) == most

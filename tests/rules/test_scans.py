@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import bindlib
 from bindlib.store.files import read_record, write_record
@@ -15,6 +16,7 @@ from bindlib.study.progress import Progress
 from bindlib.tasks.pairs import Pair
 from bindlib.tasks.tokens import describe_tokenizer
 from bindlib.upgrade.scans import fault_of
+from tests.api.test_circuits import MANY, SHORT
 from tests.api.test_scan_summaries import EARLY, LATE, pair, sentencepiece
 from tests.conftest import save_tiny_model
 from tests.engine.families import network
@@ -157,3 +159,78 @@ def test_a_build_warns_once_of_all_its_chunks(capsys):
     (line,) = (line for line in capsys.readouterr().err.splitlines() if "candidates hold only" in line)
     faint = read_tables(table_of(study).manifest)[0]["pairs"].filter(pl.col("mass") < 0.01)
     assert line.startswith("Warning: ") and f"in {len(faint)} of the 34 pairs" in line and len(faint) > 16
+
+
+HEAD = {"kind": "heads", "layer": 1, "head": 2, "positions": "last"}
+SITE = bindlib.Site("heads", 1, 2, "last")
+ENTRIES = {
+    "paths": (
+        {"site": "heads", "positions": "verb", "source": "mean", "to": {"kind": "value", "layer": 2}},
+        lambda *given: bindlib.scan(*given, "heads", "verb", source="mean", to=bindlib.Site("value", 2)),
+    ),
+    "attribution": (
+        {"site": "key", "method": "attribution", "metric": "kl", "layers": 1},
+        lambda *given: bindlib.scan(*given, "key", layers=1, method="attribution", metric="kl"),
+    ),
+    "intervene": (
+        {"kind": "intervene", "interventions": {"x": HEAD | {"add": [1.0] * 8}}},
+        lambda *given: bindlib.intervene(*given, {"x": bindlib.Edit(SITE, add=[1.0] * 8)}),
+    ),
+    "keep_only": ({"kind": "keep_only", "sites": [HEAD]}, lambda *given: bindlib.keep_only(*given, [SITE])),
+    "find_circuit": (
+        {"kind": "find_circuit", "size": 4, "controls": 1},
+        lambda *given: bindlib.find_circuit(*given, size=4, controls=1),
+    ),
+    "record": ({"kind": "record", "sites": HEAD}, lambda *given: bindlib.record(*given, SITE)),
+    "lens": ({"kind": "lens", "edits": HEAD}, lambda *given: bindlib.lens(*given, edits=SITE)),
+}
+
+
+def asked(pairs, entry):
+    Path("pairs.json").write_text(json.dumps(pairs))
+    return study_of(scans={"mine": {"model": "tiny", "pairs": "pairs.json", **entry}})
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", ENTRIES)
+def test_an_entry_of_any_kind_is_built_and_drawn_and_gives_what_its_call_gives(name):
+    (entry, call), pairs = ENTRIES[name], MANY + MANY[:3]
+    study = build(asked(pairs, entry))
+    stored, direct = bindlib.load_run("results", "mine"), call(bindlib.load_model("random:tiny"), pairs)
+    assert (
+        repr(stored) == repr(direct).replace("random:tiny", "tiny") and stored._tables.keys() == direct._tables.keys()
+    )
+    for table in stored._tables.keys() - {"about"}:
+        assert_frame_equal(stored._tables[table], direct._tables[table], abs_tol=1e-4)
+    chart = study.scans["mine"].question.chart(stored._tables)
+    assert chart.views[0].plot.data and len(chart.data) and study.figures["mine"].caption
+
+
+@pytest.mark.parametrize(
+    ("entry", "change", "again"),
+    [
+        ({"positions": "verb"}, {"marks": {"verb": "in"}}, [1]),
+        ({"positions": "last"}, {"marks": {"verb": "in"}}, []),
+        ({"positions": "last"}, {"wrong_answers": [" C"]}, [1]),
+        ({"positions": "last"}, {"counterfactual": "The hat is in Box", "marks": {"verb": "is"}}, [1]),
+        ({"positions": "last", "source": "mean"}, {"counterfactual": "The hat is in Box"}, [0, 1]),
+    ],
+)
+def test_a_changed_pair_makes_just_those_chunks_missing_that_depend_on_it(entry, change, again):
+    pairs, entry = [SHORT[0] | {"marks": {"verb": "is"}}] * 17, entry | {"layers": 1}
+    build(asked(pairs, entry))
+    assert missing(asked([*pairs[:16], pairs[16] | change], entry)) == again
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"kind": "lens", "site": "heads"}, r"In `scans.mine`: `site` is no setting of the kind lens"),
+        ({"kind": "record"}, "needs `sites`"),
+        ({"to": [HEAD | {"haed": 1}]}, r"no setting `scans.mine.to.0.haed`. Did you mean 'head'"),
+        ({"kind": "keep_only", "sites": [{"kind": "heads"}]}, r"`scans.mine.sites.0.layer` is missing"),
+    ],
+)
+def test_an_entry_is_refused_for_a_setting_that_its_kind_lacks_or_needs(entry, message):
+    with pytest.raises(bindlib.BindlibError, match=message):
+        asked(SHORT, entry)

@@ -102,7 +102,7 @@ study = look()
 from bindlib.study.records import frozen_path, record
 record(study)
 frozen = frozen_path(study)
-edit("figures/stacks.py", "import polars as pl", "import polars as")
+edit("figures/theme.py", "import polars as pl", "import polars as")
 forget()
 from bindlib.study.records import thaw
 import bindlib.rules.gate, bindlib.rules.patch

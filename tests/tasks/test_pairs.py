@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from bindlib import BindlibError
-from bindlib.tasks.pairs import Pair, read_pairs
+from bindlib.tasks.pairs import Form, Pair, read_pairs
 
 PROMPTS = {"original": "Box A", "counterfactual": "Box B"}
 ROW = PROMPTS | {"answers": ["2020-01-01", " 7"]}
@@ -67,7 +67,7 @@ def test_a_file_is_refused_for_its_real_cause(tmp_path, name, content, cause):
 @pytest.mark.parametrize(
     ("columns", "dropped"),
     [
-        ({"answers": ["x"], "wrong_answers": ["y"]}, "wrong_answers"),
+        ({"answers": ["x"], "wrong_answers": ["y"], "wrong_answer": "z"}, "wrong_answer"),
         ({"answer": "x", "Incorrect Answer": "y"}, "Incorrect Answer"),
         ({"answer": "x", "answer_b": "y"}, "answer_b"),
         ({"answer": "x", "answer_2": "y"}, "answer"),
@@ -85,8 +85,31 @@ def test_each_row_of_a_frame_may_fill_another_column_of_answers():
     assert [pair.answers[0] for pair in read_pairs(frame, pytest.fail)] == ["2020-01-01", "x", "y"]
 
 
-def test_a_build_names_the_columns_that_it_does_not_use_once(tmp_path, capsys):
-    (path := tmp_path / "pairs.csv").write_text("original,counterfactual,answer,,answer_type,n_answers\na,b,x,y,name,1")
-    assert read_pairs(path) == read_pairs(path) == [Pair("a", "b", ("x",))]
+def test_further_columns_are_kept_and_a_pair_reads_back_from_its_row(tmp_path):
+    (path := tmp_path / "pairs.csv").write_text("original,counterfactual,answer,,wrong_answer,n_answers\na,b,x,y,z,1")
+    (pair,) = read_pairs(path, pytest.fail)
+    assert (pair, pair.further) == (Pair("a", "b", ("x",), {}, ("z",)), {"column 4": "y", "n_answers": "1"})
+    assert repr(read_pairs([json.loads(json.dumps(pair.row))])) == repr([pair])
+
+
+@pytest.mark.parametrize(("clean", "prompts"), [("counterfactual", ("b", "a")), ("original", ("a", "b"))])
+def test_the_usual_names_are_taken_as_the_question_needs_them_and_a_build_says_so_once(capsys, clean, prompts):
+    for _ in range(2):
+        assert (
+            read_pairs([{"clean": "a", "corrupted": "b", "answer": "x"}], form=Form(clean=clean))[0].prompts == prompts
+        )
     (line,) = capsys.readouterr().err.splitlines()
-    assert line.startswith("Warning: ") and "`column 4`, `answer_type`, `n_answers`" in line
+    assert line.startswith("Warning: ") and f"`clean` as `{clean}`" in line
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"clean": "a", "counterfactual": "b", "answer": "x"}, "name one prompt twice"),
+        (ROW | {"wrong_answers": " 8"}, "its wrong answers are ' 8'"),
+        (ROW | {"wrong_answers": [" 7"]}, "an answer twice"),
+    ],
+)
+def test_a_pair_that_could_be_read_in_two_ways_is_refused(row, message):
+    with pytest.raises(BindlibError, match=message):
+        read_pairs([row])
