@@ -13,7 +13,11 @@ Outcome = Literal["holds", "fails", "undecided", "not run"]
 
 
 class UntestableError(Exception):
-    """Why a claim cannot be tested in a condition."""
+    """Why a claim cannot be tested in a condition, and the change of settings with which it might be."""
+
+    def __init__(self, reason: str, remedy: str) -> None:
+        super().__init__(reason)
+        self.remedy = remedy
 
 
 @dataclass(frozen=True)

@@ -104,6 +104,7 @@ class Evidence:
     condition: dict[str, str | int]
     checks: Sequence[Check] = ()
     reason: str = ""
+    remedy: str = ""  # the settings with which it might be judged, if it was not
     combinations: str = ""  # how it comes out under all the analyst's choices, if they were tried
     flips: Sequence[str] = ()  # those that change its outcome
 
@@ -175,15 +176,23 @@ def _condition(claim: Claim, result: Result) -> dict[str, str | int]:
 def _examine(claim: Claim, figure: str, results: Sequence[Result]) -> Evidence:
     evidence = partial(Evidence, figure, _condition(claim, results[0]))
     if not (ran := [result for result in results if result.failure is None]):
-        return evidence(reason=str(results[0].failure))
+        return evidence(reason=str(results[0].failure), remedy=_remedy_for_failure(results[0]))
     unjudged = dict.fromkeys(filter(None, (_why_unjudged(claim, result) for result in ran)))
     if not (usable := [result for result in ran if not _why_unjudged(claim, result)]):
-        return evidence(reason=" ".join(unjudged))
+        return evidence(reason=" ".join(unjudged), remedy="Set a later `layer`, or other `offsets`, for the model.")
     try:
         checks = claim.checks(usable)
     except UntestableError as error:
-        return evidence(reason=" ".join([str(error), *unjudged]))
-    return evidence(checks=checks, reason=next((check.reason for check in checks if check.outcome == "not run"), ""))
+        return evidence(reason=" ".join([str(error), *unjudged]), remedy=error.remedy)
+    reason = next((check.reason for check in checks if check.outcome == "not run"), "")
+    return evidence(checks=checks, reason=reason, remedy="Raise `replicates`." if reason else "")
+
+
+def _remedy_for_failure(result: Result) -> str:
+    """A run that passed the gate and has a layer was left out for a reason that names its own remedy."""
+    if not result.verdict.passed:
+        return "Try another `prompt` for the model or a smaller `n_groups`, or lower `gate.min_accuracy`."
+    return "Set the model's `layer`." if result.verdict.layer is None else ""
 
 
 def _why_unjudged(claim: Claim, result: Result) -> str | None:

@@ -26,6 +26,8 @@ SHARE_MARGIN, JSS_MARGIN, SAME_MARGIN = 0.05, 0.01, 0.10
 PAPER_GROUPS, PAPER_FILLER = 20, 500  # the paper's largest n, and its most filler tokens in a gap
 MIN_GROWTH = 1.5  # of n, over which the middle must be seen not to weaken
 SITES = {"entity": "entity token", "last": "last token"}  # at which states are probed
+_WHOLE_GRID = "Set `design: crossed`, and neither `contexts` nor `pairs`."
+_TWO_SIZES = "List two values in `n_groups` at which the model passes the gate."
 OfCounts = Callable[[pl.DataFrame, int], list[Check]]  # from the counts by i_P and effect at one layer, and n
 
 
@@ -60,7 +62,7 @@ def mixed_is_near(results: Sequence[Result]) -> list[Check]:
     n, distance = _require_groups(_size(results[0]), at_least=5), (pl.col("prediction") - pl.col("i_p")).abs()
     mixed = counts_at_layer(results[0], "effects_confusion").filter(distance > 0)
     if mixed.is_empty():
-        raise UntestableError("No answer was mixed.")
+        raise UntestableError("No answer was mixed.", "Raise `n_groups` or `replicates`.")
     adjacent, chance = (distance == 1).cast(pl.Float64), pl.when(_ends(n)).then(1).otherwise(2) / (n - 1)
     sides = share(mixed, adjacent), mean_score(mixed, chance)
     return [
@@ -87,10 +89,15 @@ def is_pointer(results: Sequence[Result]) -> list[Check]:
     here, after = (pl.col("layer") - layer == shift for shift in (0, 1))
     present, absent = (pl.col("condition") == condition for condition in ("none", "target"))
     if layer is None or any(counts.filter(rows).is_empty() for rows in (present & here, absent & after)):
-        raise UntestableError("It needs the conditions none and target, at ℓ and at ℓ + 1.")
+        raise UntestableError(
+            "It needs the conditions none and target, at ℓ and at ℓ + 1.", "Set an earlier `layer` for the model."
+        )
     signal = Check("a present answer's share at ℓ", share(counts.filter(present & here), _is("reflexive")), 1 / n)
     if signal.outcome != "holds" and result.design.t_entity > 1:  # the paper expects one at the first target only
-        raise UntestableError("The reflexive share is not clearly above chance: there is no signal to explain.")
+        raise UntestableError(
+            "The reflexive share is not clearly above chance: there is no signal to explain.",
+            "Add `first` to `t_entity`.",
+        )
     what = "half a present answer's share, minus an absent answer's, at ℓ"
     lost = _between_rows(what, counts.filter(here), _is("reflexive") / 2 + _is(ABSENT), present, absent)
     lost = replace(lost, above=0).hindered(signal.outcome != "holds", "There is no clear reflexive signal to lose.")
@@ -103,7 +110,9 @@ def is_pointer(results: Sequence[Result]) -> list[Check]:
         return [*checks, *_needing_signal([control], counts.filter(present & after), n)]
     if any(check.outcome == "fails" for check in checks):
         return checks
-    raise UntestableError("An absent answer wins only at later layers, so ℓ + 1 is no control here.")
+    raise UntestableError(
+        "An absent answer wins only at later layers, so ℓ + 1 is no control here.", "Set a later `layer` for the model."
+    )
 
 
 def beats_prevailing_view(results: Sequence[Result]) -> list[Check]:
@@ -128,7 +137,7 @@ def term_matters_more(term: str, other: str, results: Sequence[Result]) -> list[
 def _fits_better(result: Result, better: str, worse: str) -> Check:
     tables = result.tables
     if tables["mixture_scores"].is_empty():
-        raise UntestableError(" ".join(tables["mixture_notes"]["note"]))
+        raise UntestableError(" ".join(tables["mixture_notes"]["note"]), _WHOLE_GRID)
     # Each pair's difference is stored once, in either order.
     pair = pl.all_horizontal(pl.col("variant", "baseline").is_in([better, worse]))
     stored = tables["mixture_differences"].filter(pair, metric="jss")
@@ -143,7 +152,7 @@ def agreement_wins(results: Sequence[Result]) -> list[Check]:
     band = f"positional or {ally}"
     counts = counts_at_layer(results[0], "effects_agreement").filter(_middle(design.n_groups), agreeing=band)
     if counts.is_empty():
-        raise UntestableError("The design has no rows in which these mechanisms agree.")
+        raise UntestableError("The design has no rows in which these mechanisms agree.", _WHOLE_GRID)
     check = Check(f"share of the answer that positional and {ally} agree on", share(counts, _is(band)), 0.5)
     return _needing_signal([check], counts_at_layer(results[0]), design.n_groups)
 
@@ -151,7 +160,7 @@ def agreement_wins(results: Sequence[Result]) -> list[Check]:
 def weakens_with_n(results: Sequence[Result]) -> list[Check]:
     fewest, most = min(results, key=_size), max(results, key=_size)
     if fewest is most:
-        raise UntestableError("It needs two values of n.")
+        raise UntestableError("It needs two values of n.", _TWO_SIZES)
     check = _middle_weakens(fewest, most)
     check = check.hindered(check.sides[0] <= SHARE_MARGIN, f"The share is at chance already at n = {_size(fewest)}.")
     return [check.hindered(_size(most) < MIN_GROWTH * _size(fewest), "n grows by less than half.")]
@@ -164,14 +173,16 @@ def is_not_length(results: Sequence[Result]) -> list[Check]:
             check, bare = _middle_weakens(result, plain[length]), plain.get(_size(result))
             weakens = bare is not None and middle_beyond_chance(bare).value > max(check.sides[1], 0) + SHARE_MARGIN
             return [check.hindered(not weakens, "Without padding the middle is not seen to weaken with n either.")]
-    raise UntestableError("It needs a padded run, and a plain run of that length.")
+    raise UntestableError("It needs a padded run, and a plain run of that length.", _TWO_SIZES)
 
 
 def fillers_weaken_lexical(results: Sequence[Result]) -> list[Check]:
     _require_groups(_size(results[0]), at_least=4)
     padded = max(results, key=lambda result: result.design.filler_tokens)
     if not (plain := _control(padded, results, filler_tokens=0)):
-        raise UntestableError("It needs a run with fillers and one without.")
+        raise UntestableError(
+            "It needs a run with fillers and one without.", "List a number above 0 in `filler_tokens`."
+        )
     shares = (share(counts_at_layer(result), _is("lexical")) for result in (plain, padded))
     tokens = padded.design.filler_tokens
     check = _between(f"lexical share, no fillers minus {tokens} tokens a gap", *shares)
@@ -184,7 +195,9 @@ def middle_is_harder(results: Sequence[Result]) -> list[Check]:
     result = max(results, key=_size)
     n, found = result.design.n_groups, result.verdict.layer
     if found is None or "probe_counts" not in result.tables:
-        raise UntestableError("It needs a layer ℓ, and two contexts to probe.")
+        raise UntestableError(
+            "It needs a layer ℓ, and two contexts to probe.", "Set the model's `layer`, or raise `replicates`."
+        )
     counts = result.tables["probe_counts"].rename({"position": "i_p", "rows": "count"})
     layer = min(sorted(set(counts["layer"])), key=lambda probed: abs(probed - found))
     too_easy = f"The probe is nearly always right, and the paper finds it harder on the way to n = {PAPER_GROUPS}."
@@ -201,7 +214,7 @@ def middle_is_harder(results: Sequence[Result]) -> list[Check]:
 def phrasing_is_idle(results: Sequence[Result]) -> list[Check]:
     varied = max(results, key=lambda result: result.design.paraphrase)
     if not (plain := _control(varied, results, paraphrase=False)):
-        raise UntestableError("It needs a run with paraphrases and one without.")
+        raise UntestableError("It needs a run with paraphrases and one without.", "Give the task's file `phrasings`.")
     n = results[0].design.n_groups
     changes = (
         _between(
@@ -286,5 +299,5 @@ def _size(result: Result) -> int:
 
 def _require_groups(n: int, at_least: int) -> int:
     if n < at_least:
-        raise UntestableError(f"It needs n of {at_least} or more.")
+        raise UntestableError(f"It needs n of {at_least} or more.", f"Raise `n_groups` to {at_least}.")
     return n

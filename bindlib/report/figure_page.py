@@ -24,6 +24,7 @@ class About:
     category: str
     command: str  # which rebuilds it
     caption: list[str]  # its paragraphs
+    experiment: str = ""  # whose settings decide what it covers
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def write_figure_page(
     """`evidence` is that of the claims which link to this page."""
     layouts = [view["plot"]["layout"] for view in views if view["plot"]]
     words = explained(
-        json.dumps([about.caption, layouts, [view | {"plot": None} for view in views]], ensure_ascii=False)
+        json.dumps([about.caption, layouts, evidence, [view | {"plot": None} for view in views]], ensure_ascii=False)
     )
     values = {"about": about, "views": for_any_screen(views), "evidence": evidence, "words": words}
     write_page(folder / f"{about.name}.html", "figure.html", navigation=navigation, **values)

@@ -19,6 +19,15 @@ _WORDS = {
         "One independent draw of words and prompts. Its patches share those prompts, so intervals come from the "
         "spread between replicates.",
     ),
+    "M, P, L, R": (
+        r"\bM (with|\()|\bP one-hot",
+        "M is the mixture, and P, L and R are its positional, lexical and reflexive terms. A one-hot term raises only "
+        "the group that it points at.",
+    ),
+    "beyond chance": (
+        "beyond chance",
+        "A share p is corrected for guessing as (p − 1/n) / (1 − 1/n), so that a guess scores 0 at any n.",
+    ),
     "JSS": (
         "JS[SD]",
         "Jensen–Shannon similarity: 1 minus the Jensen–Shannon divergence (JSD) between two distributions of answers. "

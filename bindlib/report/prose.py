@@ -26,7 +26,7 @@ def headline(model: ModelSummary) -> ConditionSummary | None:
 
 
 def finding(model: ModelSummary, condition: ConditionSummary) -> str:
-    """It gives the numbers, and leaves the verdicts to the scorecard."""
+    """The numbers of one condition, and then how the claims came out over all."""
     verdict, middle, n = condition.verdict, condition.middle, condition.n
     sentences = [
         f"On {condition.task}, with {n} groups and the {condition.target}, {model.name} answers "
@@ -50,7 +50,19 @@ def finding(model: ModelSummary, condition: ConditionSummary) -> str:
         )
     if verdict.unjudged:
         sentences.append("Too many of these patches have no effect for any claim to be judged on them.")
-    return " ".join(sentences)
+    return " ".join([*sentences, _tally(model)])
+
+
+def _tally(model: ModelSummary) -> str:
+    verbs = {
+        "holds": ("holds", "hold"),
+        "fails": ("fails", "fail"),
+        "undecided": ("is undecided", "are undecided"),
+        "not run": ("was not run", "were not run"),
+    }
+    counts = {outcome: model.tally[outcome] for outcome in verbs if model.tally[outcome] or outcome == "holds"}
+    parts = [f"{count} {verbs[outcome][count != 1]}" for outcome, count in counts.items()]
+    return f"Of the paper's {len(model.judgements)} claims, over all its conditions, {_listed(parts)}."
 
 
 def _verb(effect: str) -> str:

@@ -11,6 +11,7 @@ from bindlib.report.figure_page import About, Navigation, for_any_screen, read_v
 from bindlib.report.glossary import explained
 from bindlib.report.pages import write_csv, write_page, write_plotly
 from bindlib.report.prose import finding, headline, methods
+from bindlib.report.remedies import remedies
 from bindlib.report.summary import ModelSummary, scorecard_table, summarize
 from bindlib.report.summary_tables import write_for_a_paper
 from bindlib.report.typeset import estimate
@@ -18,11 +19,14 @@ from bindlib.store.files import write_atomically
 from bindlib.store.results import Result
 
 _LEAD = "effects_by_position"  # the figure on the first page
+_SIDE_BY_SIDE = ("across_models", "compare")  # to which it points, since it shows one model at a time
+_WORDS = explained("ℓ i_P t_entity middle replicate JSS")
 
 
 def write_report(folder: Path, figures: Path, abouts: Sequence[About], current: Mapping[str, Sequence[Result]]) -> None:
     """`current` holds the figures that are up to date. Whatever else lies in `figures` is stale."""
-    built = {about.name: about for about in abouts if about.name in current}
+    named = {about.name: about for about in abouts}
+    built = {name: about for name, about in named.items() if name in current}
     models, fitted = summarize(current), explorable(current.get("mixture_scores", ()))
     passed = any(result.failure is None and result.verdict.passed for found in current.values() for result in found)
     navigation = Navigation(_by_category(built.values()), scorecard=passed, explorer=bool(fitted))
@@ -47,14 +51,24 @@ def write_report(folder: Path, figures: Path, abouts: Sequence[About], current: 
         findings=findings,
         views=for_any_screen(lead),
         methods=methods(models) if passed else "",
-        words=explained("ℓ i_P t_entity middle replicate JSS"),
+        words=_WORDS,
         claims=CLAIMS,
         judged=[key for key in CLAIMS if any(model.judgements[key].outcomes for model in models)],
+        remedies={model.name: remedies(model, named, current) for model in models},
+        glosses={key: _gloss(key, models) for key in CLAIMS},
+        comparisons=[named[name] for name in _SIDE_BY_SIDE if name in named] if len(findings) > 1 else [],
         colours=COLOURS,
-        abouts={about.name: about for about in abouts},
+        abouts=named,
         categories=_by_category(abouts),
         built=built,
     )
+
+
+def _gloss(claim: str, models: Sequence[ModelSummary]) -> str:
+    """Of the words in a claim's checks that the first page's glossary leaves out."""
+    checks = (check for model in models for found in model.judgements[claim].evidence for check in found.checks)
+    words = explained(" ".join(check.what for check in checks))
+    return " ".join(meaning for word, meaning in words.items() if word not in _WORDS)
 
 
 def _evidence(figure: str, models: Sequence[ModelSummary]) -> list[dict[str, Any]]:

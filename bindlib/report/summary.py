@@ -71,6 +71,10 @@ class ModelSummary:
     def tally(self) -> Counter[str]:
         return Counter(judgement.outcome for judgement in self.judgements.values())
 
+    @property
+    def has_evidence(self) -> bool:
+        return any(judgement.evidence for judgement in self.judgements.values())
+
     def where(self, condition: Mapping[str, Any]) -> str:
         """A claim's condition, in words."""
         judged = next(one for one in self.conditions if one.task == condition["task"])

@@ -106,4 +106,5 @@ def report(study: Study, figures: list[str], stamp: Path) -> None:
 def _about(study: Study, name: str) -> About:
     figure, command = study.figures[name], command_for(study.flags, name)
     caption = [" ".join(paragraph.split()) for paragraph in re.split(r"\n\s*\n", figure.caption.strip())]
-    return About(name, figure.title, figure.paper, figure.category, command, caption)
+    experiment = next(iter(study.catalogue.needs[name]), "")
+    return About(name, figure.title, figure.paper, figure.category, command, caption, experiment)

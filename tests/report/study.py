@@ -10,10 +10,18 @@ from bindlib.report.site import write_report
 from bindlib.store.specs import FitSettings
 from tests.planted import Planted
 from tests.scripted import result
-from tests.studies import FIGURES
+from tests.studies import BUILT_IN, FIGURES
 
 ABOUTS = {
-    name: About(name, figure.title, figure.paper, figure.category, f"snakemake {name}", [figure.caption])
+    name: About(
+        name,
+        figure.title,
+        figure.paper,
+        figure.category,
+        f"snakemake {name}",
+        [figure.caption],
+        next(iter(BUILT_IN.needs[name])),
+    )
     for name, figure in FIGURES.items()
 }
 

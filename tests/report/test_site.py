@@ -1,3 +1,4 @@
+import re
 import shutil
 from dataclasses import replace
 
@@ -48,6 +49,30 @@ def test_the_first_page_gives_each_models_numbers_warnings_and_claims(report, pa
     page.locator("#claim-u_shape .evidence summary").nth(1).click()
     page.locator("#claim-u_shape .evidence a").nth(1).click()
     assert page.input_value("[name=model]") == "<b>&"
+
+
+def test_each_model_is_told_how_to_run_each_claim_that_was_not_run(report, page):
+    page.goto((report / "index.html").as_uri())
+
+    def remedy(claim, model):
+        return page.locator(f"#claim-{claim} .remedy").filter(has_text=model).text_content()
+
+    not_run = page.locator(".scorecard summary.row .not-run").count()
+    assert page.locator(".remedy").filter(has_text=re.compile("[Rr]un snakemake")).count() == not_run > 20
+    assert "gate.min_accuracy" in remedy("u_shape", "weak")
+    assert re.search("Add first to t_entity.*experiments.grid", remedy("reflexive_leads", "scripted"))
+    assert "Raise n_groups to 4" in remedy("lexical_leads", "<b>&")
+    assert remedy("phrasing", "scripted").endswith("not run Run snakemake paraphrases.")
+
+
+def test_the_first_page_counts_the_claims_explains_their_symbols_and_points_to_the_comparison(report, page):
+    page.goto((report / "index.html").as_uri())
+    held = page.locator('summary [data-model="scripted"] .holds').count()
+    assert (
+        held > 1 and f"15 claims, over all its conditions, {held} hold" in page.locator(".finding").first.inner_text()
+    )
+    assert "M is the mixture" in page.inner_text("#claim-lexical_term summary")
+    assert "snakemake compare" in page.inner_text("#comparisons")
 
 
 def test_the_scorecards_csv_holds_each_check_and_each_condition_that_was_not_run(report):
