@@ -85,10 +85,13 @@ def jackknife_means(sums: np.ndarray) -> Means:
     return means_of(np.concatenate([total, total - sums]) if len(sums) >= MIN_REPLICATES else total)
 
 
-def estimate_of(samples: np.ndarray, **labels: Any) -> pl.DataFrame:
-    """The table of a statistic, given its values on the samples of `jackknife_means` (the first axis)."""
+def estimate_of(samples: np.ndarray, bounds: tuple[float, ...] = (), **labels: Any) -> pl.DataFrame:
+    """The table of a statistic, given its values on the samples of `jackknife_means` (the first axis).
+
+    `bounds` are the least and the most that it can be.
+    """
     estimate = from_leave_outs(samples[0], samples[1:] if len(samples) > 1 else samples)
-    return pl.DataFrame(labels | estimate.columns())
+    return pl.DataFrame(labels | estimate.within(*bounds).columns())
 
 
 def split_cells(n: int, filled: np.ndarray, seed: int) -> Split:

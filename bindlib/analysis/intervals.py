@@ -26,7 +26,7 @@ class Estimate(NamedTuple):
         value, *ends = (factor * part + shift for part in (self.value, self.low, self.high))
         return Estimate(value, np.minimum(*ends), np.maximum(*ends), abs(factor) * self.error, self.freedom)
 
-    def within(self, least: float | np.ndarray = -np.inf, most: float | np.ndarray = np.inf) -> "Estimate":
+    def within(self, least: float = -np.inf, most: float = np.inf) -> "Estimate":
         """With its interval cut to the values that the quantity can take, which leaves its coverage as it was."""
         low, high = np.maximum(self.low, least), np.minimum(self.high, most)
         return self._replace(low=np.minimum(low, self.value), high=np.maximum(high, self.value))

@@ -8,11 +8,13 @@ from numpy.typing import ArrayLike
 
 from bindlib.analysis.cell_means import Means, split_cells
 from bindlib.analysis.divergences import jsd, kl
-from bindlib.analysis.mixture_model import GAUSSIAN, LEXICAL, REFLEXIVE, Model
+from bindlib.analysis.mixture_model import GAUSSIAN, LEXICAL, MIN_SIGMA, REFLEXIVE, Model
 from bindlib.analysis.mixture_training import Fit, train
 from bindlib.errors import BindlibError
 from bindlib.store.specs import MIN_GROUPS, FitSettings
 
+# The least and the most that a score or a parameter can be.
+BOUNDS = {"jss": (0, 1), "removed": (-np.inf, 1), "kl_forward": (0,), "kl_reverse": (0,), "sigma": (MIN_SIGMA,)}
 SUM_TOLERANCE = 5e-3  # lets a distribution stored in half precision through
 
 

@@ -9,7 +9,7 @@ import polars as pl
 
 from bindlib.analysis.cell_means import Cells, Means, Split, estimate_of, fold_sums, jackknife_means, split_cells
 from bindlib.analysis.effects import CELL
-from bindlib.analysis.mixture import equation_2, scores_of, weights_of
+from bindlib.analysis.mixture import BOUNDS, equation_2, scores_of, weights_of
 from bindlib.analysis.mixture_model import EQUATION_2, GAUSSIAN, LEXICAL, REFLEXIVE, L, P, R, Term, at
 from bindlib.analysis.mixture_training import Fit, train_jackknife
 from bindlib.errors import BindlibError
@@ -76,7 +76,7 @@ def tabulate_means(means: Means, settings: FitSettings, seed: int, has_logits: b
     tested, trained = (int(means.rows[0, cells].sum()) for cells in (split.test, split.train))
     parts = {
         "mixture_scores": [
-            estimate_of(values, variant=name, metric=metric, rows=tested)
+            estimate_of(values, BOUNDS[metric], variant=name, metric=metric, rows=tested)
             for name in VARIANTS
             for metric, values in scores.get(name, {}).items()
         ],
@@ -86,7 +86,9 @@ def tabulate_means(means: Means, settings: FitSettings, seed: int, has_logits: b
             for metric, values in scores.get(name, {}).items()
         ],
         "mixture_weights": [
-            estimate_of(values, parameter=name, index=range(n) if values.ndim > 1 else None, rows=trained)
+            estimate_of(
+                values, BOUNDS.get(name, ()), parameter=name, index=range(n) if values.ndim > 1 else None, rows=trained
+            )
             for name, values in weights_of(fits["full"]).items()
         ],
         "mixture_cells": [_cells(means, split, fits["full"].predict(np.arange(n**3), means.queries)[0])],

@@ -1,6 +1,7 @@
 """Counterfactuals whose query or answer the original lacks (§3.4, §D.3)."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -21,16 +22,17 @@ _CONDITIONS = {"none": "answer present", "query": "query absent", "target": "ans
 @view_per(*CONDITION)
 def reflexive_pointer(group: Sequence[Result]) -> Panel:
     """The reflexive mechanism predicts the counterfactual's answer, and so would a plain copy of that answer. To tell
-    them apart, the right panels use counterfactuals whose answer occurs nowhere in the original. That word is scored
-    beside the candidates, and counted as the absent answer when it beats them all.
+    them apart, the panels “answer absent” use counterfactuals whose answer occurs nowhere in the original, and the
+    panels “answer present” the usual ones. That word is scored beside the candidates, and counted as the absent answer
+    when it beats them all.
 
     A pointer cannot be followed to a word that is not there, so at ℓ it leaves no band for the absent answer, whereas a
-    copy does. The panels at ℓ+1 are the control: they show whether the model will give an absent word once it has been
-    retrieved.
+    copy does. The panels at “ℓ+1” are the control: they show whether the model will give an absent word once it has
+    been retrieved.
 
     These prompts played no part in choosing ℓ. But ℓ is chosen as the last layer that does not raise an absent answer's
-    logit, so the right panels follow largely from that choice. The evidence for a pointer is the orange band at ℓ on
-    the left: a model without one shows none.
+    logit, so the panels “answer absent” follow largely from that choice. The evidence for a pointer is the orange band
+    in “answer present” at ℓ: a model without one shows none.
     """
     subplots = [
         _drawn(by_position, Site(result, condition, shift), name)
@@ -48,8 +50,9 @@ def absent_entities(group: Sequence[Result]) -> Panel:
     lexical or the reflexive mechanism then has nothing to point at, and has no band. A missing answer is scored beside
     the candidates, as an effect of its own.
 
-    Each row is one removal. It shows the effects at ℓ, where the positional and mixed answers land at ℓ, and the
-    effects at ℓ+1. The last is the control for whether a retrieved answer is carried over regardless.
+    Each removal (“query absent”, “answer absent”, “both absent”) has three panels. The bars at ℓ divide the patches by
+    effect. The map “confusion” shows where the positional and mixed answers land at ℓ. The bars at “ℓ+1” are the
+    control for whether a retrieved answer is carried over regardless.
     """
     subplots = [
         _drawn(subplot, Site(result, condition, shift), name)
@@ -61,7 +64,8 @@ def absent_entities(group: Sequence[Result]) -> Panel:
 
 
 def _drawn(subplot: Callable[[str, Site], Subplot], site: Site, run: str) -> Subplot:
-    return subplot(joined(_CONDITIONS[site.condition], site.layer_name, run), site)
+    drawn = subplot(title := joined(_CONDITIONS[site.condition], site.layer_name, run), site)
+    return replace(drawn, heading=f"confusion, {title}") if subplot is confusion else drawn
 
 
 def _copy_warnings(group: Sequence[Result]) -> list[str]:

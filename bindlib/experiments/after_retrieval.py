@@ -14,10 +14,11 @@ from bindlib.study.experiment import Experiment, captioned, with_changes
 @captioned("After retrieval", [EFFECTS], also={"grid": [EFFECTS]}, paper="Figure 12", category="Set-up", rank=40)
 def after_retrieval(results: Sequence[Result]) -> Chart:
     """The patch of the main grid is repeated at the layers after ℓ, and its effects are shown by the positional index
-    i_P. The grid's own result at ℓ comes first, if the study has it for this condition.
+    i_P. Each panel's title gives its layer, as “ℓ+1” does. If the study has the grid's own result for this condition,
+    the panel “ℓ” shows it.
 
     Once the model has retrieved its answer, the patch carries that answer over, and it is counted as reflexive. An
-    orange band that fills the later panels, but not the one at ℓ, therefore means that ℓ is the last layer before
+    orange band that fills the panels after ℓ, but not the one at ℓ, therefore means that ℓ is the last layer before
     retrieval.
     """
     # The grid gives ℓ for comparison, in the conditions that were also patched later.

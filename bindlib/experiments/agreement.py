@@ -17,7 +17,8 @@ from bindlib.study.experiment import Experiment, captioned
 @view_per(*CONDITION)
 def agreement(group: Sequence[Result]) -> Panel:
     """Patches at ℓ in which two mechanisms point at the same group, while the third and the original's question point
-    at others. The two that agree cannot be told apart, and form one band.
+    at others. The two that agree cannot be told apart, and form one band. A panel's title names the two: “i_P = i_L”,
+    “i_P = i_R” or “i_L = i_R”.
 
     The paper shows i_P = i_R at the first target and i_P = i_L at the last. If mechanisms add up, the joint band is
     larger than either mechanism's band in the effects by position.

@@ -21,9 +21,10 @@ _NOTHING = "A comparison needs two models, or two tasks, that pass the gate at o
 @captioned("Comparison", [EFFECTS, tabulate], category="Generality", rank=202)
 def compare(results: Sequence[Result]) -> Chart:
     """Runs that differ in their model, or in their task, on one plot. To compare wordings, list each as a task, or list
-    one model twice with different prompts. The first panels give each mechanism's share by the positional index i_P.
-    The next give each run minus the one chosen under "against", and the last the same over all i_P. Bands and whiskers
-    are 95% intervals, which are not corrected for their number.
+    one model twice with different prompts. The panels “positional”, “lexical” and “reflexive” give that mechanism's
+    share by the positional index i_P. Those with “minus” give each run minus the one chosen under `against`, and “all
+    i_P” and the table give the same over all positions. Bands and whiskers are 95% intervals, which are not corrected
+    for their number.
 
     Two runs are paired if they drew the same prompts, or other words in the same order. Their errors then partly
     cancel, and the interval of their difference is narrower. Each model is patched at its own layer ℓ and tokens, and

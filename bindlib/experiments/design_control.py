@@ -34,12 +34,13 @@ def both_samplings(plain: Design, entry: Settings, task: Task) -> list[Design]:
 def design_control(group: Sequence[Result]) -> Panel:
     """The crossed design patches every counterfactual into every original, so the two prompts of a pair share few
     clauses. The paper's paired design gives each original a counterfactual that differs from it in two swaps. Both are
-    run at ℓ and compared on the rows whose four indices differ: effects by i_P, the confusion of positional and mixed
-    answers, and mean logits.
+    run at ℓ and compared on the rows whose four indices differ: “effects” by i_P, the “confusion” of positional and
+    mixed answers, and “mean logits”.
 
-    The third column and the last panel are crossed less paired, with 95% intervals. A dot marks a cell whose interval
-    excludes zero; about one cell in twenty gets one even if the designs agree. An interval that includes zero shows
-    agreement only as far as it is narrow, so a note gives the largest difference that each leaves open.
+    The panels “crossed − paired” give the differences, with 95% intervals, and “all i_P” pools the positions. A dot
+    marks a cell whose interval excludes zero; about one cell in twenty gets one even if the designs agree. An interval
+    that includes zero shows agreement only as far as it is narrow, so a note gives the largest difference that each
+    leaves open.
     """
     crossed, paired = ([r for r in group if r.design.kind == kind] for kind in ("crossed", "paired"))
     if not (crossed and paired):

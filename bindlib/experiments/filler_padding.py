@@ -28,11 +28,12 @@ def fillers(plain: Design, entry: Settings, task: Task) -> list[Design]:
 @view_per(*CONDITION)
 def filler_padding(group: Sequence[Result]) -> Panel:
     """Sentences that name no entity are put into every gap between two groups, and drawn separately for the original
-    and the counterfactual. The first panel divides the patches at ℓ by effect for each amount of filler. The second
-    gives the accuracy on the unpatched originals, since a model that loses the task also loses its effects.
+    and the counterfactual. The panel “all i_P” divides the patches at ℓ by effect for each amount of filler. The panel
+    “clean accuracy” gives the accuracy on the unpatched originals, since a model that loses the task also loses its
+    effects.
 
-    Each map shows, for one amount, where the positional and mixed answers land for each patched position i_P. Its rows
-    sum to 1.
+    Each map “filler tokens per gap” shows, for one amount, where the positional and mixed answers land for each patched
+    position i_P. Its rows sum to 1.
     """
     group = sorted(group, key=lambda result: result.design.filler_tokens)
     runs = named(group, "{design.filler_tokens}")

@@ -40,15 +40,15 @@ def layer_sweep(group: Sequence[Result]) -> Panel:
     (lexical), its answer (reflexive), the original's answer (no effect), or another group (mixed). Far before ℓ only
     every fourth layer is patched, unless `layer_step` is set.
 
-    Three panels fix the positional index i_P at the first, middle and last group, and the fourth pools them all. White
-    bars are 95% intervals of the lowest band; hover gives the others.
+    The panels “first group”, “middle group” and “last group” fix the positional index i_P, and “all i_P” pools every
+    group. White bars are 95% intervals of the lowest band; hover gives the others.
 
-    The last panel is the evidence for ℓ, from prompts of its own. There the counterfactual's answer is a word that the
-    original lacks, so only a retrieved answer can raise its logit far. The line is the rise of that logit over the
-    candidates' mean, from its lowest level so far. Retrieval begins where the rise comes to stay above 2, and from
-    there on the orange band holds copies of the answer. The frame marks ℓ, which is the layer before, unless the config
-    sets it or the model retrieves earlier on the localization task. Where the gate chose a longer ending, this panel is
-    still of the last token alone.
+    If the gate swept the layers, “where retrieval begins” gives its evidence for ℓ, from prompts of its own. There the
+    counterfactual's answer is a word that the original lacks, so only a retrieved answer can raise its logit far. The
+    line is the rise of that logit over the candidates' mean, from its lowest level so far. Retrieval begins where the
+    rise comes to stay above 2, and from there on the orange band holds copies of the answer. The frame marks ℓ, which
+    is the layer before, unless the config sets it or the model retrieves earlier on the localization task. Where the
+    gate chose a longer ending, this panel is still of the last token alone.
     """
     return arranged([subplot for run in named(group) for subplot in _sweep(*run)], columns=2)
 

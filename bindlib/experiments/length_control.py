@@ -23,11 +23,13 @@ def lengths(plain: Design, entry: Settings, task: Task) -> list[Design]:
 @view_per("model", "task", "t_entity")
 def length_control(group: Sequence[Result]) -> Panel:
     """More groups also make a longer prompt. To separate the two, each n is run plain, and again with fillers that
-    bring its context to the length of the largest n. Each bar divides the patches at ℓ by effect, over all positions,
-    and the accuracy on the unpatched originals stands beside it.
+    bring its context to the length of the largest n. In the panels “plain” and “padded” each bar divides the patches at
+    ℓ by effect, over all positions. The panels “clean accuracy” give that on the unpatched originals. The panels “the
+    middle” give what the scorecard compares: the positional share p of the middle groups, corrected for chance as (p −
+    1/n) / (1 − 1/n).
 
-    If length were the cause, the padded bars would all look like the last one. If the number of groups is, they follow
-    the plain bars.
+    If length were the cause, the padded bars would all look like that of the largest n. If the number of groups is,
+    they follow the plain bars.
     """
     group = sorted(group, key=lambda result: result.design.n_groups)
     lengths = sorted({result.design.pad_to for result in group if result.design.pad_to})

@@ -22,8 +22,8 @@ _ESTIMATE = dict.fromkeys(("value", "low", "high"), pl.Float64)
 @captioned("Training curve", [EFFECTS], category="Generality", rank=204)
 def training_curve(results: Sequence[Result]) -> Chart:
     """A model's checkpoints, in the order in which the config lists them and evenly spaced. The panels give the gate's
-    clean accuracy, the layer ℓ, and each mechanism's share of the patches at ℓ, over all positions and in the middle.
-    Bands are 95% intervals over replicates.
+    “clean accuracy”, “the layer ℓ”, and each mechanism's share of the patches at ℓ, over “all i_P” and in “the middle”.
+    Bands, and the whiskers of a point that stands alone, are 95% intervals over replicates.
 
     Each checkpoint is localized and gated on its own. One that fails the gate keeps its accuracy and has no shares, and
     the lines break there. The models that list no checkpoints form one series together.

@@ -78,8 +78,7 @@ def fitted(plot: Plot, width: float = WIDTH, font: float = FONT_SIZE, least_pane
         row, column = divmod(panel, columns)
         x, y = column * (across + gap) / inner, 1 - tops[row] / tall
         xs[panel]["domain"], ys[panel]["domain"] = [x, min(1, x + across / inner)], [max(0, y - height / tall), y]
-        _count_ticks(xs[panel], across / 5)
-        _count_ticks(ys[panel], height / 2.5)
+        _choose_ticks(ys[panel], height / 2.5)
         if panel in bars:
             bars[panel] |= {"x": x + across / inner, "y": y, "len": height / tall, "thickness": 0.7 * font}
             _wrap(bars[panel]["title"], height + 2)
@@ -113,8 +112,10 @@ def _wrap_names(axis: dict[str, Any], room: float) -> float:
 def _slant_names(axis: dict[str, Any], across: float) -> float:
     """The height that the ticks of an x axis need. Names that fit neither whole nor wrapped are slanted, or thinned."""
     if not (names := list(map(_unwrapped, axis.get("ticktext", [])))):
-        axis["tickangle"] = 0
-        return _TICKS_BELOW
+        numbers = _choose_ticks(axis, across / 5)
+        is_crowded = len(numbers) * (_longest(numbers) + 0.4) > across + 2
+        axis["tickangle"] = -45 if is_crowded else 0
+        return _TICKS_BELOW + (0.5 * _longest(numbers) if is_crowded else 0)
     wrapped = [_wrapped(name, slot := across / len(names) - 0.3) for name in names]
     if _longest(wrapped) <= slot:
         axis |= {"ticktext": wrapped, "tickangle": 0}
@@ -124,18 +125,22 @@ def _slant_names(axis: dict[str, Any], across: float) -> float:
     return _TICKS_BELOW + _longest(names) * (0.7 if slot > _LINE else 1)
 
 
-def _count_ticks(axis: dict[str, Any], wanted: float) -> None:
-    """Plotly divides the range by `nticks` and rounds that step up, which can leave a single tick. So ask for more."""
-    if "range" not in axis or "tickvals" in axis:
-        return
+def _choose_ticks(axis: dict[str, Any], wanted: float) -> list[str]:
+    """The labels of an axis of numbers.
+
+    Plotly divides the range by `nticks` and rounds that step up, which can leave a single tick. So this asks for more.
+    """
+    if "range" not in axis or "tickvals" in axis or "dtick" in axis:
+        return []
     low, high = sorted(axis["range"])
 
-    def drawn(count: int) -> int:
+    def drawn(count: int) -> list[str]:
         power = 10 ** floor(log10(rough := (high - low) / count))
         step = next(power * factor for factor in (2, 5, 10, 20) if power * factor > rough)
-        return floor(high / step) - ceil(low / step) + 1
+        return [f"{tick * step:g}" for tick in range(ceil(low / step), floor(high / step) + 1)]
 
-    axis["nticks"] = next(count for count in range(max(2, int(wanted)), 1000) if drawn(count) >= _LEAST_TICKS)
+    axis["nticks"] = next(count for count in range(max(2, int(wanted)), 1000) if len(drawn(count)) >= _LEAST_TICKS)
+    return drawn(axis["nticks"])
 
 
 def _legend_height(plot: Plot, width: float, font: float) -> float:

@@ -14,9 +14,9 @@ METRICS = {
     "kl_reverse": ("KL(predicted ‖ measured)", "bits; lower is better"),
 }
 _LOWEST_SHARE = -0.25
-_BAR_COLOURS = {"full": COLOURS["positional"]} | dict.fromkeys(
-    ("prevailing_view", "uniform", "hard_lexical", "hard_reflexive"), COLOURS["no effect"]
-)
+_FULL, _FITTED, _FIXED = "the mixture M", "a fitted variant", "nothing to fit"
+_COLOURS = {_FULL: COLOURS["positional"], _FITTED: COLOURS["mixed"], _FIXED: COLOURS["no effect"]}
+_KINDS = {"full": _FULL} | dict.fromkeys(("prevailing_view", "uniform", "hard_lexical", "hard_reflexive"), _FIXED)
 
 
 def with_labels(table: pl.DataFrame) -> pl.DataFrame:
@@ -28,7 +28,7 @@ def scores_plot(scores: pl.DataFrame) -> go.Figure:
     figure = facets(titles, columns=4, height=380, unlabelled=[1, 2, 3])
     for panel, (metric, (_, axis)) in enumerate(METRICS.items()):
         rows = table.filter(metric=metric)
-        add_bars(figure, panel, rows, "label", [_BAR_COLOURS.get(name, COLOURS["mixed"]) for name in rows["variant"]])
+        add_bars(figure, panel, rows, "label", [_KINDS.get(name, _FITTED) for name in rows["variant"]], _COLOURS)
         figure.update_xaxes(title_text=axis, **at(figure, panel))
     figure.update_xaxes(range=[0, 1], **at(figure, 0))
     _cut_short(figure, 1, table.filter(metric="removed"))
@@ -50,7 +50,7 @@ def weights_plot(table: pl.DataFrame) -> go.Figure:
     add_line(figure, 0, table.filter(parameter="w_lex"), "index", "w_lex", COLOURS["lexical"])
     add_line(figure, 0, table.filter(parameter="w_ref"), "index", "w_ref", COLOURS["reflexive"])
     add_line(figure, 1, table.filter(parameter="sigma"), "index", "σ", COLOURS["positional"])
-    style = {"marker_color": COLOURS["positional"], "width": 0.3, "hoverinfo": "text", "showlegend": False}
+    style = {"marker_color": COLOURS["mixed"], "width": 0.3, "hoverinfo": "text", "showlegend": False}
     add_columns(figure, 2, table.filter(parameter="w_pos"), ["every i_P"], **style)
     axes = [("i_L or i_R", "weight (logits)"), ("i_P", "σ (groups)"), ("index", "w_pos")]
     for panel, (x, y) in enumerate(axes):

@@ -12,7 +12,7 @@ from bindlib.analysis.intervals import MIN_REPLICATES
 from bindlib.figures.chart import CONDITION, Panel
 from bindlib.figures.labels import AXES
 from bindlib.figures.layout import suffix
-from bindlib.figures.theme import INK, SLATE, TEMPLATE, at, facets, plain, whole_ticks
+from bindlib.figures.theme import INK, SERIES_COLOURS, SLATE, at, facets, plain, whole_ticks
 from bindlib.figures.traces import add_columns, add_line, add_points, legend_entry
 
 Render = Callable[[go.Figure, int], None]  # into the figure's panel of this number
@@ -170,7 +170,7 @@ def _coloured_by_name(names: Iterable[str], subplot: Callable[[dict[str, str]], 
 
 
 def colours_for(names: Iterable[str]) -> dict[str, str]:
-    return dict(zip(dict.fromkeys(names), cycle(TEMPLATE.layout.colorway), strict=False))
+    return dict(zip(dict.fromkeys(names), cycle(SERIES_COLOURS), strict=False))
 
 
 def _as_text(table: pl.DataFrame, *columns: str) -> pl.DataFrame:

@@ -20,6 +20,7 @@ INK, SLATE, MAGENTA, TEAL = "#222831", "#5c677d", "#c2407a", "#2a9d8f"
 WIDTH, FONT_SIZE = 1100, 13  # in pixels, on a wide screen
 
 _FURTHER_COLOURS = ("#8a6d3b", "#7b5ea7", COLOURS["reflexive"], "#d4b400", SLATE, COLOURS["mixed"])
+SERIES_COLOURS = (COLOURS["positional"], MAGENTA, TEAL, *_FURTHER_COLOURS)
 _AXIS = {
     "gridcolor": "#eceff3",
     "linecolor": "#9aa3ad",
@@ -29,19 +30,19 @@ _AXIS = {
     "ticklen": 3,
     "title": {"standoff": 4},
 }
-TEMPLATE = go.layout.Template(
-    layout={
+_TEMPLATE = {
+    "layout": {
         "font": {"family": "Helvetica, Arial, sans-serif", "size": FONT_SIZE, "color": INK},
         "paper_bgcolor": "white",
         "plot_bgcolor": "white",
-        "colorway": [COLOURS["positional"], MAGENTA, TEAL, *_FURTHER_COLOURS],
+        "colorway": SERIES_COLOURS,
         "xaxis": _AXIS | {"showgrid": False},
         "yaxis": _AXIS,
         "legend": {"orientation": "h", "x": 0, "xref": "container", "y": 1, "yref": "container", "yanchor": "top"},
         "annotationdefaults": {"showarrow": False},
         "hoverlabel": {"namelength": -1},
     }
-)
+}
 
 
 def plain(text: object) -> str:
@@ -64,7 +65,7 @@ def facets(titles: Sequence[str], columns: int = 3, height: int = 230, unlabelle
     ]
     # Each of `panels` may come to hold its condition, so that a link can mark it.
     meta = {"columns": columns, "height": height, "unlabelled": list(unlabelled), "panels": [{} for _ in titles]}
-    return figure.update_layout(template=TEMPLATE, annotations=headings, meta=meta)
+    return figure.update_layout(template=_TEMPLATE, annotations=headings, meta=meta)
 
 
 def at(figure: go.Figure, panel: int) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """Lines, bars and points of estimates, each with its interval and its text on hover."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import plotly.graph_objects as go
@@ -91,19 +91,25 @@ def add_columns(figure: go.Figure, panel: int, table: pl.DataFrame, names: Itera
     )
 
 
-def add_bars(figure: go.Figure, panel: int, table: pl.DataFrame, y: str, colours: Sequence[str]) -> None:
-    """Horizontal bars of estimates, from the top down."""
-    bars = go.Bar(
-        x=table["value"].to_list(),
-        y=table[y].to_list(),
-        orientation="h",
-        marker_color=colours,
-        error_x=error_bars(table),
-        hovertext=hover(table),
-        hoverinfo="y+text",
-        showlegend=False,
-    )
-    figure.add_trace(bars, **at(figure, panel))
+def add_bars(
+    figure: go.Figure, panel: int, table: pl.DataFrame, y: str, kinds: Sequence[str], colours: Mapping[str, str]
+) -> None:
+    """Horizontal bars of estimates, from the top down. Each has the colour of its kind, which the legend names."""
+    for (kind,), rows in table.with_columns(_kind=pl.Series(kinds)).group_by("_kind", maintain_order=True):
+        bars = go.Bar(
+            x=rows["value"].to_list(),
+            y=rows[y].to_list(),
+            orientation="h",
+            offsetgroup="all",
+            marker_color=colours[kind],
+            error_x=error_bars(rows),
+            hovertext=hover(rows),
+            hoverinfo="y+text",
+            legendrank=list(colours).index(kind),
+            **legend_entry(figure, kind),
+        )
+        figure.add_trace(bars, **at(figure, panel))
+    figure.update_yaxes(categoryarray=table[y].to_list(), **at(figure, panel))
     figure.update_xaxes(showgrid=True, zeroline=True, zerolinecolor=INK, zerolinewidth=1, **at(figure, panel))
     figure.update_yaxes(autorange="reversed", showgrid=False, tickcolor="white", **at(figure, panel))
 

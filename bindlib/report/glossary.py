@@ -13,7 +13,10 @@ _WORDS = {
         "The entity of a group that is asked for, counted from 1. In “the pen is in Box A”, the first target "
         "(t_entity 1) is the pen and the last (t_entity 2) is the box.",
     ),
-    "the middle": (r"\bmiddle\b", "The groups that remain when a third is taken off each end of the list."),
+    "the middle": (
+        r'(?<!anchor": ")\bmiddle\b(?! (target|group|one))',
+        "The groups that remain when a third is taken off each end of the list.",
+    ),
     "replicate": (
         "replicate",
         "One independent draw of words and prompts. Its patches share those prompts, so intervals come from the "

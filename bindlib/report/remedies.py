@@ -35,4 +35,4 @@ def _to_cover(claim: Claim, model: str, about: About, current: Current) -> str:
         additions.append(f"`{claim.targets[0]}` to `t_entity`")
     if not additions:
         return ""
-    return f"Add {' and '.join(additions)}, in `study` or, if it is set there, in `experiments.{about.experiment}`."
+    return f"Add {' and '.join(additions)}: under `experiments.{about.experiment}` if set there, or else under `study`."

@@ -11,7 +11,7 @@ from tests.datasets import N_HEADS
 from tests.scripted import one_hot, result, scripted_run
 
 
-def planted(n=6, replicates=6, where=True):
+def planted(n=6, replicates=6, where=True, shifts=(-1, 0, 1)):
     """Head 6.1 lifts the lexical candidate by 2 and attends to it. Every patch also shifts all logits."""
 
     def script(patches, rng):
@@ -25,7 +25,7 @@ def planted(n=6, replicates=6, where=True):
             "values": attention.reshape(-1, N_HEADS * n),
         }
 
-    run = scripted_run(Design("heads", n, 2, contexts=2, shifts=(-1, 0, 1)), script, replicates)
+    run = scripted_run(Design("heads", n, 2, contexts=2, shifts=shifts), script, replicates)
     return result("attention_heads", run, heads.tabulate(run))
 
 
@@ -38,6 +38,12 @@ def test_the_planted_head_is_found_by_its_effect_and_its_attention_and_confirmed
     assert gain["low"].item() == pytest.approx(2 / heads.TOP_HEADS, abs=0.02)
     assert not found.tables["head_choice"].select(heads.HEAD).is_duplicated().any()
     assert attention_heads([found]).views[0].text.rows[1][1].startswith("L6 H1, ")
+
+
+@pytest.mark.parametrize(("shifts", "is_at_edge"), [((0, 1), True), ((0, 1, 2), False)])
+def test_a_top_head_at_the_edge_of_the_layers_that_were_searched_is_noted(shifts, is_at_edge):
+    notes = " ".join(attention_heads([planted(shifts=shifts)]).views[0].notes)
+    assert ("The top lexical head, L6 H1, lies at the edge of the layers" in notes) == is_at_edge
 
 
 def test_a_head_that_acts_only_in_the_replicates_that_chose_it_is_not_confirmed():

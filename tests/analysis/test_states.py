@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,7 +9,7 @@ from bindlib.experiments.probes import pca, states
 from bindlib.experiments.probes.classifiers import position_probes
 from bindlib.experiments.probes.pca import position_pca
 from bindlib.store.specs import Design, ProbeSettings
-from tests.scripted import one_hot, result, scripted_run
+from tests.scripted import one_hot, result, scripted_run, verdict
 
 N = 4
 
@@ -82,6 +84,8 @@ def test_two_components_hold_the_planted_variance_and_few_points_are_kept(run, m
     views = position_pca([result("probes", run, tables)]).views
     assert [view.selectors["layer"] for view in views] == ["4", "0"]
     assert "same state in every prompt" in views[1].notes[-1]
+    early = replace(result("probes", run, tables), verdict=verdict(layer=1))
+    assert position_pca([early]).views[0].selectors["layer"] == "4"  # layer 0 is nearer, and is a single dot
 
 
 @pytest.mark.filterwarnings("ignore:newton-cg failed to converge")

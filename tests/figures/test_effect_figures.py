@@ -6,9 +6,11 @@ import polars as pl
 import pytest
 
 from bindlib.analysis import effects, logits
+from bindlib.report.figure_page import stored_views
 from bindlib.store.specs import Design
 from tests.datasets import LAYER, N_LAYERS
 from tests.mechanisms import L, P, R, answering, staged
+from tests.report.captions import caption_faults
 from tests.scripted import result, scripted_run
 from tests.studies import FIGURES
 
@@ -72,6 +74,24 @@ def test_a_figure_has_numbers_with_intervals_and_titled_axes(name):
     for trace in plot.data:
         assert plot.layout[f"xaxis{trace.xaxis[1:]}"].title.text
         assert plot.layout[f"yaxis{trace.yaxis[1:]}"].title.text
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_caption_names_each_panel_by_its_title_and_no_other(name):
+    assert caption_faults(FIGURES[name].caption, stored_views(drawn(name))) == []
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fault"),
+    [
+        ("“the middle”", "the middle", "it leaves out the panel 'the middle'"),
+        ("The panel “clean", "The second panel, “clean", "it says 'second panel', but panels move"),
+        ("So the", "So “the ends” and the", "no panel is called 'the ends'"),
+    ],
+)
+def test_the_check_of_captions_finds_each_kind_of_fault(old, new, fault):
+    caption = " ".join(FIGURES["group_count"].caption.split()).replace(old, new)
+    assert caption_faults(caption, stored_views(drawn("group_count"))) == [fault]
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -2,16 +2,21 @@ from dataclasses import replace
 from functools import cache
 
 import numpy as np
+import polars as pl
 import pytest
 
 from bindlib.analysis import mixture_scores as scores_analysis
+from bindlib.analysis.cell_means import estimate_of
+from bindlib.analysis.mixture_model import MIN_SIGMA
 from bindlib.experiments.grid import better_mixture as better_analysis
 from bindlib.experiments.grid import noise_ceiling as ceiling_analysis
 from bindlib.experiments.grid.better_mixture import better_mixture
 from bindlib.experiments.grid.mixture import mixture_scores, mixture_weights
 from bindlib.experiments.grid.noise_ceiling import noise_ceiling
+from bindlib.report.figure_page import stored_views
 from bindlib.store.specs import FitSettings
 from tests.planted import Planted
+from tests.report.captions import caption_faults
 from tests.scripted import result
 
 FIGURES = [mixture_scores, mixture_weights, noise_ceiling, better_mixture]
@@ -51,6 +56,24 @@ def test_one_replicate_is_said_to_be_too_few(figure):
     (view,) = figure([analysed(4, 1)]).views
     assert "replicates" in view.notes[-1]
     assert view.notes[-1].endswith("has 1.")
+
+
+@pytest.mark.parametrize("figure", FIGURES)
+def test_a_caption_names_each_panel_by_its_title_and_no_other(figure):
+    assert caption_faults(figure.caption, stored_views(figure([analysed(5, 6)]))) == []
+
+
+def test_no_interval_reaches_a_value_that_its_quantity_cannot_take():
+    samples = np.array([[0.98], [0.99], [0.95], [0.999]])
+    assert estimate_of(samples)["high"].item() > 1
+    assert estimate_of(samples, (0, 1)).equals(estimate_of(samples).with_columns(high=1.0))
+
+    run, settings = Planted(3).run(3, concentration=0.3), FitSettings(learning_rate=0.3, max_epochs=20)
+    tables = scores_analysis.tabulate(run, settings) | ceiling_analysis.tabulate(run, settings)
+    scores, ceilings = tables["mixture_scores"], tables["noise_ceiling"].filter(pl.col("curve") != "gap")
+    assert scores.filter(metric="jss")["high"].max() == ceilings["high"].max() == 1
+    assert scores.filter(metric="kl_forward")["low"].min() == 0
+    assert tables["mixture_weights"].filter(parameter="sigma")["low"].min() == MIN_SIGMA
 
 
 def test_the_scores_table_has_the_papers_rows_and_two_more():

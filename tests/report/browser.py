@@ -1,5 +1,7 @@
 """Open a report's pages from disk in headless Chromium, and use them as a reader would."""
 
+import json
+import re
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +11,8 @@ from urllib.request import url2pathname
 from playwright.sync_api import expect, sync_playwright
 
 from tests.needs import require
+from tests.report.captions import caption_faults
+from tests.studies import FIGURES
 
 # What a reader sees, less the selectors themselves.
 _SHOWN = """() => JSON.stringify([
@@ -86,6 +90,10 @@ def check_report(folder: Path) -> list[str]:
             _check_links(page, folder)
             if page.locator("#selectors").count():
                 _check_selectors(page)
+            if path.stem in FIGURES and page.locator("#views").count():
+                views = json.loads(page.text_content("#views"))["views"]
+                caption = re.sub("<sub>(.*?)</sub>", r"_\1", page.inner_html(".caption"))
+                assert not (faults := caption_faults(re.sub("<.*?>", " ", caption), views)), f"{path.name}: {faults}"
             for slider in page.locator("input[type=range]").all():
                 before = shown(page)
                 slider.fill("1" if slider.input_value() == "0" else "0")

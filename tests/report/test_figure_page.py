@@ -1,10 +1,14 @@
 import csv
+from dataclasses import replace
 
+import numpy as np
 import plotly.graph_objects as go
 import polars as pl
 import pytest
 
 from bindlib.figures.chart import Chart, Text, View
+from bindlib.figures.subplots import arranged, curves
+from bindlib.figures.theme import at, facets
 from bindlib.report.figure_page import write_figure
 from tests.report.browser import check_report, shown
 from tests.report.study import ABOUTS
@@ -53,6 +57,33 @@ def test_selectors_land_only_on_views_that_exist_and_keep_what_they_can(tmp_path
 def test_a_menu_of_numbers_is_in_order_whichever_view_comes_first(tmp_path, page):
     page.goto(written(tmp_path, [bar(1, layer=str(layer)) for layer in (10, 0, 2, 12)]))
     assert (page.locator("option").all_inner_texts(), page.input_value("select")) == (["0", "2", "10", "12"], "10")
+
+
+def test_an_axis_of_numbers_has_three_ticks_that_do_not_touch_at_any_width(tmp_path):
+    ranges = np.random.default_rng(0).uniform(-1, 1, (8, 2)) * np.logspace(-3, 1, 8)[:, None]
+    figure = facets([""] * len(ranges), columns=4)
+    for panel, ends in enumerate(ranges):
+        figure.add_scatter(x=list(ends), y=list(ends), showlegend=False, **at(figure, panel))
+        figure.update_xaxes(title_text=f"x {panel}", **at(figure, panel))
+    write_figure(tmp_path, replace(ABOUT, name="ticks"), Chart([View({}, figure, None, [])], pl.DataFrame()))
+    assert check_report(tmp_path) == ["ticks"]
+
+
+def test_a_main_line_alone_has_a_band_and_lies_on_top(tmp_path, page):
+    rows = [
+        (name, rank, value, value - 0.1, value + 0.1)
+        for rank in (1, 4)
+        for name, value in zip("abc", (0.3, 0.4, 0.5), strict=True)
+    ]
+    table = pl.DataFrame(rows, ["method", "rank", "value", "low", "high"], orient="row")
+    page.goto(written(tmp_path, [View({}, arranged([curves("", table, "rank", "method", main="b")]).plot, None, [])]))
+    shown(page)
+    widths = page.locator("#plot .scatterlayer .js-line").evaluate_all("(all) => all.map((at) => at.style.strokeWidth)")
+    assert [width for width in widths if width != "0px"] == ["1px", "1px", "3px"]
+    assert (
+        page.locator("#plot .scatterlayer .js-fill[d*=L]").count() == 1
+        and page.locator("#plot .yerror[d]").count() == 4
+    )
 
 
 def test_users_words_stay_text_on_the_page(tmp_path, page):

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from bindlib.analysis.effects import label
+from bindlib.analysis.mixture_scores import VARIANTS
 from bindlib.store.verdicts import Localized
 from tests.report.browser import PHONE, browser_page, check_report, shown
 from tests.report.study import build, grid
@@ -73,6 +74,17 @@ def test_the_first_page_counts_the_claims_explains_their_symbols_and_points_to_t
     )
     assert "M is the mixture" in page.inner_text("#claim-lexical_term summary")
     assert "snakemake compare" in page.inner_text("#comparisons")
+
+
+def test_the_legend_names_each_colour_of_the_mixtures_scores(report, page):
+    page.goto((report / "mixture_scores.html").as_uri())
+    shown(page)
+
+    def fills(part):
+        return set(page.locator(f"#plot {part}").evaluate_all("(all) => all.map((at) => at.style.fill)"))
+
+    assert len(fills(".barlayer .point path")) == 3 and fills(".barlayer .point path") == fills(".legendpoints path")
+    assert page.locator("#plot .ytick text").all_text_contents() == list(VARIANTS.values())
 
 
 def test_the_scorecards_csv_holds_each_check_and_each_condition_that_was_not_run(report):

@@ -110,12 +110,12 @@ def _confirm(sums: pl.DataFrame, choice: pl.DataFrame) -> pl.DataFrame:
 @captioned("Attention heads", [tabulate], category="Beyond the paper", rank=330)
 @view_per_run
 def attention_heads(result: Result) -> Panel:
-    """One head's output at the last token is patched from the counterfactual, in the blocks around ℓ. Its effect on a
-    mechanism is the change from the clean run in that candidate's logit, less the mean change of the neutral groups,
-    which no mechanism predicts and the original does not ask for. The lower maps give the head's attention from the
-    last token to the candidate's target, less its mean attention to a neutral one, with the last token patched at ℓ or,
-    in an earlier block, at that block's input. No other token is patched, whatever the condition's other figures do.
-    Intervals are in the hover.
+    """One head's output at the last token is patched from the counterfactual, in the blocks around ℓ. The maps “effect”
+    give its effect on each mechanism: the change from the clean run in that candidate's logit, less the mean change of
+    the neutral groups, which no mechanism predicts and the original does not ask for. The maps “attention” give the
+    head's attention from the last token to the candidate's target, less its mean attention to a neutral one, with the
+    last token patched at ℓ or, in an earlier block, at that block's input. No other token is patched, whatever the
+    condition's other figures do. Intervals are in the hover.
 
     Half of the replicates choose each mechanism's five top heads. The table gives their mean effect on the other half,
     beside that of as many other heads drawn at random, with 95% intervals. Heads are patched one at a time, so heads
@@ -132,9 +132,25 @@ def attention_heads(result: Result) -> Panel:
         text = _confirmation(tables["head_choice"], confirmed)
     subplots = [*_maps("effect", effects, "effect (logits)"), *_maps("attention", attention, "attention above neutral")]
     doubts = [_UNCONFIRMED] if confirmed is None or confirmed["low"].has_nulls() else []
-    panel = arranged(subplots, notes=[*last_token_notes(result), *doubts])
+    panel = arranged(subplots, notes=[*last_token_notes(result), *doubts, *_at_the_edge(result)])
     held_out = [] if confirmed is None else [confirmed.with_columns(panel=pl.lit("held out"))]
     return replace(panel, data=pl.concat([panel.data, *held_out], how="diagonal_relaxed"), text=text)
+
+
+def _at_the_edge(result: Result) -> list[str]:
+    """A note on each mechanism whose best head lies in the first or last layer searched, if the model has more."""
+    effects, notes = result.tables["head_effects"], []
+    searched = effects["layer"].unique().sort().to_list()
+    edges = {searched[0], searched[-1]} - {0, result.verdict.localized.n_layers - 1}
+    ranked = result.tables.get("head_choice", effects.sort("value", descending=True))
+    for name in MECHANISMS:
+        layer, head = ranked.filter(mechanism=name).select("layer", "head").row(0)
+        if layer in edges:
+            notes.append(
+                f"The top {name} head, L{layer} H{head}, lies at the edge of the layers that were searched, "
+                f"{searched[0]} to {searched[-1]}. A stronger one may lie beyond: raise this experiment's radius."
+            )
+    return notes
 
 
 def _maps(measure: str, table: pl.DataFrame, unit: str) -> list[Subplot]:

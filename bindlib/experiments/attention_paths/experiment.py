@@ -79,8 +79,9 @@ def _smallest_windows(counts: pl.DataFrame) -> pl.DataFrame:
 @captioned("Attention paths", [tabulate], paper="§C", category="Representations", rank=280)
 def attention_paths(results: Sequence[Result]) -> Chart:
     """Attention along one path is cut in all heads, over a window of layers, and each square is the accuracy that
-    remains. In a path's name, last is the prompt's last token, query the entities that the question names, match the
-    same entities in the context, next the token after them, and answer the right target in the context.
+    remains. Each map's title is a path, in which “→” leads from the tokens that attend to those that they may not see.
+    There last is the prompt's last token, query the entities that the question names, match the same entities in the
+    context, next the token after them, and answer the right target in the context.
 
     Half of the contexts choose, for each path, the narrowest window that causes at least 80% of that path's largest
     drop in accuracy. The other half measure its drop from the clean run, and the window works if the 95% interval of

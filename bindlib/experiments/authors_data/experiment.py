@@ -46,13 +46,14 @@ def authors_data(own: Sequence[Result], fits: Sequence[Tables]) -> Chart:
     name their task; their three targets and their match with Figure 5 point to music. They hold no single rows, so
     nothing here has an interval, and the oracle, which needs logits, cannot be fitted.
 
-    The first view gives each row of Figure 5 beside the paper's value, with Table 3's KL divergences. The paper's two
-    rows of a single lexical or reflexive term lie below uniform, which no fit does: compare them with the one-hots that
-    are not fitted. The first KL of such a one-hot is set by fit.kl_floor.
+    The view “Figure 5” gives each row of Figure 5 beside the paper's value, with Table 3's KL divergences. The paper's
+    two rows of a single lexical or reflexive term lie below uniform, which no fit does: compare them with the one-hots
+    that are not fitted. KL(measured ‖ predicted) of such a one-hot is set by fit.kl_floor.
 
-    The second view draws Equation 2's parameters against n; a σ of 0.05 is at its floor. The study's own models stand
-    beside gemma once mixture_weights is built, first targets with the first and last with the last; their numbers are
-    in that figure's CSV. The third adds better_mixture's terms, which are chosen on the validation cells and scored on
+    The view “weights against n” draws Equation 2's parameters: “w_pos”, the means of “w_lex” and “w_ref” over their
+    indices, and “σ” at three places. A σ of 0.05 is at its floor. The study's own models stand beside gemma once
+    mixture_weights is built, first targets with the first and last with the last; their numbers are in that figure's
+    CSV. The view “further terms” adds better_mixture's terms, which are chosen on the validation cells and scored on
     the test cells.
     """
     # `own` are the study's grids whose mixtures have been fitted.

@@ -11,7 +11,7 @@ from bindlib.experiments.entity_swaps.design import KINDS
 from bindlib.figures.chart import Panel, labelled
 from bindlib.figures.labels import target_name
 from bindlib.figures.maps import Scale, column_map
-from bindlib.figures.subplots import Subplot, arranged, laid_out, lines, with_levels
+from bindlib.figures.subplots import Subplot, arranged, lines, with_levels
 from bindlib.figures.theme import COLOURS
 from bindlib.figures.views import view_per
 from bindlib.store.results import Result, Tables
@@ -57,9 +57,9 @@ def entity_swaps(group: Sequence[Result]) -> Panel:
     state that the same entity has in the counterfactual. Accuracy is how often the answer then moves to the other
     group, whose position is the index.
 
-    High accuracy marks the layers in which entity tokens hold that signal and the model has yet to read it. The lower
-    panels pool the indices, with 95% intervals over replicates; the dotted line is how often the model gives that
-    answer with no patch.
+    The maps “by index” give it for each layer and index. High accuracy marks the layers in which entity tokens hold
+    that signal and the model has yet to read it. The panels “all indices” pool them, with 95% intervals over
+    replicates; the dotted line is how often the model gives that answer with no patch.
     """
     ran = [(swap, r) for swap in SWAPS for r in group if swap in r.tables["swap_unpatched"]["swap"]]
     notes = [
@@ -67,21 +67,22 @@ def entity_swaps(group: Sequence[Result]) -> Panel:
         for swap in SWAPS
         if swap not in dict(ran)
     ]
-    panel = arranged([subplot(swap, result) for subplot in (_map, _pooled) for swap, result in ran], len(ran), notes)
-    return laid_out(panel, showlegend=False)
+    return arranged([subplot(swap, result) for subplot in (_map, _pooled) for swap, result in ran], len(ran), notes)
 
 
 def _map(swap: str, result: Result) -> Subplot:
     table = labelled(result, result.tables["swap_by_index"].filter(swap=swap))
     subplot = column_map(f"{swap}, t_entity {result.design.t_entity}", table, "layer", "index", Scale("accuracy"))
-    return replace(subplot, axes=("patched layer", f"{SWAPS[swap]} index"), heading=f"{swap}, {target_name(result)}")
+    return replace(
+        subplot, axes=("patched layer", f"{SWAPS[swap]} index"), heading=f"{swap} by index, {target_name(result)}"
+    )
 
 
 def _pooled(swap: str, result: Result) -> Subplot:
     unpatched = result.tables["swap_unpatched"].filter(swap=swap)["value"].item()
     table = labelled(result, result.tables["swap_by_layer"].filter(swap=swap)).with_columns(unpatched=unpatched)
     subplot = lines("all indices", table, "layer", "swap", {swap: COLOURS[SWAPS[swap]]}, "accuracy")
-    return with_levels(subplot, {unpatched: "no patch"}, range=[-0.03, 1.03])
+    return with_levels(replace(subplot, heading=f"{swap}, all indices"), {unpatched: "no patch"}, range=[-0.03, 1.03])
 
 
 def swaps(plain: Design, entry: Settings, task: Task) -> list[Design]:

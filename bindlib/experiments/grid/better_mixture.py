@@ -9,7 +9,7 @@ import polars as pl
 
 from bindlib.analysis.cell_means import Cells, estimate_of, fold_sums, jackknife_means, means_of, split_cells
 from bindlib.analysis.further_terms import FURTHER, choose_terms
-from bindlib.analysis.mixture import equation_2, jss_of
+from bindlib.analysis.mixture import BOUNDS, equation_2, jss_of
 from bindlib.analysis.mixture_model import LEXICAL, REFLEXIVE
 from bindlib.analysis.mixture_training import Fit, train, train_jackknife
 from bindlib.experiments.grid.ceilings import (
@@ -27,6 +27,7 @@ from bindlib.store.runs import Run
 from bindlib.store.specs import FitSettings
 from bindlib.study.experiment import Analysis, captioned
 
+_HELPS, _UNSURE = "gain above zero", "gain not shown"
 _MODELS = {
     "equation_2": ("Equation 2", COLOURS["positional"]),
     "better": ("with the terms", TEAL),
@@ -61,13 +62,14 @@ def tabulate(run: Run, settings: FitSettings) -> Tables:
     if chosen:
         # Weights from the replicates that chose the terms would be biased away from zero.
         refit = train_jackknife(path[-1].model, unseen, split, settings, seed)
+        trained = int(unseen.rows[0, split.train].sum())
         steps = pairwise(score(fit, unseen.queries) for fit in path)
         tables["better_mixture_terms"] = pl.concat(
-            estimate_of(values, term=name, quantity=quantity, rows=count)
+            estimate_of(values, bounds, term=name, quantity=quantity, rows=count)
             for name, (before, after) in zip(chosen, steps, strict=True)
-            for quantity, values, count in [
-                ("gain", after - before, rows),
-                ("weight", FURTHER[name].weight_in(refit), int(unseen.rows[0, split.train].sum())),
+            for quantity, values, bounds, count in [
+                ("gain", after - before, (), rows),
+                ("weight", FURTHER[name].weight_in(refit), () if FURTHER[name].term else (0, 1), trained),
             ]
         )
     return tables
@@ -85,7 +87,10 @@ def _score_table(scores: dict[str, np.ndarray], rows: int) -> pl.DataFrame:
     # A share of a gap that may be zero could be any number.
     is_clear = (gap > 0).all() and (estimate_of(gap)["low"] > 0).any()
     quantities = scores | {"gain": gain, "gap": gap, "closed": gain / (gap if is_clear else np.nan)}
-    return pl.concat(estimate_of(values, quantity=name, rows=rows) for name, values in quantities.items())
+    return pl.concat(
+        estimate_of(values, BOUNDS["jss"] if name in scores else (), quantity=name, rows=rows)
+        for name, values in quantities.items()
+    )
 
 
 @captioned("A better mixture", [Analysis(tabulate, "fit", heavy=True)], category="Beyond the paper", rank=310)
@@ -97,10 +102,12 @@ def better_mixture(result: Result) -> Panel:
     cells of the other half, so they are lower than those of a fit to all replicates. Whiskers are 95% jackknife
     intervals over that half.
 
-    A term's name says what it raises, and when; a negative weight lowers it. Its gain is the JSS that it adds to the
-    terms above it, and it is grey unless the gain's interval lies above zero. Weights are refitted on the unseen half.
-    The term for the original's own answer is a share of the probability: its gain is measured knowing each original's
-    question, while the left panel hides the questions, as the ceiling does.
+    “Score on unseen cells and replicates” compares Equation 2, with and without the terms, with the ceiling and with
+    the oracle, which takes the mean logits of each i_P for its positional term. If any term was chosen, “Each term's
+    gain” gives the JSS that it adds to those chosen before it, and “Its weight” is refitted on the unseen half. A
+    term's name says what it raises, and when; a negative weight lowers it. The term for the original's own answer is a
+    share of the probability: its gain is measured knowing each original's question, while the scores hide the
+    questions, as the ceiling does.
     """
     if "better_mixture_scores" not in result.tables:
         return Panel(pl.DataFrame(), notes=result.tables["better_mixture_notes"]["note"].to_list())
@@ -128,9 +135,16 @@ def _add_scores(figure: go.Figure, panel: int, scores: pl.DataFrame) -> None:
 def _add_terms(figure: go.Figure, terms: pl.DataFrame) -> None:
     terms = terms.with_columns(label=pl.col("term").replace({name: term.label for name, term in FURTHER.items()}))
     gains = terms.filter(quantity="gain")
-    colours = [TEAL if helps else COLOURS["no effect"] for helps in gains["low"].fill_null(0) > 0]
+    kinds = [_HELPS if helps else _UNSURE for helps in gains["low"].fill_null(0) > 0]
     for panel, (quantity, title) in enumerate({"gain": "gain in JSS", "weight": "weight"}.items()):
-        add_bars(figure, panel, terms.filter(quantity=quantity), "label", colours)
+        add_bars(
+            figure,
+            panel,
+            terms.filter(quantity=quantity),
+            "label",
+            kinds,
+            {_HELPS: TEAL, _UNSURE: COLOURS["no effect"]},
+        )
         figure.update_xaxes(title_text=title, **at(figure, panel))
 
 

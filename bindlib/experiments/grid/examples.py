@@ -45,9 +45,9 @@ def mechanisms(result: Result) -> Panel:
     and reflexive mechanisms each predict another answer, and none predicts the original's. With three groups, the
     lexical and reflexive answers coincide.
 
-    The bars are the model's probabilities among the original's targets, coloured by the effect that each answer would
-    count as. The pair is the first of those whose positional index is nearest the middle; what the model did played no
-    part in choosing it.
+    The bars are the model's probabilities among the original's targets, “before the patch” and “after the patch”,
+    coloured by the effect that each answer would count as. The pair is the first of those whose positional index is
+    nearest the middle; what the model did played no part in choosing it.
     """
     if "example_pair" not in result.tables:
         return Panel(pl.DataFrame(), notes=["No pair of this run tells the mechanisms apart."])
@@ -81,7 +81,8 @@ def _distributions(answers: pl.DataFrame) -> go.Figure:
                 y=rows[moment].to_list(),
                 name=role,
                 marker_color=COLOURS[role.split(" or ")[0]],
-                hovertemplate="%{x}: %{y:.3f}",
+                hovertemplate="group %{x}<br>probability %{y:.3f}",
+                legendrank=list(COLOURS).index(role.split(" or ")[0]),
                 legendgroup=role,
                 showlegend=panel == 0,
             )

@@ -26,12 +26,13 @@ def mixture_scores(result: Result) -> Panel:
     M is Equation 2, with a positional (P), a lexical (L) and a reflexive (R) term. M and each of its variants are
     fitted afresh on 70% of the cells, stopped on 15% and scored on the other 15%. M with P one-hot has a weight for
     each i_P in place of the bell. The oracle puts the mean logits of each i_P in place of P; it is no bound, and can
-    score below M when rows vary much. Grey rows have nothing to fit.
+    score below M when rows vary much.
 
-    When the measured distributions are flat, even uniform has a high JSS, so the second panel gives the share of
-    uniform's divergence that each model removes; bars below −0.25 are cut and labelled. The KL of a hard one-hot
-    depends on the floor under its probabilities, the setting fit.kl_floor. Whiskers are 95% jackknife intervals over
-    replicates. Noise in the cells' means lowers every JSS, so compare runs with equally many replicates.
+    When the measured distributions are flat, even uniform has a high “JSS”, so “Uniform's JSD removed” gives the share
+    of uniform's divergence that each model removes; bars below −0.25 are cut and labelled. The two panels “KL” give the
+    Kullback–Leibler divergence in each direction. That of a hard one-hot depends on the floor under its probabilities,
+    the setting fit.kl_floor. Whiskers are 95% jackknife intervals over replicates. Noise in the cells' means lowers
+    every JSS, so compare runs with equally many replicates.
     """
     table = with_labels(result.tables["mixture_scores"])
     if table.is_empty():
@@ -45,9 +46,10 @@ def mixture_scores(result: Result) -> Panel:
 @captioned("Mixture weights", [MIXTURE], paper="Figure 5 right", category="Mixture", rank=170, default=True)
 @view_per_run
 def mixture_weights(result: Result) -> Panel:
-    """The parameters of Equation 2, fitted on 70% of the grid's cells. w_lex and w_ref are added to the logit of the
-    candidate at i_L and at i_R. The positional term is a bell around i_P, scaled by w_pos, whose width σ is a quadratic
-    in i_P. By default the bell is the normal density, so a narrower one is also taller.
+    """The parameters of Equation 2, fitted on 70% of the grid's cells. The “Lexical and reflexive weights” w_lex and
+    w_ref are added to the logit of the candidate at i_L and at i_R. The positional term is a bell around i_P, scaled by
+    the “Positional weight” w_pos. Its “Positional width” σ is a quadratic in i_P. By default the bell is the normal
+    density, so a narrower one is also taller.
 
     Bands and whiskers are 95% jackknife intervals over replicates, from refits. They do not include a bias: with few
     replicates and sharp rows, a fit by JSD makes the weights somewhat too large. Where w_pos is near zero, σ means

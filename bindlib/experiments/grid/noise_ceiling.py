@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from bindlib.analysis.cell_means import estimate_of, fold_sums, jackknife_means, split_cells
-from bindlib.analysis.mixture import equation_2, jss_of
+from bindlib.analysis.mixture import BOUNDS, equation_2, jss_of
 from bindlib.analysis.mixture_training import train_jackknife
 from bindlib.experiments.grid.ceilings import MIN_FOR_CEILING, ceiling_notes, ceilings, obstacle_to_ceiling
 from bindlib.figures.chart import Panel, labelled
@@ -50,7 +50,14 @@ def tabulate(run: Run, settings: FitSettings) -> Tables:
 def _point(ceiling: np.ndarray, gap: np.ndarray, replicates: int, rows: int | None) -> list[pl.DataFrame]:
     curves = {"ceiling": ceiling, "equation_2": ceiling - gap, "gap": gap}
     return [
-        estimate_of(values, curve=name, replicates=int(replicates), projected=rows is None, rows=rows)
+        estimate_of(
+            values,
+            () if name == "gap" else BOUNDS["jss"],
+            curve=name,
+            replicates=int(replicates),
+            projected=rows is None,
+            rows=rows,
+        )
         for name, values in curves.items()
     ]
 
@@ -60,13 +67,13 @@ def _point(ceiling: np.ndarray, gap: np.ndarray, replicates: int, rows: int | No
 def noise_ceiling(result: Result) -> Panel:
     """A cell's measured distribution is a mean over replicates, so it is noisy, and even a perfect model of the three
     indices would score below 1. The ceiling estimates that best score from how far the means move when replicates are
-    left out. Each point uses the first so many replicates and refits Equation 2 on them. Bands are 95% jackknife
-    intervals, from three replicates up.
+    left out. In “Score on the test cells” each point uses the first so many replicates and refits Equation 2 on them.
+    Bands are 95% jackknife intervals, from three replicates up.
 
-    The distance from the ceiling to 1 is noise, which more replicates remove. The gap from Equation 2 to the ceiling is
-    what the equation misses. There are enough replicates when the noise is small beside the difference that you care
-    about. Dotted lines are projections: they assume that noise falls as one over the number of replicates and that the
-    gap stays. With few replicates and nearly one-hot rows the ceiling errs high.
+    The distance from the ceiling to 1 is noise, which more replicates remove. The “Gap to the ceiling” is what Equation
+    2 misses. There are enough replicates when the noise is small beside the difference that you care about. Dotted
+    lines are projections: they assume that noise falls as one over the number of replicates and that the gap stays.
+    With few replicates and nearly one-hot rows the ceiling errs high.
     """
     if "noise_ceiling" not in result.tables:
         return Panel(pl.DataFrame(), notes=result.tables["noise_ceiling_notes"]["note"].to_list())

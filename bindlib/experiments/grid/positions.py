@@ -33,8 +33,8 @@ def effects_by_position(group: Sequence[Result]) -> Panel:
 @view_per("model", "task", "n")
 def positional_confusion(group: Sequence[Result]) -> Panel:
     """Where the answers land that neither the lexical nor the reflexive mechanism explains. Only positional and mixed
-    patches at ℓ are counted. A row is one patched position i_P and sums to 1; its cells are the shares of those patches
-    that gave each group's target.
+    patches at ℓ are counted, and each map is one target. A row is one patched position i_P and sums to 1; its cells are
+    the shares of those patches that gave each group's target.
 
     The diagonal is the positional effect. Weight beside it means that the positional signal is blurred, and weight
     spread along a row means that the answers are unrelated to i_P. A blank row had no such patch. Hover gives intervals
@@ -58,8 +58,8 @@ def _by_target(group: Sequence[Result], subplot: Callable[[str, Site], Subplot])
 @captioned("Effects by the other indices", [EFFECTS], paper="Figure 20", category="Effects", rank=70, default=True)
 @view_per(*CONDITION)
 def effects_by_other_indices(group: Sequence[Result]) -> Panel:
-    """The patches at ℓ, divided by effect, against the three indices other than i_P: the group that the original asks
-    about, the lexical index i_L and the reflexive index i_R.
+    """The patches at ℓ, divided by effect, against the three indices other than i_P: “the original's query”, which is
+    the group that it asks about, the “lexical index i_L” and the “reflexive index i_R”.
 
     The four indices of a row all differ. So when one of these stands at an end of the list, i_P cannot, and the
     positional share can dip there for that reason alone.

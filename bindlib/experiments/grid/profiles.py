@@ -1,6 +1,7 @@
 """Mean logits at ℓ: the positional signal alone, and the three signals together."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
@@ -23,9 +24,9 @@ _SAMPLED = "This run samples the grid, so it has no cell in which i_L or i_R equ
 @captioned("Logits by position", [LOGITS], paper="Figure 13", category="Effects", rank=90, default=True)
 @view_per(*CONDITION)
 def positional_logits(group: Sequence[Result]) -> Panel:
-    """Each line is the mean logit of every group's target under the patch at ℓ, for one positional index i_P, inside
-    its 95% band. The mean is over all cells of the grid, so the lexical and reflexive peaks are spread evenly and the
-    positional signal remains.
+    """There is “one line per i_P”, the positional index. It is the mean logit of every group's target under the patch
+    at ℓ, inside its 95% band. The mean is over all cells of the grid, so the lexical and reflexive peaks are spread
+    evenly and the positional signal remains.
 
     A patch's logits are centred on their mean over the candidates, which does not change their probabilities. A tall,
     narrow peak is a sharp positional signal, and a low, wide one is diffuse.
@@ -41,8 +42,8 @@ def positional_logits(group: Sequence[Result]) -> Panel:
 @view_per(*CONDITION)
 def interplay(group: Sequence[Result]) -> Panel:
     """Two of the indices i_P, i_L and i_R are held fixed, at the paper's places scaled to this n, while the third runs
-    over all groups. The upper panels draw one line of mean logits for each value of the varied index. The lower panels
-    show the same numbers as maps, in which fixed indices are columns and the varied one is the diagonal.
+    over all groups. The panels “lines” draw the mean logits for each value of the varied index. The panels “map” show
+    the same numbers, and there fixed indices are columns and the varied one is the diagonal.
 
     Watch how a peak grows or shrinks as it nears another. Logits are centred on each patch's mean over the candidates.
     A line rests on one patch per replicate, so check the intervals on hover before reading much into it.
@@ -55,8 +56,10 @@ def interplay(group: Sequence[Result]) -> Panel:
             fixed = fixed_places(varied, site.n)
             table = cells.filter(**fixed).with_columns(varied=pl.lit(varied))
             title = joined(*(f"{symbol(index)} = {place}" for index, place in fixed.items()), name)
-            profiles.append(_profiles(f"{symbol(varied)} varied; {title}", site, table, varied))
-            maps.append(heatmap(title, site.labelled(table), "candidate", varied, site.n, around_zero(_LOGIT, cells)))
+            profile = _profiles(f"{symbol(varied)} varied; {title}", site, table, varied)
+            colours = heatmap(title, site.labelled(table), "candidate", varied, site.n, around_zero(_LOGIT, cells))
+            profiles.append(replace(profile, heading=f"lines: {profile.title}"))
+            maps.append(replace(colours, heading=f"map: {profile.title}"))
         return profiles + maps
 
     panel = arranged([t for name, result in named(group) for t in subplots(name, Site(result))], notes=_notes(group))

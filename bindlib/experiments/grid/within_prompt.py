@@ -116,14 +116,16 @@ def _is_positive(estimate: Estimate) -> bool:
 def within_prompt(result: Result) -> Panel:
     """A mixture of mean distributions may come from prompts that each blend the mechanisms, or from prompts that each
     pick one. A lexical or reflexive candidate's lead is its logit less that of its mirror, the neutral group at the
-    same distance on the other side of the positional index. The overlap weights every row by one mechanism's lead, and
-    gives the share of another mechanism's lift over neutral groups that remains: 0 if they never act in the same row, 1
-    if their strengths are unrelated, and more if they rise together. Noise does not move it.
+    same distance on the other side of the positional index. If n is 6 or more, “do two act in one row?” gives the
+    overlap. It weights every row by the lead of the mechanism on the axis, and gives the share that remains of the lift
+    over neutral groups of the mechanism in the bar's colour: 0 if they never act in the same row, 1 if their strengths
+    are unrelated, and more if they rise together. Noise does not move it.
 
-    The second panel is the lead of a candidate in rows that another mechanism won. Noise alone can raise it a little
-    above zero, so judge by the overlap. The third splits the variance of each candidate's logit among the cell (the
-    three indices), the candidate's own word, the original prompt, the counterfactual prompt and the rest. Only rows
-    with four different indices count, and bars have 95% intervals over replicates.
+    If n is 6 or more, “do losers stand out?” gives the lead of a candidate in rows that another mechanism won. Noise
+    alone can raise it a little above zero, so judge by the overlap. The panel “what a logit varies with” splits the
+    variance of each candidate's logit among the cell (the three indices), the candidate's own word, the original
+    prompt, the counterfactual prompt and the rest. These shares are estimated without bias, so they and their intervals
+    can pass 0 or 1. Only rows with four different indices count, and bars have 95% intervals over replicates.
     """
 
     def bars(name: str, title: str, x: str, series: str, axes: tuple[str, str]) -> Subplot:

@@ -15,6 +15,7 @@ from bindlib.store.results import Tables
 from bindlib.store.runs import Run, as_matrix, softmax
 
 MEASURED, PREDICTED, BASELINE = "measured", "mixture", "ignoring position"
+_GAP = f"{PREDICTED} − {BASELINE}"
 Summary = Callable[[np.ndarray], np.ndarray]  # of mean distributions, [answer, query]
 
 
@@ -52,20 +53,20 @@ def compare(sums: pl.DataFrame, mixture: np.ndarray | None) -> Tables:
 
     def table(summaries: dict[str, Summary], **keys: object) -> pl.DataFrame:
         estimates = {name: jackknife(folds, _after(_normalized, summary)) for name, summary in summaries.items()}
-        return pl.concat(pl.DataFrame({"source": name} | keys | estimates[name].columns()) for name in estimates)
+        possible = {name: found.within(-1 if name == _GAP else 0, 1) for name, found in estimates.items()}
+        return pl.concat(pl.DataFrame({"source": name} | keys | found.columns()) for name, found in possible.items())
 
     def each(summary: Summary) -> dict[str, Summary]:
         return {name: _after(source, summary) for name, source in sources.items()}
 
     scores = {name: _similarity(source) for name, source in sources.items() if name != MEASURED}
     if mixture is not None:
-        scores[f"{PREDICTED} − {BASELINE}"] = lambda measured: scores[PREDICTED](measured) - scores[BASELINE](measured)
+        scores[_GAP] = lambda measured: scores[PREDICTED](measured) - scores[BASELINE](measured)
     # The mixture's own uncertainty comes from the grid, and is unknown here rather than zero.
     unknown = pl.when(pl.col("source") != PREDICTED).then(pl.col("low", "high", "error", "freedom")).name.keep()
-    possible = pl.col("low", "high").clip(0, 1)  # these are means of probabilities, and not counts of rows
     return {
-        "right": table(each(np.diag), i_query=range(n), rows=rows // n).with_columns(unknown).with_columns(possible),
-        "wrong": table(each(_by_offset), offset=_offsets(n), rows=rows).with_columns(unknown).with_columns(possible),
+        "right": table(each(np.diag), i_query=range(n), rows=rows // n).with_columns(unknown),
+        "wrong": table(each(_by_offset), offset=_offsets(n), rows=rows).with_columns(unknown),
         "scores": table(scores, answers=["all", "wrong"], rows=rows),
     }
 

@@ -85,9 +85,9 @@ def position_probes(group: Sequence[Result]) -> list[Panel]:
     saw its context. Whole replicates are held out, in five folds at most, or whole contexts if there are fewer than
     three replicates.
 
-    The first panel pools the positions, with 95% intervals over replicates and chance dotted. The maps give each
-    position's accuracy, with its interval in the hover. A probe shows what can be read from a state, not what the model
-    uses.
+    The panel “all positions” pools them, with 95% intervals over replicates and chance dotted. Each map “n =” gives
+    each position's accuracy, with its interval in the hover. A probe shows what can be read from a state, not what the
+    model uses.
     """
     probed = sorted((r for r in group if "probe_counts" in r.tables), key=lambda r: r.design.n_groups)
     notes = [

@@ -49,8 +49,8 @@ def _project(states: States, run: Run) -> tuple[pl.DataFrame, pl.DataFrame]:
 @view_per_run
 def position_pca(result: Result) -> list[Panel]:
     """Each point is the input of one block, on a clean run, projected on the first two principal components of all such
-    states. Left: the last token of a group's last entity, coloured by that group's position. Right: the prompt's last
-    token, coloured by the position of the group that is asked about.
+    states. The “entity token” is the last token of a group's last entity, coloured by that group's position. The “last
+    token” is the prompt's, coloured by the position of the group that is asked about.
 
     Positions that form separate clusters are easy to tell apart. Overlap in two components does not show that they
     cannot be: the probes test that. The components are fitted anew for each site and layer, and at most 400 points are
@@ -60,10 +60,11 @@ def position_pca(result: Result) -> list[Panel]:
 
 
 def _layers(result: Result) -> list[int]:
-    """A page opens on its first view, so the layer nearest to ℓ, or to the middle, comes first."""
-    verdict, layers = result.verdict, result.tables["pca_variance"]["layer"].unique().sort()
+    """A page opens on its first view: the layer nearest to ℓ, or to the middle, at which no site is a single dot."""
+    verdict, variance = result.verdict, result.tables["pca_variance"]
+    layers, constant = variance["layer"].unique().sort(), variance.filter(pl.col("pc1_explained").is_null())["layer"]
     centre = verdict.localized.n_layers // 2 if verdict.layer is None else verdict.layer
-    nearest = min(layers, key=lambda layer: abs(layer - centre))
+    nearest = min(layers, key=lambda layer: (layer in constant, abs(layer - centre)))
     return [nearest, *(layer for layer in layers if layer != nearest)]
 
 

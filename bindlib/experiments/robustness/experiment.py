@@ -33,9 +33,10 @@ _STEP = 0.17  # between the four points of one layer
 @view_per_run
 def robustness(result: Result) -> Panel:
     """Would another analyst reach the same verdict? Each point is one check of the scorecard with its 95% interval, and
-    the check holds if that interval lies above the dotted line. The panels' columns are the checks: the positional
-    share at the first and at the last position minus that in the middle, and, at the first and last target, the lead of
-    one mechanism over the other. Their rows are the tokens that are patched, and within a panel the layer varies.
+    the check holds if that interval lies above the dotted line, at 0.05. Every check is a difference of two shares. A
+    panel's title names the tokens that are patched and the check, and within a panel the layer varies. The checks of
+    the U-shape are the positional share at the “first position minus the middle”, and at the “last position minus the
+    middle”. If the target is the first or the last, “in the middle” gives the lead of one mechanism over the other.
 
     Black points use all rows, and red ones only those whose original and counterfactual are both answered correctly
     without a patch. Circles count the rows whose four indices differ, as every other figure does. Diamonds count as the
@@ -75,7 +76,8 @@ def _tile(table: pl.DataFrame) -> Subplot:
                 marker={"color": _COLOURS[kept], "symbol": _SYMBOLS[counted], "size": 7},
                 error_y=error_bars(points) | {"color": _COLOURS[kept]},
                 hovertext=[
-                    f"{text}: {outcome}" for text, outcome in zip(hover(points), points["outcome"], strict=True)
+                    f"patched layer: {layer}<br>{text}: {outcome}"
+                    for layer, text, outcome in zip(points["layer"], hover(points), points["outcome"], strict=True)
                 ],
                 hoverinfo="text+name",
                 **legend_entry(figure, f"{kept}, {counted}"),
@@ -85,8 +87,9 @@ def _tile(table: pl.DataFrame) -> Subplot:
         figure.update_xaxes(tickvals=list(range(1, len(ticks) + 1)), ticktext=labels, **at(figure, panel))
 
     quantity, _, where = table["check"][0].partition(", ")
-    subplot = Subplot(f"{table['tokens'][0]}: {where}", table.drop("place"), ("patched layer", quantity), render)
-    return with_levels(subplot, {SHARE_MARGIN: ""}, range=[-1.05, 1.05])
+    axes = "patched layer", quantity if "minus" in quantity else f"difference in {quantity}"
+    subplot = Subplot(f"{table['tokens'][0]}: {where}", table.drop("place"), axes, render)
+    return with_levels(subplot, {SHARE_MARGIN: f"needed: {SHARE_MARGIN}"}, range=[-1.05, 1.05])
 
 
 def _verdict(table: pl.DataFrame, claim: str) -> list[str]:

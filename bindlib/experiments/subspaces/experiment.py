@@ -40,14 +40,16 @@ def checked(plain: Design, entry: Settings, task: Task) -> list[Design]:
 def subspaces(results: Sequence[Result]) -> Chart:
     """Only a part of the last token's state at ℓ is patched: a subspace of low rank, sought for each mechanism. The
     interchange accuracy is the share of such patches after which that mechanism's candidate wins. It is measured on
-    replicates and words that the search never saw, by rank and then by i_P. A mechanism can be moved alone as far as
-    the learned subspace lies above the three controls, and patching all but that subspace lies below the whole state.
-    Class means have fewer dimensions than there are classes.
+    replicates and words that the search never saw, in the panels “by rank” and, at the highest rank, “by i_P”. The
+    learned subspace is the bold line, inside its band. A mechanism can be moved alone as far as the learned subspace
+    lies above the three controls (random, shuffled labels, learned at ℓ/2), and patching all but that subspace lies
+    below the whole state. Class means have fewer dimensions than there are classes.
 
-    The angles are the mean principal angles between the learned subspaces, and have no interval. If an answer that the
-    original lacks wins, the subspace carries that answer itself, and no pointer to it. In the last panels two subspaces
-    are patched while the third still points at the original's answer, beside what the fitted mixture predicts for that
-    cell. Intervals are over the test replicates, and leave out the search's own randomness.
+    The panel “angles” gives the mean principal angles between the learned subspaces, which have no interval. Where “an
+    answer that the original lacks” wins, the subspace carries that answer itself, and no pointer to it. If the mixture
+    was fitted, each panel “two at once” patches two subspaces while the third still points at the original's answer,
+    beside what the fitted mixture predicts for that cell. Intervals are over the test replicates, and leave out the
+    search's own randomness.
     """
     fitted = [result for result in results if len(result.tables.get("mixture_cells", ()))]
 
@@ -69,8 +71,14 @@ def panel(result: Result, mixture: pl.DataFrame | None) -> Panel:
     apart = tables["angles"].with_columns(source=pl.lit("measured"), **unsure)
     subplots = [
         *(
-            curves(f"{name}{detail}", table.filter(mechanism=name), x, "method", "interchange accuracy")
-            for table, x, detail in ((by_rank.filter(words=NEW), "rank", ""), (by_position, "i_p", f", rank {top!s}"))
+            replace(
+                curves(f"{name}{rank}", table.filter(mechanism=name), x, "method", "interchange accuracy", LEARNED),
+                heading=f"{name}, by {along}{rank}",
+            )
+            for table, x, along, rank in (
+                (by_rank.filter(words=NEW), "rank", "rank", ""),
+                (by_position, "i_p", "i_P", f", rank {top!s}"),
+            )
             for name in MECHANISMS
         ),
         bars(f"angles, rank {top!s}", apart.filter(rank=top), "between", "source", "mean angle (°)"),
@@ -78,7 +86,8 @@ def panel(result: Result, mixture: pl.DataFrame | None) -> Panel:
     ]
     if mixture is not None:
         for table in beside_mixture(tables["two_at_once"], mixture).partition_by("patched"):
-            subplots.append(bars(table["patched"][0], table, "group of", "source", "mean probability"))
+            both = bars(table["patched"][0], table, "group of", "source", "mean probability")
+            subplots.append(replace(both, heading=f"two at once: {both.title}"))
     drawn = arranged(subplots)
     rises = {
         name: ratio(rows.filter(rank=top), keys, name, "count").drop(name).with_columns(panel=pl.lit(name))
@@ -110,7 +119,8 @@ def beside_mixture(rows: pl.DataFrame, mixture: pl.DataFrame) -> pl.DataFrame:
         for source in ("measured", "mixture")
         for name, index in zip(MECHANISMS, cell, strict=True)
     )
-    return ratio(pl.concat(parts), ["patched", "group of", "source"], "p", "count").drop("p")
+    means = ratio(pl.concat(parts), ["patched", "group of", "source"], "p", "count").drop("p")
+    return means.with_columns(pl.col("low", "high").clip(0, 1))
 
 
 def summary(accuracy: pl.DataFrame, *rises: pl.DataFrame) -> Text:
