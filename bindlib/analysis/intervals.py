@@ -27,9 +27,9 @@ class Estimate(NamedTuple):
         return Estimate(value, np.minimum(*ends), np.maximum(*ends), abs(factor) * self.error, self.freedom)
 
     def within(self, least: float = -np.inf, most: float = np.inf) -> "Estimate":
-        """With its interval cut to the values that the quantity can take, which leaves its coverage as it was."""
-        low, high = np.maximum(self.low, least), np.minimum(self.high, most)
-        return self._replace(low=np.minimum(low, self.value), high=np.maximum(high, self.value))
+        """Cut to the values that the quantity can take. The true value is among them, so no coverage is lost."""
+        value, low, high = (np.clip(part, least, most) for part in (self.value, self.low, self.high))
+        return self._replace(value=value, low=low, high=high)
 
     def columns(self) -> dict[str, pl.Series]:
         """The columns in which every table gives an estimate."""

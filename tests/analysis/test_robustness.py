@@ -149,3 +149,6 @@ def test_the_scorecard_and_the_page_name_the_flip(tmp_path):
     assert set(marked.rows()) == {("u_shape", "holds in 32", None), ("lexical_leads", "holds in 24, fails in 8", "ℓ+1")}
     assert (build(tmp_path, current) / "index.html").read_text().count("⇄ flips with ℓ+1") == 1
     assert figure_of(current["robustness"]).views[0].text.rows[1][1:] == ["holds", "holds in 24, fails in 8", "ℓ+1"]
+    layout = figure_of(current["robustness"]).views[0].plot.layout
+    assert layout.yaxis.title.text == "difference in positional share"
+    assert layout.shapes[0].y0 == 0.05 and "needed: 0.05" in [note.text for note in layout.annotations]

@@ -1,5 +1,7 @@
 """Whole builds on the tiny random model."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -61,6 +63,15 @@ def test_a_figure_exports_as_svg_and_pdf(everything):
     everything.build("results/figures/layer_sweep.svg", "results/figures/layer_sweep.pdf")
     assert "positional" in (everything.results / "figures/layer_sweep.svg").read_text()
     assert (everything.results / "figures/layer_sweep.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_a_missing_chromium_holds_up_no_table(everything, tmp_path, monkeypatch):
+    for program in ("sh", "bash", "tee", "mkdir", "ln"):
+        (tmp_path / program).symlink_to(shutil.which(program))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    images = [f"results/figures/agreement.{suffix}" for suffix in ("svg", "pdf", "png")]
+    assert "need Chromium" in everything.run(*images, "results/figures/agreement.tex", "--cores", "1", succeeds=False)
+    assert "tabular" in (everything.results / "figures/agreement.tex").read_text()
 
 
 def test_the_report_leaves_out_a_figure_that_has_gone_stale(everything):
