@@ -36,11 +36,8 @@ class Plan:
         is_path, to_logits = rows.is_path, (rows.layer == len(model.blocks)).any(axis=1)
         own = rows.without(is_path[:, None] & ~rows.receivers)
         self.run_of = np.where(is_path, len(tokens) + np.arange(len(rows)), rows.prompt)
-        if is_path.any():
-            taken = np.full_like(own.positions, NONE)
-            taken[:, :, : own.source_positions.shape[2]] = own.source_positions
-            taken[is_path] = own.positions[is_path]
-            own = replace(own, source=np.where(is_path, self.run_of, rows.source), source_positions=taken)
+        taken = np.where(is_path[:, None, None], own.positions, own.source_positions)
+        own = replace(own, source=np.where(is_path, self.run_of, rows.source), source_positions=taken)
 
         def paths(pack: np.ndarray) -> PathPass | None:
             some = pack[is_path[pack]]

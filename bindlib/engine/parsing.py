@@ -55,6 +55,8 @@ def parse(
         "cut_to": _integers(cuts["cut_to"]),
     }
     _refuse(_faults(edits, sites, source[edited] != NONE, receives, to_logits, n_layers), edited)
+    lacking = of_edits["positions"].shape[1] - of_edits["source_positions"].shape[1]  # so that both have one shape
+    of_edits["source_positions"] = np.pad(of_edits["source_positions"], ((0, 0), (0, lacking)), constant_values=NONE)
     rows = Rows(
         operations=operations,
         modules=tuple(name.removeprefix(MODULE) for name in modules),
@@ -84,8 +86,8 @@ def parse(
 
 def _faults_within_attention(rows: Rows, n_layers: int) -> dict[str, np.ndarray]:
     """Of patterns, and of paths, along which all heads keep their outputs."""
-    site, receivers, width = rows.site, rows.receivers, rows.source_positions.shape[2]
-    is_moved = ((rows.source_positions != NONE) & (rows.source_positions != rows.positions[:, :, :width])).any(axis=2)
+    site, receivers = rows.site, rows.receivers
+    is_moved = ((rows.source_positions != NONE) & (rows.source_positions != rows.positions)).any(axis=2)
     is_path, ends = rows.is_path, rows.layer == n_layers
     is_early = ((rows.positions != NONE) & (rows.positions != rows.last[:, None, None])).any(axis=2)
     is_blocked = np.isin(site, (*INPUTS, Record.PATTERN)) & ~receivers

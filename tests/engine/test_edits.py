@@ -174,6 +174,16 @@ def test_the_guard_stops_a_job_that_loses_one_of_several_edits(monkeypatch, dtyp
         execute(examined, replicate)
 
 
+@pytest.mark.parametrize("dtype", HALF)
+def test_edits_that_take_nothing_from_a_counterfactual_run_in_half_precision(dtype):
+    rows = [four_kinds(np.random.default_rng(0), "mlp")[::2]]
+    exact, half = (
+        logits(execute(model("llama", dtype=one), replicate_of(rows, np.random.default_rng(0))))
+        for one in ("float32", dtype)
+    )
+    np.testing.assert_allclose(half, exact, atol=0.2)
+
+
 @pytest.mark.parametrize("engine", ["fast", "reference"])
 @pytest.mark.parametrize(("family", "keys"), [("llama", [range(8), range(8, 16)]), ("mistral", [range(4, 16)])])
 def test_cuts_that_leave_a_token_no_key_together_or_within_its_window_are_refused(engine, family, keys):
