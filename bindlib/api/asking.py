@@ -92,6 +92,7 @@ def find_circuit(
     layers: Layers = None,
     *,
     source: str = "counterfactual",
+    ablation: str = "mean",
     metric: str = "logit_difference",
     steps: int = 1,
     size: int = 64,
@@ -103,11 +104,12 @@ def find_circuit(
     """Rank heads and MLPs by attribution, patch the best `size` exactly, and join the best `joined` by path patching.
 
     The share `held_out` of the pairs has no part in that. On those, circuits of each size are kept alone, beside so
-    many random `controls`. `positions` are by default the pairs' marks and the last token, or without marks "all".
+    many random `controls`, as by `keep_only` with `ablation` for its source.
+    `positions` are by default the pairs' marks and the last token, or without marks "all".
     """
     settings = {"positions": positions, "layers": layers, "source": source, "metric": metric, "steps": steps}
     sizes = {"size": size, "joined": joined, "controls": controls, "held_out": held_out, "seed": seed}
-    return Circuit(_ask("find_circuit", model, pairs, **settings, **sizes)[0])
+    return Circuit(_ask("find_circuit", model, pairs, **settings, **sizes, ablation=ablation)[0])
 
 
 def record(model: LoadedModel, prompts: Any, sites: Any, edits: Any = None) -> Recording:

@@ -40,7 +40,8 @@ _PATH_PAIRS = 32  # of the choosing pairs; there are far more paths than nodes
 class FindCircuit:
     positions: str | tuple[int | str, ...] | None = None  # None: the marks and the last token, or else "all"
     layers: tuple[int, ...] | None = None
-    source: str = "counterfactual"
+    source: str = "counterfactual"  # of the patches that find nodes and edges
+    ablation: str = "mean"  # the source of the heads outside a circuit that is tested
     metric: str = metrics.DEFAULT
     steps: int = 1
     size: int = 64  # nodes that are patched exactly
@@ -100,7 +101,7 @@ class FindCircuit:
             "tests": tests,
             "pairs": summary.pairs_of(both, pairs.layouts).with_columns(held_out=is_held),
             "positions": _position_table(pairs, self._positions(pairs)),
-        } | pairs.described("find_circuit", self.metric, source=self.source)
+        } | pairs.described("find_circuit", self.metric, source=self.source, ablation=self.ablation)
         by = "template" if "template" in tables["further"].columns else "layout"
         return tables | {"curve": curve(tables), "templates": curve(tables, [by]).rename({by: "template"})}
 
@@ -115,7 +116,7 @@ class FindCircuit:
             size=self.size,
             metric=metrics.in_words(self.metric, texts),
             held=len(self._split(texts)[1]),
-            faithfulness=faithfulness_in_words(self.source, self.metric, texts),
+            faithfulness=faithfulness_in_words(self.ablation, self.metric, texts),
         )
 
     def chart(self, tables: Tables) -> "Chart":
@@ -221,7 +222,7 @@ class FindCircuit:
         return self._circuits(tuple(sites for _, _, sites in self._tested(pairs, self._nodes(pairs, rows))))
 
     def _circuits(self, circuits: tuple[tuple[Site, ...], ...]) -> Circuits:
-        return Circuits(circuits, self.source, self.metric, self.layers)
+        return Circuits(circuits, self.ablation, self.metric, self.layers)
 
 
 def cells_of(nodes: pl.DataFrame) -> list[Cell]:

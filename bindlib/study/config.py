@@ -155,6 +155,7 @@ class Settings(Section):
     positions: Positions | None = None
     layers: Annotated[Several[Index], Field(min_length=1)] | None = None
     source: Source | None = None
+    ablation: Source | None = None
     metric: Metric | None = None
     method: Literal["exact", "attribution"] | None = None
     steps: Annotated[int, Field(ge=1, le=1000)] | None = None

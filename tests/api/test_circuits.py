@@ -269,11 +269,11 @@ def test_a_circuits_edges_are_path_patches(circuit):
 
 def test_a_circuits_curve_is_of_the_held_out_pairs_and_of_each_template(circuit):
     held, sites = part(circuit, True), [site for site in circuit.sites[:8] if site.kind == "heads"]
-    assert circuit.curve.filter(circuit="found", size=8)["value"][0] == pytest.approx(
-        faithfulness(held, sites)[0], abs=2e-3
-    )
-    own = circuit.summary().filter(circuit="found", size=8, template="Now")["value"][0]
-    assert own == pytest.approx(faithfulness([one for one in held if one["template"] == "Now"], sites)[0], abs=2e-3)
+    means = {name: mean_of([one for one in MANY if one["template"] == name]) for name in ("The", "Now")}
+    own = [one for one in held if one["template"] == "Now"]
+    for table, pairs in ((circuit.curve, held), (circuit.summary().filter(template="Now"), own)):
+        expected, _ = faithfulness(pairs, sites, lambda one: means[one["template"]])
+        assert table.filter(circuit="found", size=8)["value"][0] == pytest.approx(expected, abs=2e-3)
     found, random = (circuit.curve.filter(circuit=name) for name in ("found", "random"))
     assert found["heads"].equals(random["heads"]) and found["value"][-1] != random["value"][-1]
     assert circuit.curve["low"].is_not_null().all() and circuit.plot().data
@@ -294,7 +294,9 @@ def test_held_out_pairs_have_no_part_in_the_choice(circuit):
 
 def test_without_marks_a_circuits_nodes_are_at_all_positions():
     pairs = [{key: one[key] for key in ("original", "counterfactual")} for one in MANY[:6]]
-    found = bindlib.find_circuit(loaded("opt"), pairs, metric="kl", source="mean", size=4, joined=0, controls=1)
+    found = bindlib.find_circuit(
+        loaded("opt"), pairs, metric="kl", source="mean", ablation="zero", size=4, joined=0, controls=1
+    )
     assert [site.positions for site in found.sites] == ["all"] * 4 and not len(found.edges) and found.plot().data
 
 
