@@ -22,8 +22,8 @@ _CONDITIONS = {"none": "answer present", "query": "query absent", "target": "ans
 @view_per(*CONDITION)
 def reflexive_pointer(group: Sequence[Result]) -> Panel:
     """The reflexive mechanism predicts the counterfactual's answer, and so would a plain copy of that answer. To tell
-    them apart, the panels “answer absent” use counterfactuals whose answer occurs nowhere in the original, and the
-    panels “answer present” the usual ones. That word is scored beside the candidates, and counted as the absent answer
+    them apart, the panels “answer present” use the usual counterfactuals, and the panels “answer absent” ones whose
+    answer occurs nowhere in the original. That word is scored beside the candidates, and counted as the absent answer
     when it beats them all.
 
     A pointer cannot be followed to a word that is not there, so at ℓ it leaves no band for the absent answer, whereas a

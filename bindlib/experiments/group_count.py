@@ -15,8 +15,8 @@ from bindlib.study.experiment import Experiment, captioned
 @view_per("model", "task", "t_entity")
 def group_count(group: Sequence[Result]) -> Panel:
     """The patch at ℓ is repeated with different numbers of groups n. The panel “all i_P” divides the patches by effect
-    over all positions, and each panel “n =” does so by the positional index i_P. The panel “clean accuracy” is that on
-    the unpatched originals.
+    over all positions, and each panel “n =” does so by the positional index i_P. The panel “clean accuracy” gives the
+    accuracy on the unpatched originals.
 
     Accuracy can change with n, so read each panel with its own. A guess also hits each mechanism's group once in n
     times, and the ends are a larger part of a short list; both raise the pooled positional share at small n. So the

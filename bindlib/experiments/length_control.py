@@ -24,9 +24,9 @@ def lengths(plain: Design, entry: Settings, task: Task) -> list[Design]:
 def length_control(group: Sequence[Result]) -> Panel:
     """More groups also make a longer prompt. To separate the two, each n is run plain, and again with fillers that
     bring its context to the length of the largest n. In the panels “plain” and “padded” each bar divides the patches at
-    ℓ by effect, over all positions. The panels “clean accuracy” give that on the unpatched originals. The panels “the
-    middle” give what the scorecard compares: the positional share p of the middle groups, corrected for chance as (p −
-    1/n) / (1 − 1/n).
+    ℓ by effect, over all positions. The panels “clean accuracy” give the accuracy on the unpatched originals. The
+    panels “the middle” give what the scorecard compares: the positional share p of the middle groups, corrected for
+    chance as (p − 1/n) / (1 − 1/n).
 
     If length were the cause, the padded bars would all look like that of the largest n. If the number of groups is,
     they follow the plain bars.

@@ -18,9 +18,9 @@ def paraphrases(group: Sequence[Result]) -> Panel:
     """Effects of the patch at ℓ by the positional index i_P, with every group in the task's usual clause (“one
     phrasing”), and with one of the task's phrasings drawn for each group (“paraphrased”).
 
-    The panel “clean accuracy” is that on the unpatched originals, and “paraphrased − one phrasing” gives the difference
-    in each effect's overall share with its 95% interval. Phrasing is shown not to matter only as far as those intervals
-    are narrow and near zero.
+    The panel “clean accuracy” gives the accuracy on the unpatched originals, and “paraphrased − one phrasing” gives the
+    difference in each effect's overall share with its 95% interval. Phrasing is shown not to matter only as far as
+    those intervals are narrow and near zero.
     """
     fixed = [result for result in group if not result.design.paraphrase]
     varied = [result for result in group if result.design.paraphrase]

@@ -154,7 +154,8 @@ def curves(title: str, table: pl.DataFrame, x: str, series: str, y: str = "share
     """
     drawn = table.sort(x, maintain_order=True) if table.schema[x].is_numeric() else table
     drawn = drawn.with_columns(pl.col(series if x in AXES else [series, x]).cast(pl.String))
-    subplot = _coloured_by_name(drawn[series], lambda colours: lines(title, drawn, x, series, colours, plain(y), main))
+    names = sorted(drawn[series], key=lambda name: name != main)
+    subplot = _coloured_by_name(names, lambda colours: lines(title, drawn, x, series, colours, plain(y), main))
     return replace(subplot, data=table, axes=(AXES.get(x, plain(x)), plain(y)))
 
 
@@ -163,7 +164,9 @@ def _coloured_by_name(names: Iterable[str], subplot: Callable[[dict[str, str]], 
     escaped = {name: plain(name) for name in names}
 
     def render(figure: go.Figure, panel: int) -> None:
-        colours = colours_for([*(trace.name for trace in figure.data if trace.name), *escaped.values()])
+        drawn = (trace for trace in figure.data if trace.name)
+        given = {trace.name: (trace.line if trace.type == "scatter" else trace.marker).color for trace in drawn}
+        colours = colours_for([*given, *escaped.values()]) | given
         subplot({name: colours[text] for name, text in escaped.items()}).render(figure, panel)
 
     return replace(subplot({}), render=render)

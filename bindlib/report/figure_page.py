@@ -68,9 +68,10 @@ def write_figure_page(
     evidence: Sequence[dict[str, Any]] = (),
 ) -> None:
     """`evidence` is that of the claims which link to this page."""
-    layouts = [view["plot"]["layout"] for view in views if view["plot"]]
+    plots = [view["plot"] for view in views if view["plot"]]
+    labels = [[plot["layout"], [trace.get("name") for trace in plot["data"]]] for plot in plots]
     words = explained(
-        json.dumps([about.caption, layouts, evidence, [view | {"plot": None} for view in views]], ensure_ascii=False)
+        json.dumps([about.caption, labels, evidence, [view | {"plot": None} for view in views]], ensure_ascii=False)
     )
     values = {"about": about, "views": for_any_screen(views), "evidence": evidence, "words": words}
     write_page(folder / f"{about.name}.html", "figure.html", navigation=navigation, **values)

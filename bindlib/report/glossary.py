@@ -17,6 +17,10 @@ _WORDS = {
         r'(?<!anchor": ")\bmiddle\b(?! (target|group|one))',
         "The groups that remain when a third is taken off each end of the list.",
     ),
+    "white whiskers": (
+        '"95% interval"',
+        "The 95% interval of a bar's lowest band, even where that band has no height. Hover gives the others'.",
+    ),
     "replicate": (
         "replicate",
         "One independent draw of words and prompts. Its patches share those prompts, so intervals come from the "

@@ -53,9 +53,12 @@ def test_the_explorer_finds_each_group_where_the_prompt_was_written_with_it(task
     assert found.tolist() == [[group[0][0], group[-1][1]] for group in prompt.context.spans]
 
 
-def test_a_series_has_one_colour_in_every_panel():
+@pytest.mark.parametrize("main", [None, "a", "b"])
+def test_a_series_has_one_colour_in_every_panel(main):
     def panel(*names):
-        return curves("", pl.concat(estimates(0.5, rank=[1], method=[name]) for name in names), "rank", "method")
+        return curves(
+            "", pl.concat(estimates(0.5, rank=[1], method=[name]) for name in names), "rank", "method", main=main
+        )
 
     colours = {
         (trace.name, trace.line.color) for trace in arranged([panel("a", "b"), panel("c", "b")]).plot.data if trace.name

@@ -111,6 +111,7 @@ def test_the_intervals_entry_hides_the_whiskers_and_no_band(report, page):
     opened(page, report, "effects_by_position")
     click_in_legend(page, "95% interval")
     assert (whiskers(page), hidden_series(page)) == (0, {"95% interval"})
+    assert "interval of a bar's lowest band" in page.inner_text(".glossary")
 
 
 def test_hidden_series_and_the_zoom_outlast_a_selector_and_a_resize_until_they_are_reset(report, page):

@@ -27,7 +27,7 @@ from bindlib.store.runs import Run
 from bindlib.store.specs import FitSettings
 from bindlib.study.experiment import Analysis, captioned
 
-_HELPS, _UNSURE = "gain above zero", "gain not shown"
+_HELPS, _UNSURE = "its gain is clearly above zero", "its gain may be zero"
 _MODELS = {
     "equation_2": ("Equation 2", COLOURS["positional"]),
     "better": ("with the terms", TEAL),

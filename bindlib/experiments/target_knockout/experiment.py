@@ -16,12 +16,13 @@ from bindlib.study.experiment import Experiment, captioned, with_changes
 @captioned("The target cut off", [EFFECTS], paper="Figure 23", category="Pointers", rank=150)
 @view_per(*CONDITION)
 def target_knockout(group: Sequence[Result]) -> Panel:
-    """The usual patch is made with a cut (“attention to i_R cut”) and without (“no cut”), at ℓ and at “ℓ+1”. From the
-    patched layer up, neither the last token nor any other that is patched may attend to the original's target at i_R.
+    """The usual patch is made with a cut (“attention to i_R cut”) and without (“no cut”), at ℓ and at “ℓ+1”. Under the
+    cut, from the patched layer up, neither the last token nor any other that is patched may attend to the original's
+    target at i_R.
 
     A pointer needs that attention, so the cut would shrink the orange band. An answer that has already been retrieved
-    does not, so the cut would leave the band as it is. The panel “clean accuracy” is that on the same originals with
-    neither patch nor cut.
+    does not, so the cut would leave the band as it is. The panel “clean accuracy” gives the accuracy on the same
+    originals with neither patch nor cut.
     """
     subplots = [
         by_position(joined(title, (site := Site(result, condition, shift)).layer_name, name), site)
