@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -87,7 +87,10 @@ def read_pairs(given: Any, warn: Callable[[str], None] = _print_once, form: Form
             if not isinstance(row, Mapping):
                 raise BindlibError(f"it is {row!r:.80}. Give it the keys `original`, `counterfactual` and `answers`.")
             renamed |= (names := _usual_names(row, form.clean))
-            pairs.append(_pair({names.get(key, key): value for key, value in row.items()}, form))
+            pair = _pair({names.get(key, key): value for key, value in row.items()}, form)
+        if len(names) > 1 and form.clean == "counterfactual":  # a mark gives the clean prompt's position first
+            pair = replace(pair, marks={name: both[::-1] for name, both in pair.marks.items()})
+        pairs.append(pair)
     if (count := len({key for pair in pairs for key in pair.further})) > MAX_KEYS:
         raise BindlibError(f"The pairs have {count:,} further keys, over the limit of {MAX_KEYS:,}. Remove some.")
     if len(renamed) > 1:

@@ -94,10 +94,10 @@ def test_further_columns_are_kept_and_a_pair_reads_back_from_its_row(tmp_path):
 
 @pytest.mark.parametrize(("clean", "prompts"), [("counterfactual", ("b", "a")), ("original", ("a", "b"))])
 def test_the_usual_names_are_taken_as_the_question_needs_them_and_a_build_says_so_once(capsys, clean, prompts):
+    row = {"clean": "a", "corrupted": "b", "answer": "x", "marks": {"letter": ["a", "b"]}}
     for _ in range(2):
-        assert (
-            read_pairs([{"clean": "a", "corrupted": "b", "answer": "x"}], form=Form(clean=clean))[0].prompts == prompts
-        )
+        (pair,) = read_pairs([row], form=Form(clean=clean))
+        assert pair.prompts == tuple(pair.marks["letter"]) == prompts
     (line,) = capsys.readouterr().err.splitlines()
     assert line.startswith("Warning: ") and f"`clean` as `{clean}`" in line
 
