@@ -8,7 +8,7 @@ from typing import Any
 from bindlib.figures.layout import Plot, columns_at, fitted, panels_of, suffix
 
 _LEAST_PANEL = 17  # ems of width
-_HEIGHTS = (1, 0.9, 0.8, 0.7, 0.6, 0.5)  # of a panel, as shares of its own
+_HEIGHTS = (1, 0.9, 0.8, 0.7, 0.6)  # of a panel, as shares of its own
 _NUMBERED = re.compile(r"([xy]|[xy]axis|coloraxis)(\d*)( domain)?")  # how plotly refers to a panel's axes
 _REFERENCES = ("xaxis", "yaxis", "xref", "yref", "anchor", "coloraxis")
 

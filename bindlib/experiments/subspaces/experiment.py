@@ -96,6 +96,8 @@ def panel(result: Result, mixture: pl.DataFrame | None) -> Panel:
     undrawn = by_rank.filter(words=SEEN).with_columns(panel=pl.lit(SEEN)), apart.filter(pl.col("rank") != top)
     data = labelled(result, pl.concat([drawn.data, *undrawn, *rises.values()], how="diagonal_relaxed"))
     notes = ["No mixture is shown: that takes a whole grid of this condition."] if mixture is None else []
+    if by_position["low"].has_nulls():  # The angles lack intervals for a reason of their own.
+        notes += drawn.notes
     return replace(
         drawn,
         data=data,
