@@ -184,7 +184,8 @@ class FindCircuit:
         gap = patches.filter(pl.col("cell").is_null())["gap"].sum()
         if not cells or not gap:
             raise BindlibError(
-                "No patch at these positions changes the pairs' scores. Check the pairs and their marks."
+                "No patch at these positions changes the score, or the pairs' gaps cancel. Check the marks, and in "
+                "every pair begin the answers with the one that the same side should give."
             )
         nodes = pl.DataFrame(
             {

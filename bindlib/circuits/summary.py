@@ -92,7 +92,8 @@ def ratios(rows: pl.DataFrame, keys: Sequence[str], top: pl.Expr, bottom: pl.Exp
     shuffled = np.random.default_rng(0).permutation(len(numbers))[which]
     terms = rows.with_columns(_top=top, _bottom=bottom).select(*keys, "_top", "_bottom", replicate=shuffled)
     found = plain_ratio(terms.drop_nulls(["_top", "_bottom"]), keys, "_top", "_bottom")
-    found = found.select(*keys, "value", "low", "high")
+    ends = pl.col("value", "low", "high")
+    found = found.select(*keys, pl.when(ends.is_finite()).then(ends))  # gaps may cancel exactly
     return found.rename({"value": name, "low": f"{name}_low", "high": f"{name}_high"}) if name else found
 
 

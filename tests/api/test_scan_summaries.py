@@ -17,6 +17,7 @@ import bindlib
 from bindlib import BindlibError
 from bindlib.circuits import trials
 from bindlib.circuits.plots import maps as heat_map
+from bindlib.circuits.summary import effects
 from bindlib.tasks.pairs import read_pairs
 from bindlib.tasks.tokens import describe_tokenizer
 from tests.api.test_scan import PAIRS, hooked, ids, loaded, tokenizer
@@ -115,6 +116,11 @@ def test_a_layout_whose_prompts_are_the_same_is_drawn_without_values():
     for positions in ("each", [1]):
         found = bindlib.scan(loaded(), pairs, positions=positions)
         assert found.summary().filter(layout=1)["value"].is_null().all() and found.plot().data
+
+
+def test_gaps_that_cancel_give_no_share():
+    rows = pl.DataFrame({"pair": [0, 1], "layer": 0, "moved": 1.0, "change": 1.0, "gap": [2.0, -2.0]})
+    assert effects(rows, ["layer"]).select("value", "change").row(0) == (None, 1)
 
 
 def test_answers_that_the_model_does_not_consider_are_named_once_wherever_their_pairs_lie():
