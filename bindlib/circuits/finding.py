@@ -80,10 +80,8 @@ class FindCircuit:
         ]
 
     def tables(self, pairs: Pairs, rows: Sequence[pl.DataFrame]) -> Tables:
-        nodes, (patches, paths) = (
-            self._nodes(pairs, rows),
-            (metrics.scored(some, self.metric, pairs.texts) for some in rows[1:3]),
-        )
+        nodes = self._nodes(pairs, rows)
+        patches, paths = (metrics.scored(some, self.metric, pairs.texts) for some in rows[1:3])
         tested = self._testing(pairs, rows).scored(pairs, rows[3])
         drawn = [
             (size, name, sum(site.name == "heads" for site in sites))
@@ -108,7 +106,7 @@ class FindCircuit:
     def doubts(self, tables: Tables) -> list[str]:
         found = summary.doubts(tables)
         if tables["curve"]["low"].is_null().all():
-            found.append("Under three held-out pairs lose anything without heads, so the curve has no intervals.")
+            found.append("The curve has no intervals, since those take three held-out pairs. Give more pairs.")
         return found
 
     def caption(self, texts: Sequence[Pair]) -> str:
@@ -167,12 +165,8 @@ class FindCircuit:
 
     def _candidates(self, rows: Sequence[pl.DataFrame]) -> pl.DataFrame:
         """Cells by their numbers, with their summed estimates. A cell with zero has no way to the logits."""
-        sums = (
-            rows[0]
-            .drop_nulls("cell")
-            .group_by("cell", maintain_order=True)
-            .agg(pl.col("estimate").cast(pl.Float64).sum())
-        )
+        estimates = rows[0].drop_nulls("cell").cast({"estimate": pl.Float64})
+        sums = estimates.group_by("cell", maintain_order=True).agg(pl.sum("estimate"))
         return _largest_first(sums.filter(pl.col("estimate") != 0), "estimate").head(self.size)
 
     def _confirming(self, pairs: Pairs, rows: Sequence[pl.DataFrame]) -> Patches:
@@ -204,9 +198,8 @@ class FindCircuit:
         return edges_between(cells_of(nodes.head(self.joined)), prompts)
 
     def _joining(self, pairs: Pairs, rows: Sequence[pl.DataFrame]) -> Patches:
-        return Patches(
-            tuple(edge.cell for edge in self._edges(pairs, self._nodes(pairs, rows))), self.source, self.metric
-        )
+        edges = self._edges(pairs, self._nodes(pairs, rows))
+        return Patches(tuple(edge.cell for edge in edges), self.source, self.metric)
 
     def _tested(self, pairs: Pairs, nodes: pl.DataFrame) -> list[tuple[int, str, tuple[Site, ...]]]:
         """For each size, the first nodes and the controls."""

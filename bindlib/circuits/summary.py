@@ -115,6 +115,12 @@ def doubts(tables: Tables) -> list[str]:
             f"Each pair counts by its {metric}, as its answers allow, so the shares mix two measures. Take the two "
             "kinds apart."
         )
+    asked, alone = tables["about"].row(0, named=True), int(pairs["layout"].is_unique().sum())
+    if "mean" in (asked.get("source"), asked.get("ablation")) and alone > len(pairs) / 4:
+        found.append(
+            f"Of the {len(pairs):,} pairs, {alone:,} are alone in their layout, so their mean is just their own "
+            "counterfactual. Give several equally long pairs of each template."
+        )
     rising, falling = int((pairs["gap"] > 0).sum()), int((pairs["gap"] < 0).sum())
     if not rising + falling and pairs["gap"].count():
         found.append(f"No counterfactual changes the {metric}, so there is nothing to restore.")

@@ -91,6 +91,11 @@ def test_a_scan_of_any_site_from_any_source_at_marks_equals_stock_passes(site, s
         np.testing.assert_allclose(row["logits"], expected[ANSWERS].cpu(), atol=1e-4)
 
 
+def test_a_mean_of_one_counterfactual_is_named():
+    with pytest.warns(UserWarning, match="Of the 3 pairs, 1 are alone in their layout"):
+        bindlib.keep_only(loaded(), [*SHORT[:2], LONG[0]], [])
+
+
 def test_an_ablation_needs_no_counterfactual_and_is_drawn_by_its_change():
     pairs = [{key: one[key] for key in ("original", "answers", "marks")} | {"marks": {"verb": "is"}} for one in SHORT]
     found = bindlib.scan(loaded(), pairs, "module:mlp", ["verb", "last"], source="zero")

@@ -12,6 +12,7 @@ from bindlib.engine.attribution import Estimator, Objective
 from bindlib.engine.borrowing import borrowed
 from bindlib.engine.limits import Inexact
 from bindlib.engine.model import examine
+from bindlib.store.schemas import PROMPTS, Replicate, build_table
 from tests.engine import stock
 from tests.engine.families import DEVICE, EXACT, HALF, model
 from tests.engine.test_inside_attention import ANSWERS, IDS, edit, row, table
@@ -99,3 +100,17 @@ def test_a_gradient_that_differs_from_that_of_whole_passes_stops_the_job(monkeyp
     monkeypatch.setattr(dense_pass, "attend", lambda *given: attend(*given).detach() + 0 * attend(*given))
     with pytest.raises(Inexact, match="by gradient"):
         estimates(examined)
+
+
+def test_a_backward_pass_holds_one_batch_however_many_pairs_there_are(monkeypatch):
+    held, gradient = [], torch.autograd.grad
+    monkeypatch.setattr(
+        torch.autograd, "grad", lambda score, probes: held.append(sum(map(len, probes))) or gradient(score, probes)
+    )
+    prompts = build_table(
+        PROMPTS, 41, prompt_id=np.arange(41), token_ids=[IDS[1], *[IDS[0]] * 40], candidate_ids=tuple(ANSWERS)
+    )
+    patches = table([row(EDITS[:1], original_id=at, counterfactual_id=0) for at in range(1, 41)]).patches
+    objectives = [Objective(range(at, at + 1), first_minus_second) for at in range(40)]
+    found = Estimator(model("llama"), 256).run(Replicate(prompts, patches), objectives)
+    assert max(held) == 64 and np.ptp(found) < 1e-5 < abs(found[0])
