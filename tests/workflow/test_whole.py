@@ -1,11 +1,14 @@
 """Whole builds on the tiny random model."""
 
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import bindlib
+from bindlib.report.images import BROWSERS
 from tests.docs import examples
 from tests.planted import Planted, as_published
 from tests.report.browser import check_report
@@ -66,8 +69,9 @@ def test_a_figure_exports_as_svg_and_pdf(everything):
 
 
 def test_a_missing_chromium_holds_up_no_table(everything, tmp_path, monkeypatch):
-    for program in ("sh", "bash", "tee", "mkdir", "ln"):
-        (tmp_path / program).symlink_to(shutil.which(program))
+    for program in {path.name for folder in os.get_exec_path() for path in Path(folder).glob("*")} - set(BROWSERS):
+        if found := shutil.which(program):
+            (tmp_path / program).symlink_to(found)
     monkeypatch.setenv("PATH", str(tmp_path))
     images = [f"results/figures/agreement.{suffix}" for suffix in ("svg", "pdf", "png")]
     assert "need Chromium" in everything.run(*images, "results/figures/agreement.tex", "--cores", "1", succeeds=False)
