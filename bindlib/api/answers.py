@@ -115,10 +115,7 @@ class ScanResult(_OfPairs):
         return Patches((cell,), about.get("source", "counterfactual"), about.get("score", metrics.DEFAULT)), 1
 
 
-@dataclass(frozen=True, repr=False, eq=False)
 class InterventionResult(_OfPairs):
-    _question: interventions.Interventions | KeepOnly | None = None  # unknown if it was stored
-
     def __repr__(self) -> str:
         names = self._tables["summary"]["intervention"]
         return f"InterventionResult({', '.join(map(repr, names))}, pairs={len(self.pairs)})"
@@ -137,11 +134,12 @@ class InterventionResult(_OfPairs):
         return on_its_own(bars.drawn(self._tables).plot)
 
     def _again(self, row: Mapping[str, Any]) -> tuple[Editing, int]:
-        if self._question is None:
-            raise BindlibError("Stored interventions do not hold their edits. Make the same call in Python.")
-        if isinstance(self._question, KeepOnly):
-            return self._question.measure, 1
-        return self._question, list(dict(self._question.interventions)).index(row["intervention"])
+        about, name = self._about, row["intervention"]
+        edits = interventions.edits_in(self._tables["edits"], name)
+        if about["kind"] == "keep_only":
+            sites, layers = tuple(edit.site for edit in edits), tuple(self._tables["layers"]["layer"])
+            return KeepOnly(sites, about["source"], about["score"], layers).measure, 1
+        return interventions.Interventions.of({name: edits}, about["score"]), 0
 
 
 class Circuit(_OfPairs):
@@ -246,8 +244,8 @@ class LensResult(_Answer):
 
 def opened(tables: Tables) -> Any:
     """What the call of a stored question's kind would have given."""
-    kinds = {"intervene": InterventionResult, "keep_only": InterventionResult, "find_circuit": Circuit}
-    kinds |= {"record": Recording, "lens": LensResult}
+    kinds: dict[str, type[_Answer]] = {"intervene": InterventionResult, "keep_only": InterventionResult}
+    kinds |= {"find_circuit": Circuit, "record": Recording, "lens": LensResult}
     return kinds.get(tables["about"].row(0, named=True).get("kind", "scan"), ScanResult)(tables)
 
 

@@ -53,7 +53,7 @@ def scan(
             "counterfactual. Leave the basis out."
         )
     settings = {"site": site, "positions": positions, "layers": layers, "source": source, "metric": metric, "to": to}
-    tables, _ = _ask("scan", within(model, basis), pairs, **settings, method=method, steps=steps, checks=checks)
+    tables = _ask("scan", within(model, basis), pairs, **settings, method=method, steps=steps, checks=checks)
     return ScanResult(tables, basis)
 
 
@@ -64,7 +64,7 @@ def intervene(
 
     `pairs` are as for `scan`. They need no counterfactual where no edit reads one.
     """
-    return InterventionResult(*_ask("intervene", model, pairs, interventions=interventions, metric=metric))
+    return InterventionResult(_ask("intervene", model, pairs, interventions=interventions, metric=metric))
 
 
 def keep_only(
@@ -80,9 +80,7 @@ def keep_only(
 
     MLPs always run. The summary gives the circuit's `faithfulness`, and the share of the score that is `kept`.
     """
-    return InterventionResult(
-        *_ask("keep_only", model, pairs, sites=sites, source=source, metric=metric, layers=layers)
-    )
+    return InterventionResult(_ask("keep_only", model, pairs, sites=sites, source=source, metric=metric, layers=layers))
 
 
 def find_circuit(
@@ -109,7 +107,7 @@ def find_circuit(
     """
     settings = {"positions": positions, "layers": layers, "source": source, "metric": metric, "steps": steps}
     sizes = {"size": size, "joined": joined, "controls": controls, "held_out": held_out, "seed": seed}
-    return Circuit(_ask("find_circuit", model, pairs, **settings, **sizes, ablation=ablation)[0])
+    return Circuit(_ask("find_circuit", model, pairs, **settings, **sizes, ablation=ablation))
 
 
 def record(model: LoadedModel, prompts: Any, sites: Any, edits: Any = None) -> Recording:
@@ -117,7 +115,7 @@ def record(model: LoadedModel, prompts: Any, sites: Any, edits: Any = None) -> R
 
     `prompts` is a text, a list of texts, or pairs as for `scan`, whose originals are run.
     """
-    return Recording(_ask("record", model, _as_list(prompts), sites=sites, edits=edits)[0])
+    return Recording(_ask("record", model, _as_list(prompts), sites=sites, edits=edits))
 
 
 def lens(
@@ -134,11 +132,11 @@ def lens(
     A layer is read at its input, so the one after the last gives what the model predicts.
     """
     settings = {"positions": positions, "layers": layers, "top": top, "edits": edits}
-    return LensResult(_ask("lens", model, _as_list(prompts), **settings)[0])
+    return LensResult(_ask("lens", model, _as_list(prompts), **settings))
 
 
-def _ask(kind: str, model: LoadedModel, pairs: Any, **settings: Any) -> tuple[Tables, Any]:
-    """The answer's tables, and the question. Warnings point to the line of the caller's call."""
+def _ask(kind: str, model: LoadedModel, pairs: Any, **settings: Any) -> Tables:
+    """Warnings point to the line of the caller's call."""
     objects = {name: settings.pop(name) for name in _OBJECTS if name in settings}
     checked = validate({name: _plain(value) for name, value in settings.items()}, Settings)
     question, said = question_of(kind, dict(checked) | objects), list[str]()
@@ -149,7 +147,7 @@ def _ask(kind: str, model: LoadedModel, pairs: Any, **settings: Any) -> tuple[Ta
         tables = answer(question, runner, texts)
     for doubt in question.doubts(tables):
         warnings.warn(doubt, stacklevel=3)
-    return tables, question
+    return tables
 
 
 def _as_list(prompts: Any) -> Any:

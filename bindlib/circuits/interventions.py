@@ -1,9 +1,11 @@
 """A user's named lists of edits, each tried on every pair."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -11,7 +13,7 @@ from bindlib.circuits import metrics, summary
 from bindlib.circuits.measuring import Listed, exactly
 from bindlib.circuits.questions import Chunk, Pairs, Stage, cost_of
 from bindlib.circuits.trials import require_few_rows
-from bindlib.designs.edits import Edits, Site
+from bindlib.designs.edits import Edit, Edits, Site
 from bindlib.designs.placing import Means, column_of
 from bindlib.errors import BindlibError, within
 from bindlib.store.results import Tables
@@ -26,6 +28,11 @@ Each bar makes some edits at once in every original. It shows the share of the {
 the original's and 1 the counterfactual's; without counterfactuals, their mean change of it. {measures} The lines are
 95% intervals over pairs.
 """
+_ARRAYS = ("source", "add", "basis")
+# `plain` holds as JSON all of an edit that is no array.
+_EDITS = pa.schema(
+    dict.fromkeys(("intervention", "plain"), pa.string()) | dict.fromkeys(_ARRAYS, pa.list_(pa.list_(pa.float32())))
+)
 
 
 @dataclass(frozen=True)
@@ -85,9 +92,9 @@ class Interventions:
 
     def tables(self, pairs: Pairs, rows: Sequence[pl.DataFrame]) -> Tables:
         scored = metrics.scored(rows[0], self.metric, pairs.texts)
-        return tabulate(
-            summary.own_columns(scored, ["intervention"]), scored, pairs, pairs.described("intervene", self.metric)
-        )
+        edits = edit_table((name, edit) for name, edits in self.interventions for edit in edits.listed)
+        described = pairs.described("intervene", self.metric) | {"edits": edits}
+        return tabulate(summary.own_columns(scored, ["intervention"]), scored, pairs, described)
 
     def doubts(self, tables: Tables) -> list[str]:
         return summary.doubts(tables)
@@ -101,6 +108,26 @@ class Interventions:
         from bindlib.circuits.plots import bars
 
         return bars.chart(tables)
+
+
+def edit_table(named: Iterable[tuple[str, Edit]]) -> pl.DataFrame:
+    """Each edit beside its intervention's name, so that any row can be run again."""
+    rows = []
+    for name, edit in named:
+        arrays = {key: list(value) for key, value in vars(edit).items() if isinstance(value, np.ndarray)}
+        site = edit.site.kind, edit.site.layer, edit.site.heads or None, edit.site.positions
+        plain = {key: value for key, value in vars(edit).items() if key not in arrays} | {"site": site}
+        rows.append({"intervention": name, "plain": json.dumps(plain), **arrays})
+    return pl.DataFrame(pa.Table.from_pylist(rows, _EDITS))
+
+
+def edits_in(table: pl.DataFrame, name: str) -> list[Edit]:
+    """Those of one intervention, from an `edit_table`."""
+    edits = []
+    for row in table.filter(intervention=pl.lit(name)).iter_rows(named=True):
+        given = {key: row[key] for key in _ARRAYS} | json.loads(row["plain"])
+        edits.append(Edit(**given | {"site": Site(*given["site"])}))
+    return edits
 
 
 def tabulate(rows: pl.DataFrame, scored: pl.DataFrame, pairs: Pairs, described: Tables) -> Tables:

@@ -122,7 +122,11 @@ class KeepOnly:
         own = summary.own_columns(scored, ["intervention"]).hstack(
             scored.select("lost", score=pl.when(has_zero).then("score"))
         )
-        return interventions.tabulate(own, scored, pairs, pairs.described("keep_only", self.metric, source=self.source))
+        described = pairs.described("keep_only", self.metric, source=self.source) | {
+            "edits": interventions.edit_table(("circuit", Edit(site)) for site in self.sites),
+            "layers": pl.DataFrame({"layer": self.layers or range(pairs.sizes[0])}),
+        }
+        return interventions.tabulate(own, scored, pairs, described)
 
     def doubts(self, tables: Tables) -> list[str]:
         return summary.doubts(tables)

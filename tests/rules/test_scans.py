@@ -1,6 +1,7 @@
 """A stored chunk is reused if it is of the model's commit and still right, and is never replaced."""
 
 import json
+import math
 import warnings
 from pathlib import Path
 
@@ -204,6 +205,31 @@ def test_an_entry_of_any_kind_is_built_and_drawn_and_gives_what_its_call_gives(n
         assert_frame_equal(stored._tables[table], direct._tables[table], abs_tol=1e-4)
     chart = study.scans["mine"].question.chart(stored._tables)
     assert chart.views[0].plot.data and len(chart.data) and study.figures["mine"].caption
+
+
+EDITS = {
+    "all": [HEAD, HEAD | {"layer": 0, "source": "mean"}, HEAD | {"head": [0, 1], "source": [2.0] * 16}],
+    "others": [HEAD | {"add": [3.0] * 8}, {"kind": "attention", "layer": 1, "positions": "last", "cut": "thing"}],
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"kind": "intervene", "interventions": EDITS},
+        {"kind": "keep_only", "sites": [HEAD], "layers": [1], "source": "zero"},
+    ],
+)
+def test_a_model_writes_under_stored_interventions(entry):
+    build(asked(SHORT, entry))
+    stored = bindlib.load_run("results", "mine")
+    model, rows = bindlib.load_model("random:tiny"), stored.rows.filter(pair=1)
+    for row in rows.iter_slices(1):
+        (written,) = bindlib.generate(model, stored, row, tokens=2, top=10**6).to_dicts()
+        shares = dict(zip(written["top_tokens"], written["top_probabilities"], strict=True))
+        first, second = row["logits"][0]
+        assert math.log(shares[" A"] / shares[" B"]) == pytest.approx(first - second, abs=1e-4)
 
 
 @pytest.mark.parametrize(
