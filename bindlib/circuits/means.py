@@ -22,7 +22,9 @@ def means_of(runner: "Runner", pairs: Pairs, numbers: Iterable[int], sites: Sequ
     if not sites:
         return {}
     layouts, sizes = {pairs.layout[number] for number in numbers}, Counter(pairs.layout)
-    chunks = chunks_of([number for number, layout in enumerate(pairs.layout) if layout in layouts])
+    read = (number for number, layout in enumerate(pairs.layout) if layout in layouts)
+    if not (chunks := chunks_of([number for number in read if _within(pairs, number, sites)])):
+        return {layout: {} for layout in layouts}
     means: dict[int, dict[tuple[str, int, int], np.ndarray]] = defaultdict(dict)
     for _, (_, done) in runner.compute(
         lambda at: _reading(pairs, chunks[at], sites), range(len(chunks)), f"{runner.name}, means", "chunks"
@@ -34,7 +36,13 @@ def means_of(runner: "Runner", pairs: Pairs, numbers: Iterable[int], sites: Sequ
             for position, vector in zip(positions, vectors, strict=True):
                 key = row["condition"], row["read_layer"], position
                 means[layout][key] = means[layout].get(key, 0) + vector
-    return {layout: {key: mean.astype(np.float32) for key, mean in means.pop(layout).items()} for layout in layouts}
+    return {layout: {key: mean.astype(np.float32) for key, mean in means.pop(layout, {}).items()} for layout in layouts}
+
+
+def _within(pairs: Pairs, number: int, sites: Sequence[Site]) -> list[Site]:
+    """Without those that only a longer layout has."""
+    length = len(pairs.tokenized(number).prompts.original)
+    return [site for site in sites if all(isinstance(one, str) or one < length for one in site.positions)]
 
 
 def _reading(pairs: Pairs, chunk: Chunk, sites: Sequence[Site]) -> Replicate:
@@ -42,7 +50,7 @@ def _reading(pairs: Pairs, chunk: Chunk, sites: Sequence[Site]) -> Replicate:
     rows, own = [], list(map(pairs.tokenized, chunk))
     for at, (number, pair) in enumerate(zip(chunk, own, strict=True)):
         wanted: dict[tuple[str, int], set[int]] = defaultdict(set)
-        for site in sites:
+        for site in _within(pairs, number, sites):
             wanted[site.name, site.layer].update(pair.prompts.in_both(site.positions).values())
         for (name, layer), positions in wanted.items():
             read = {"record": record_of(name), "read_layer": layer, "read_positions": sorted(positions)}

@@ -181,6 +181,15 @@ def test_an_attribution_says_that_it_estimates_and_has_its_largest_cells_patched
     ]
 
 
+def test_cells_of_a_long_layout_are_checked_and_written_under_with_means_beside_a_short_one():
+    estimated, exact = (
+        bindlib.scan(loaded(), SHORT + LONG, layers=1, source="mean", **settings)
+        for settings in ({"method": "attribution", "checks": 30}, {})
+    )
+    np.testing.assert_allclose(estimated.summary()["exact"], exact.summary()["value"], atol=1e-4)
+    assert bindlib.generate(loaded(), exact, [len(exact.rows) - 1, 0], tokens=1)["pair"].to_list() == [4, 0]
+
+
 def test_integrated_estimates_of_the_embeddings_add_up_to_the_gap_also_of_long_answers():
     pairs = [one | {"answers": [" A and B", " A or", " C"]} for one in SHORT]
     found = bindlib.scan(
