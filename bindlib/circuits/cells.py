@@ -1,7 +1,7 @@
 """A cell is one patch: a site at one position or at all, which may reach the result along one path only."""
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import pyarrow as pa
@@ -86,13 +86,16 @@ class Patches:
     source: str = "counterfactual"
     metric: str = metrics.DEFAULT
     steps: int | None = None  # of a gradient, if they are only estimated
+    unseen: frozenset[int] = field(default=frozenset(), compare=False)  # pairs left out of the means, as `key` tells
     version: ClassVar[int] = 1
 
     def key(self, pairs: Pairs, chunk: Chunk) -> object:
         by_layout = any(cell.layout is not None for cell in self.cells)
-        return pairs.key(chunk, self.source == "mean"), [pairs.layout[at] for at in chunk if by_layout]
+        layouts = [pairs.layout[at] for at in chunk if by_layout]
+        return pairs.blind_to(self.unseen).key(chunk, self.source == "mean"), layouts
 
     def rows(self, runner: "Runner", pairs: Pairs, chunks: Sequence[Chunk]) -> Iterator[pa.Table]:
+        pairs = pairs.blind_to(self.unseen)
         if self.steps:
             return by_gradient(self, runner, pairs, chunks, self.steps)
         return exactly(self, runner, pairs, chunks, "paths" if any(cell.to for cell in self.cells) else "patches")

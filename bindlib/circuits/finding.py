@@ -3,7 +3,7 @@
 The first three stages see only the *choosing* pairs, and the test only the *held-out* ones.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING
@@ -160,8 +160,13 @@ class FindCircuit:
         cells = product(self.layers or range(n_layers), [*range(n_heads), None], self._positions(pairs))
         return [Cell(MLP if head is None else "heads", layer, head, position) for layer, head, position in cells]
 
+    def _patches(self, pairs: Pairs, cells: Iterable[Cell], steps: int | None = None) -> Patches:
+        """Their means are of the choosing pairs alone."""
+        unseen = frozenset(self._split(pairs.texts)[1] if self.source == "mean" else ())
+        return Patches(tuple(cells), self.source, self.metric, steps, unseen)
+
     def _ranking(self, pairs: Pairs, _: Sequence[pl.DataFrame]) -> Patches:
-        return Patches(tuple(self._cells(pairs)), self.source, self.metric, self.steps)
+        return self._patches(pairs, self._cells(pairs), self.steps)
 
     def _candidates(self, rows: Sequence[pl.DataFrame]) -> pl.DataFrame:
         """Cells by their numbers, with their summed estimates. A cell with zero has no way to the logits."""
@@ -171,7 +176,7 @@ class FindCircuit:
 
     def _confirming(self, pairs: Pairs, rows: Sequence[pl.DataFrame]) -> Patches:
         cells = self._cells(pairs)
-        return Patches(tuple(cells[at] for at in self._candidates(rows)["cell"]), self.source, self.metric)
+        return self._patches(pairs, (cells[at] for at in self._candidates(rows)["cell"]))
 
     def _nodes(self, pairs: Pairs, rows: Sequence[pl.DataFrame]) -> pl.DataFrame:
         cells, patches = self._confirming(pairs, rows).cells, metrics.scored(rows[1], self.metric, pairs.texts)
@@ -199,7 +204,7 @@ class FindCircuit:
 
     def _joining(self, pairs: Pairs, rows: Sequence[pl.DataFrame]) -> Patches:
         edges = self._edges(pairs, self._nodes(pairs, rows))
-        return Patches(tuple(edge.cell for edge in edges), self.source, self.metric)
+        return self._patches(pairs, (edge.cell for edge in edges))
 
     def _tested(self, pairs: Pairs, nodes: pl.DataFrame) -> list[tuple[int, str, tuple[Site, ...]]]:
         """For each size, the first nodes and the controls."""

@@ -1,6 +1,6 @@
 """The mean states of the counterfactuals of each layout, which an edit with the source "mean" writes."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -21,8 +21,8 @@ def means_of(runner: "Runner", pairs: Pairs, numbers: Iterable[int], sites: Sequ
     """By layout, for those of some pairs. All pairs of a layout have the same positions, and each counts equally."""
     if not sites:
         return {}
-    layouts, sizes = {pairs.layout[number] for number in numbers}, Counter(pairs.layout)
-    read = (number for number, layout in enumerate(pairs.layout) if layout in layouts)
+    layouts = {pairs.layout[number] for number in numbers}
+    read = sorted(number for layout in layouts for number in pairs.members[layout])
     if not (chunks := chunks_of([number for number in read if _within(pairs, number, sites)])):
         return {layout: {} for layout in layouts}
     means: dict[int, dict[tuple[str, int, int], np.ndarray]] = defaultdict(dict)
@@ -32,7 +32,9 @@ def means_of(runner: "Runner", pairs: Pairs, numbers: Iterable[int], sites: Sequ
         listed = done.select(["replicate", "condition", "read_layer", "read_positions"]).to_pylist()
         for row, values in zip(listed, done["values"], strict=True):
             layout, positions = row["replicate"], row["read_positions"]
-            vectors = values.values.to_numpy().reshape(len(positions), -1).astype(np.float64) / sizes[layout]
+            vectors = values.values.to_numpy().reshape(len(positions), -1).astype(np.float64) / len(
+                pairs.members[layout]
+            )
             for position, vector in zip(positions, vectors, strict=True):
                 key = row["condition"], row["read_layer"], position
                 means[layout][key] = means[layout].get(key, 0) + vector

@@ -45,7 +45,14 @@ class Pairs:
 
     texts: Sequence[Pair]
     subject: Subject
+    unseen: frozenset[int] = frozenset()  # pairs that have no part in any mean
     _tokenized: dict[int, Tokenized] = field(default_factory=dict, init=False)
+    _blinded: dict[frozenset[int], "Pairs"] = field(default_factory=dict, init=False)
+
+    def blind_to(self, unseen: frozenset[int]) -> "Pairs":
+        if unseen == self.unseen:
+            return self
+        return self._blinded.setdefault(unseen, Pairs(self.texts, self.subject, unseen))
 
     def tokenized(self, number: int) -> Tokenized:
         if number not in self._tokenized:
@@ -62,6 +69,11 @@ class Pairs:
     def layout(self) -> list[int]:
         """Of each pair."""
         return self.layouts.select("layout", "pair").explode("pair").drop_nulls().sort("pair")["layout"].to_list()
+
+    @cached_property
+    def members(self) -> list[list[int]]:
+        """Of each layout, the pairs behind its means."""
+        return [[at for at in numbers if at not in self.unseen] for numbers in self.layouts["pair"].to_list()]
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -80,7 +92,7 @@ class Pairs:
 
     @cached_property
     def _averaged(self) -> list[str]:
-        return [digest([self.texts[at].counterfactual for at in numbers]) for numbers in self.layouts["pair"].to_list()]
+        return [digest([self.texts[at].counterfactual for at in numbers]) for numbers in self.members]
 
     def described(self, kind: str, score: str | None, **asked: str) -> Tables:
         """The tables that every answer has: what was asked, and the pairs, so that any row can be run again."""

@@ -306,6 +306,12 @@ def test_held_out_pairs_have_no_part_in_the_choice(circuit):
     assert not prompts[0] & prompts[1]
 
 
+def test_the_means_that_choose_a_circuit_are_of_the_choosing_pairs_alone():
+    found = bindlib.find_circuit(loaded(), MANY, "last", 1, source="mean", size=5, joined=0, controls=1)
+    alone = bindlib.scan(loaded(), part(found, False), "heads", "last", 1, source="mean").summary()
+    np.testing.assert_allclose(found.nodes.drop_nulls("head").sort("head")["exact"], alone["value"], atol=1e-4)
+
+
 def test_without_marks_a_circuits_nodes_are_at_all_positions():
     pairs = [{key: one[key] for key in ("original", "counterfactual")} for one in MANY[:6]]
     found = bindlib.find_circuit(
