@@ -129,9 +129,17 @@ class PlannedStage(Planned):
 
     @property
     def premise(self) -> str | None:
-        """The commit is unknown until `fetch`, and it may move while the run's name stays."""
-        links = [checksum(request.run.link) for request in self.earlier]
-        return digest(self.model.subject.fetched.commit, links) if self.model.fetched.exists() else None
+        """The commit is unknown until `fetch`, and it may move while the run's name stays.
+
+        Earlier rows count by their content: computed again elsewhere, they may round otherwise and choose other cells.
+        """
+        sums = [checksum(path) for stage in self.scan.stages[: self.number] for path in stage.files()]
+        return digest(self.model.subject.fetched.commit, sums) if self.model.fetched.exists() else None
+
+    def files(self) -> list[Path]:
+        """Its link, and the chunks that this names."""
+        link = read_link(self.link)
+        return [self.link, *(link.paths(RESULTS, self.chunks) if link else ())]
 
     def is_linked_by_planning(self, stored: Link | None) -> bool:
         """So that pairs which were added are seen to be the only work, and a new name to be none."""

@@ -207,6 +207,20 @@ def test_an_entry_of_any_kind_is_built_and_drawn_and_gives_what_its_call_gives(n
     assert chart.views[0].plot.data and len(chart.data) and study.figures["mine"].caption
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_stage_is_chosen_anew_when_the_rows_before_it_come_out_otherwise():
+    entry = {"site": "heads", "positions": "last", "method": "attribution", "checks": 3}
+    (_, path) = build(asked(SHORT, entry)).scans["mine"].stages[0].files()
+    rows = pl.DataFrame(open_table(path).read())
+    write_table(path, rows.with_columns(pl.col("estimate").reverse()).to_arrow())
+    build(asked(SHORT, entry))
+    checked = bindlib.load_run("results", "mine").summary()
+    largest = checked["value"].abs().arg_sort(descending=True)[:3]
+    exact = bindlib.scan(bindlib.load_model("random:tiny"), SHORT, "heads", "last").summary()["value"]
+    assert checked["change"][0] == pytest.approx(rows["estimate"].reverse().gather_every(len(checked)).mean())
+    assert checked["exact"][largest].to_list() == pytest.approx(exact[largest].to_list(), abs=1e-4)
+
+
 EDITS = {
     "all": [HEAD, HEAD | {"layer": 0, "source": "mean"}, HEAD | {"head": [0, 1], "source": [2.0] * 16}],
     "others": [HEAD | {"add": [3.0] * 8}, {"kind": "attention", "layer": 1, "positions": "last", "cut": "thing"}],
