@@ -41,6 +41,7 @@ bench: install
 	$(BIN)/python scripts/benchmark_calls.py
 	$(BIN)/python scripts/benchmark_stream.py
 	$(BIN)/python scripts/benchmark_scan.py
+	$(BIN)/python scripts/benchmark_circuits.py
 	$(BIN)/python scripts/benchmark_build.py
 	$(BIN)/python scripts/benchmark_host.py
 	$(BIN)/python scripts/benchmark_drift.py

@@ -82,7 +82,8 @@ authors_data: null # for that figure: a folder or URL with their probs_n*_t*.jso
 
 probes: {regularization: 1.0, max_iterations: 200} # the inverse of scikit-learn's C
 
-export: {width_inches: 6.5, font_points: 8} # of figures for a paper; one of two columns is about 3.3 inches
+# For a paper. One of two columns is about 3.3 inches wide. `rows` cuts each table to its top rows.
+export: {width_inches: 6.5, font_points: 8, rows: null}
 
 compute: # resources; changing these reruns nothing
   gpus: 0 # per patch job, for models that do not say; 0 is the CPU

@@ -171,8 +171,11 @@ class Circuit(_OfPairs):
         """The curve of each template, or of each layout if the pairs name none; or `by` other keys of the pairs."""
         return finding.curve(self._tables, _listed(by)) if by else self._tables["templates"]
 
-    def plot(self) -> "go.Figure":
-        return on_its_own(diagram.drawn(self._tables).plot)
+    def plot(self, what: str = "circuit") -> "go.Figure":
+        """The diagram, or with "curve" the faithfulness by size and by template."""
+        if what not in ("circuit", "curve"):
+            raise BindlibError(f"what is {what!r}. Choose 'circuit' or 'curve'.")
+        return on_its_own((diagram.diagram if what == "circuit" else diagram.curve)(self._tables).plot)
 
 
 class Recording(_Answer):

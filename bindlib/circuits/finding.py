@@ -26,12 +26,13 @@ if TYPE_CHECKING:
     from bindlib.figures.chart import Chart
 
 _CAPTION = """
-Heads and MLPs were ranked by a gradient, and the best {size} were patched exactly. A node's colour is the share of the
-{metric} that its patch moves from the original towards the counterfactual. An edge is a path patch: that share, when
-the patch reaches only one input of one later node.
+Heads and MLPs were ranked by a gradient, and the best {size} were patched exactly. "The circuit" draws the strongest,
+with head 9 of layer 8 as 8.9. A node's colour is the share of the {metric} that its patch moves from the original
+towards the counterfactual. An edge is a path patch: that share, when the patch reaches only one input of one later
+node. Its width is the share's size, and it is dotted if that is negative.
 
-The curve is of {held:,} pairs that had no part in that choice. {faithfulness} The control keeps as many heads, drawn at
-random at the same positions. Bands are 95% intervals over pairs.
+"By size" and "By template" are of {held:,} pairs that had no part in that choice. {faithfulness} The control keeps as
+many heads, drawn at random at the same positions. Bands and whiskers are 95% intervals over pairs.
 """
 _PATH_PAIRS = 32  # of the choosing pairs; there are far more paths than nodes
 

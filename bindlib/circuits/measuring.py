@@ -78,7 +78,7 @@ def by_gradient(
 
     estimator, metric = Estimator(model, runner.batch_tokens, steps), measure.metric
     listing = _listing(measure, runner, pairs, chunks)
-    for at in runner.counted(range(len(chunks)), f"{runner.name}, gradients", "chunks"):
+    for (at,) in runner.counted([[at] for at in range(len(chunks))], f"{runner.name}, gradients", "chunks"):
         tried = _trials(pairs, chunks[at], listed := list(map(listing, chunks[at])))
         ends = np.cumsum([0, *(len(edits) * len(pair.steps) for pair, edits in tried)]).tolist()
         objectives = [

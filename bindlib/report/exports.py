@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 
 from bindlib.figures.chart import Text
+from bindlib.figures.labels import AXES
 from bindlib.report import typeset
 from bindlib.report.figure_page import StoredView, read_views
 from bindlib.report.images import render
@@ -21,6 +22,7 @@ _NO_VIEW = StoredView(
     models=[],
 )
 _WORKINGS = ("error", "freedom", "count", "rows", "checkpoint", "commit", "settings")  # the CSV keeps these
+_HEADINGS = AXES | {"t_entity": "target", "layer": "layer"}
 
 
 def files_of(file: str) -> list[str]:
@@ -28,12 +30,13 @@ def files_of(file: str) -> list[str]:
     return [file, f"{file}.txt", f"{file}-views/*{Path(file).suffix}"]
 
 
-def write_export(figures: Path, destination: Path, inches: float, points: float) -> None:
+def write_export(figures: Path, destination: Path, inches: float, points: float, rows: int | None = None) -> None:
     """An image is of the first view that shows anything. Several views or parts all go in `<destination>-views`."""
     suffix, views = destination.suffix, read_views(figures, destination.stem) or [_NO_VIEW]
     if suffix in typeset.FORMATS:
         tables = [(_words(view), Text(**view["text"])) for view in views if view["text"]]
-        tables = tables or [_numbers(figures / f"{destination.stem}.csv", views)]
+        tables = tables or [_numbers(figures / f"{destination.stem}.csv", views, rows)]
+        tables = [_cut(notes, text, rows) for notes, text in tables]
         write_atomically(destination, typeset.tables(tables, suffix).encode())
         return
     images, folder = render(views, suffix[1:], inches, points), f"{destination.name}-views"
@@ -60,19 +63,31 @@ def _words(view: StoredView) -> list[str]:
     return [*filter(None, [chosen]), *view["notes"], *view["settings"]]
 
 
-def _numbers(csv: Path, views: list[StoredView]) -> tuple[list[str], Text]:
-    """For a figure without a table of its own. A column with one value goes into the notes."""
+def _numbers(csv: Path, views: list[StoredView], most: int | None) -> tuple[list[str], Text]:
+    """For a figure without a table of its own. A column with one value goes into the notes.
+
+    If it will be cut to `most` rows, the largest values come first.
+    """
     notes = list(dict.fromkeys(line for view in views for line in (*view["notes"], *view["settings"])))
     data = pl.read_csv(csv, infer_schema=False, raise_if_empty=False).drop(_WORKINGS, strict=False)
     estimate = [name for name in ("value", "low", "high") if name in data.columns]
     alike = [name for name in data.columns if name not in estimate and len(data) > 1 and data[name].n_unique() == 1]
     notes[:0] = filter(None, [", ".join(f"{name} {data[name][0]}" for name in alike if data[name][0])])
+    if most and most < len(data) and "value" in estimate:
+        data = data.sort(pl.col("value").cast(pl.Float64).abs(), descending=True, nulls_last=True, maintain_order=True)
     names = [name for name in data.columns if name not in (*alike, *estimate)]
     rows = [
         [*(row[name] or "" for name in names), *([_estimate(*map(row.get, estimate))] if estimate else [])]
         for row in data.iter_rows(named=True)
     ]
-    return notes, Text([*names, "value [95% interval]"] if estimate else list(names), rows)
+    headings = [_HEADINGS.get(name, name.replace("_", " ")) for name in names]
+    return notes, Text([*headings, "value [95% interval]"] if estimate else headings, rows)
+
+
+def _cut(notes: list[str], text: Text, most: int | None) -> tuple[list[str], Text]:
+    if not most or len(text.rows) <= most:
+        return notes, text
+    return [*notes, f"The top {most:,} of {len(text.rows):,} rows."], Text(text.header, text.rows[:most])
 
 
 def _estimate(value: str | None, *ends: str | None) -> str:

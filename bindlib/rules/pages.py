@@ -83,7 +83,7 @@ def export(study: Study, file: Path) -> None:
         checked_copy(folders.figures, [progress.stamps[name]]) as figures,
         stamped(folders.figures, folders.export_stamp(file), progress.exported(name), files_of(file.name)) as folder,
     ):
-        write_export(figures, folder / file.name, settings.width_inches, settings.font_points)
+        write_export(figures, folder / file.name, settings.width_inches, settings.font_points, settings.rows)
 
 
 def report(study: Study, figures: list[str], stamp: Path) -> None:

@@ -82,22 +82,19 @@ class Runner(Subject):
             drawn = [first if number == numbers[0] else draw(number) for number in group]
             return drawn, executor.prepare(*drawn)
 
-        def results() -> Iterator[Replicate]:
-            with ThreadPoolExecutor(1) as planner:
-                upcoming = planner.submit(prepare, groups[0])
-                for following in [*groups[1:], None]:
-                    started, (drawn, prepared) = time.monotonic(), upcoming.result()
-                    if following:
-                        upcoming = planner.submit(prepare, following)
-                    done = executor.run(prepared)
-                    if tokens:
-                        self.clock(tokens * len(drawn), time.monotonic() - started)
-                    yield from parted(done, drawn)
+        with ThreadPoolExecutor(1) as planner:
+            upcoming = planner.submit(prepare, groups[0])
+            for at, group in enumerate(self.counted(groups, what, unit), 1):
+                started, (drawn, prepared) = time.monotonic(), upcoming.result()
+                if at < len(groups):
+                    upcoming = planner.submit(prepare, groups[at])
+                done = executor.run(prepared)
+                if tokens:
+                    self.clock(tokens * len(group), time.monotonic() - started)
+                yield from zip(group, parted(done, drawn), strict=True)
 
-        yield from zip(self.counted(numbers, what, unit), results(), strict=True)
-
-    def counted(self, numbers: Sequence[int], what: str, unit: str) -> Iterator[int]:
-        return counted(numbers, what, unit, as_bar=self.results is None)
+    def counted(self, groups: Sequence[Sequence[int]], what: str, unit: str) -> Iterator[Sequence[int]]:
+        return counted(groups, what, unit, as_bar=self.results is None)
 
     def provenance(self, spec: object) -> dict[str, Any]:
         versions = {"bindlib": __version__} | {name: sys.modules[name].__version__ for name in _LIBRARIES}

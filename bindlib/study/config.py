@@ -248,6 +248,7 @@ class ComputeConfig(Section):
 class ExportConfig(Section):
     width_inches: Annotated[float, Field(ge=2, le=20)] = 6.5
     font_points: Annotated[float, Field(ge=5, le=24)] = 8
+    rows: Positive | None = None
 
 
 class Config(Section):

@@ -7,6 +7,9 @@ import torch
 
 import bindlib
 from bindlib import BindlibError, Edit, Site
+from bindlib.circuits.plots import diagram, maps
+from bindlib.report.exports import write_export
+from bindlib.report.figure_page import About, write_figure
 from tests.api.test_scan import ids, loaded, tokenizer
 from tests.engine import stock
 from tests.engine.families import N_LAYERS
@@ -393,3 +396,26 @@ def test_what_cannot_be_asked_is_refused_before_the_model_runs(monkeypatch, call
     monkeypatch.setattr("bindlib.engine.attribution.Estimator.run", None)
     with pytest.raises(BindlibError, match=message):
         call(loaded())
+
+
+def test_a_circuits_page_has_an_example_ranked_tables_and_a_diagram_whose_nodes_do_not_meet(circuit, tmp_path):
+    chart = diagram.chart(circuit._tables)
+    drawn, curve, paths = chart.views
+    assert any(MANY[0]["original"] in note and "mark" in note and MANY[0]["answers"][0] in note for note in drawn.notes)
+    assert [row[1] for row in drawn.text.rows] == circuit.nodes["node"].to_list() and curve.plot.data
+    assert [tuple(row[1:3]) for row in paths.text.rows[:3]] == circuit.edges["sender", "receiver"][:3].rows()
+    boxes = [(box.x, box.y) for box in drawn.plot.layout.annotations if box.bordercolor]
+    assert len(set(boxes)) == len(circuit.nodes) + 1
+    write_figure(tmp_path, About("mine", "Mine", "", "Scans", "", []), chart)
+    write_export(tmp_path, tmp_path / "mine.md", 6.5, 8, rows=3)
+    table = (tmp_path / "mine.md").read_text()
+    assert "| Rank | Node | Estimate | Exact share |" in table and "The top 3 of 12 rows" in table
+    assert circuit.nodes["node"][2] in table and "| 4 | " + circuit.nodes["node"][3] not in table
+
+
+def test_a_scans_page_ranks_its_cells_by_size():
+    found = bindlib.scan(loaded(), MANY, "heads", "last")
+    (view,), summary = maps.chart(found._tables).views, found.summary()
+    top = summary.row(summary["value"].abs().arg_max(), named=True)
+    assert view.text.header[:3] == ["Rank", "Layer", "Head"]
+    assert view.text.rows[0][:3] == ["1", str(top["layer"]), str(top["head"])]

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from textwrap import dedent
 
 import nbformat
 import numpy as np
@@ -18,6 +19,7 @@ from bindlib.analysis import effects, mixture_scores
 from bindlib.api.runs import Run
 from bindlib.experiments.grid.positions import effects_by_position
 from bindlib.store.specs import Design, FitSettings
+from tests.docs import examples
 from tests.mechanisms import L, P, answering
 from tests.planted import Planted
 from tests.scripted import one_hot, result, scripted_run, verdict
@@ -183,3 +185,18 @@ def test_the_tour_runs_on_its_real_model():
     notebook = NotebookClient(nbformat.read(ROOT / "docs/tour.ipynb", 4), timeout=900).execute()
     shown = [kind for cell in notebook.cells for output in cell.get("outputs", ()) for kind in output.get("data", ())]
     assert shown.count("application/vnd.plotly.v1+json") == 2 and "top_tokens" in str(notebook.cells[-1].outputs)
+
+
+def test_the_circuits_notebook_is_its_page_and_finds_a_faithful_circuit_in_gpt2():
+    notebook = nbformat.read(ROOT / "docs/circuits.ipynb", 4)
+    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code").splitlines()
+    assert set("".join(examples("circuits.md", "python")).splitlines()) <= set(code)
+    checks = """
+        largest = dict(circuit.curve.filter(size=64).select("circuit", "value").iter_rows())
+        assert largest["found"] > 0.6 > 0.2 > largest["random"], largest
+        assert {"8.6 at last", "10.7 at last", "5.5 at giver again"} <= set(circuit.nodes["node"][:20])
+    """  # three of the heads that Wang et al. (2022) name
+    notebook.cells.append(nbformat.v4.new_code_cell(dedent(checks)))
+    cells = NotebookClient(notebook, timeout=900).execute().cells
+    shown = [kind for cell in cells for output in cell.get("outputs", ()) for kind in output.get("data", ())]
+    assert shown.count("application/vnd.plotly.v1+json") == 2

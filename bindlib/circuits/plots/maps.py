@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import plotly.graph_objects as go
 import polars as pl
 
 from bindlib.circuits.cells import Position
-from bindlib.circuits.plots.notes import exported, notes_of
-from bindlib.figures.chart import Chart, Panel, View
+from bindlib.circuits.plots.notes import TOP, estimates, exported, notes_of, ranked
+from bindlib.figures.chart import Chart, Panel, Text, View
 from bindlib.figures.maps import Scale, column_map, extent
 from bindlib.figures.subplots import Subplot, arranged, bars, lines, overlaid
 from bindlib.figures.theme import INK, at, plain
@@ -55,8 +56,21 @@ def chart(tables: Tables) -> Chart:
         if one.position is not None:
             selectors["position"], labels["position"] = str(one.position), _label(one.tokens, one.position)
         panel = drawn([one], tables, scale)
-        views.append(View(selectors, panel.plot, None, [*notes, *panel.notes], labels=labels))
+        views.append(View(selectors, panel.plot, _top_cells(one, scale.title), [*notes, *panel.notes], labels=labels))
     return Chart(views, exported(tables, tables["summary"]))
+
+
+def _top_cells(one: Map, measure: str) -> Text:
+    """The largest first, of either sign."""
+    table = one.table.drop_nulls("value").sort(pl.col("value").abs(), descending=True, maintain_order=True).head(TOP)
+    columns: dict[str, Any] = {"Layer": table["layer"]}
+    if table["head"].is_not_null().any():
+        columns["Head"] = table["head"]
+    columns["Position"] = ["all" if place is None else _label(one.tokens, place) for place in table["position"]]
+    columns[f"{measure[0].upper()}{measure[1:]} [95% interval]"] = estimates(table)
+    if "exact" in table.columns:
+        columns["Exact share, where checked"] = estimates(table, "exact", "exact_low", "exact_high")
+    return ranked(columns | {"Pairs": table["pairs"]})
 
 
 def maps_of(tables: Tables) -> list[Map]:
@@ -78,10 +92,8 @@ def maps_of(tables: Tables) -> list[Map]:
 def checks_of(tables: Tables) -> pl.DataFrame:
     """The cells of an attribution that were patched exactly, the largest estimate first."""
     checked = tables["summary"].drop_nulls("exact").sort(pl.col("value").abs(), descending=True, maintain_order=True)
-    estimates = {"estimate": "value", "estimate_low": "low", "estimate_high": "high"}
-    return checked.select(
-        "layer", "position", "head", "pairs", "layout", "exact", "exact_low", "exact_high", **estimates
-    )
+    renamed = {"estimate": "value", "estimate_low": "low", "estimate_high": "high"}
+    return checked.select("layer", "position", "head", "pairs", "layout", "exact", "exact_low", "exact_high", **renamed)
 
 
 def scale_of(maps: Sequence[Map], tables: Tables) -> Scale:
