@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from bindlib.api.writing import generate
     from bindlib.designs.edits import Edit, Site
 
-__version__ = "1.3.0"
+__version__ = "1.4.0"
 __all__ = [
     "BindlibError", "Edit", "Site", "compare", "find_circuit", "fit_mixture", "generate", "intervene", "keep_only",
     "lens", "load_basis", "load_model", "load_run", "localize", "patch_grid", "record", "scan",

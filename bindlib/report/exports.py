@@ -87,7 +87,7 @@ def _numbers(csv: Path, views: list[StoredView], most: int | None) -> tuple[list
 def _cut(notes: list[str], text: Text, most: int | None) -> tuple[list[str], Text]:
     if not most or len(text.rows) <= most:
         return notes, text
-    return [*notes, f"The top {most:,} of {len(text.rows):,} rows."], Text(text.header, text.rows[:most])
+    return [*notes, f"Only the top {most:,} rows are given."], Text(text.header, text.rows[:most])
 
 
 def _estimate(value: str | None, *ends: str | None) -> str:

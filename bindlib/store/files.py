@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 
 from bindlib.errors import BindlibError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # A Parquet file holds its own SHA-256 in its footer, computed with that field still blank.
 _SEAL = b"bindlib-sha256:"

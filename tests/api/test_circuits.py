@@ -409,7 +409,7 @@ def test_a_circuits_page_has_an_example_ranked_tables_and_a_diagram_whose_nodes_
     write_figure(tmp_path, About("mine", "Mine", "", "Scans", "", []), chart)
     write_export(tmp_path, tmp_path / "mine.md", 6.5, 8, rows=3)
     table = (tmp_path / "mine.md").read_text()
-    assert "| Rank | Node | Estimate | Exact share |" in table and "The top 3 of 12 rows" in table
+    assert "| Rank | Node | Estimate | Exact share |" in table and "Only the top 3 rows" in table
     assert circuit.nodes["node"][2] in table and "| 4 | " + circuit.nodes["node"][3] not in table
 
 

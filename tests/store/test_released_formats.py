@@ -9,6 +9,8 @@ import bindlib
 from bindlib.commands.pack import unpack
 from bindlib.store.files import read_record
 from bindlib.store.verdicts import parse_verdict
+from bindlib.study.overlays import merge_config
+from bindlib.study.study import read_study
 from tests.rules.built import SIZES, build, study_of
 
 
@@ -47,3 +49,22 @@ def test_a_pack_of_format_2_opens_whole_with_its_plugin_its_edits_and_its_scan(t
     assert [edit["site"] for edit in mine.patches["edits"][0]] == ["module:mlp", "residual"]
     assert (len(scanned.rows), scanned.pairs["layout"].to_list()) == (8, [0, 1])
     assert mine.patches["logits"][0].to_list() == pytest.approx([0.1885, -2.1489, 1.2438], abs=1e-4)
+
+
+def test_a_pack_of_format_3_opens_whole_with_its_circuit_and_its_estimates(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    unpack(Path(__file__).with_name("format-3-pack.zip"), None)
+    grid, found, estimated = (bindlib.load_run("results", name) for name in ("grid", "found", "estimated"))
+    assert (len(grid.patches), len(found.edges), len(estimated.rows), len(estimated.checks)) == (27, 1, 32, 2)
+    assert found.nodes["exact"].to_list() == pytest.approx([-1.6459, 1.3577, 0.6872, -0.2784], abs=1e-4)
+    assert found.plot().data and found.plot("curve").data
+
+
+def test_a_build_takes_up_the_scan_of_format_2_without_the_model(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = unpack(Path(__file__).with_name("format-2-pack.zip"), None).config
+    before = bindlib.load_run("results", "scanned").rows
+    monkeypatch.setattr("bindlib.running.models.load", None)
+    build(read_study(merge_config([config])), "scanned")
+    after = bindlib.load_run("results", "scanned")
+    assert after.rows.equals(before) and "change" in after.summary().columns

@@ -90,7 +90,11 @@ study = look()
 found = study.failed_plugins, list(study.figures)
 """)
     assert failed.keys() == {"absent_entities", "reflexive_pointer"} == BUILT_IN.figures.keys() - set(others)
-    assert "absent_entities.py, line 5: SyntaxError" in failed["reflexive_pointer"]
+    source = (ROOT / "bindlib/experiments/absent_entities.py").read_text().splitlines()
+    assert (
+        f"absent_entities.py, line {source.index('import polars as pl') + 1}: SyntaxError"
+        in failed["reflexive_pointer"]
+    )
 
 
 def test_a_queued_model_job_finds_its_work_after_an_edit_that_breaks_the_figures(in_a_copy):
