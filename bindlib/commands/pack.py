@@ -23,6 +23,7 @@ from bindlib.store.files import (
     write_atomically,
     write_record,
 )
+from bindlib.store.links import read_link
 from bindlib.study.config import validate
 from bindlib.study.folders import STUDIES, Folders
 from bindlib.study.jobs import RESULTS
@@ -52,7 +53,11 @@ def pack(study: Study, file: Path) -> int:
     recorded = next((one for one in recorded_studies() if one.name == record_path(study).stem), None)
     if not recorded or frozen_path(study) not in recorded.reaches:
         raise BindlibError("This study has not been built as it is now. Build it, and pack it with the same flags.")
-    files = sorted({found for path in reached_by(recorded, held=False) for found in _files_at(path)})
+    reached = {found for path in reached_by(recorded, held=False) for found in _files_at(path)}
+    # Scans of the same settings share a folder, which may therefore hold the rows of another study's prompts.
+    links = filter(None, (read_link(stage.link) for scan in study.scans.values() for stage in scan.stages))
+    own = {path for link in links for path in link.paths(RESULTS, len(link.files or ()))}
+    files = sorted(path for path in reached if path in own or not path.match("runs/*/scans/scan-*/*.parquet"))
     progress = Progress(study)
     manifest = read_record(record_path(study)) | {"figures": list(filter(progress.is_current, study.figures))}
     with replacing(file) as partial, ZipFile(partial, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:

@@ -76,12 +76,13 @@ def _under_limits() -> list[float]:
     for limit, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
         if (most := process.rlimit(limit)[0]) != psutil.RLIM_INFINITY:
             left.append(most - taken)
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
+    groups = Path("/proc/self/cgroup")
+    for line in groups.read_text().splitlines() if groups.exists() else ():
         _, controller, own = line.split(":", 2)
         limit_file, counted = ("memory.limit_in_bytes", "total_rss") if controller else ("memory.max", "anon")
         for group in (Path(own), *Path(own).parents):
             folder = Path("/sys/fs/cgroup", controller, group.relative_to("/"))
-            with suppress(OSError, ValueError):  # a group without a limit says "max", or has no such file
+            with suppress(OSError, ValueError, KeyError):  # a group without a limit says "max", or has no such file
                 counts = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
                 left.append(int((folder / limit_file).read_text()) - int(counts[counted]))
     return left

@@ -4,12 +4,14 @@ import json
 import math
 import warnings
 from pathlib import Path
+from zipfile import ZipFile
 
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
 import bindlib
+from bindlib.commands.pack import pack
 from bindlib.store.files import read_record, write_record
 from bindlib.store.parquet import open_table, write_table
 from bindlib.store.results import read_tables, write_tables
@@ -274,3 +276,11 @@ def test_a_changed_pair_makes_just_those_chunks_missing_that_depend_on_it(entry,
 def test_an_entry_is_refused_for_a_setting_that_its_kind_lacks_or_needs(entry, message):
     with pytest.raises(bindlib.BindlibError, match=message):
         asked(SHORT, entry)
+
+
+def test_a_pack_holds_no_rows_of_other_pairs_in_the_same_folder():
+    build(planned(LATE))
+    others = set(stored())
+    pack(build(planned(EARLY)), Path("mine.zip"))
+    packed = {Path("results", name) for name in ZipFile("mine.zip").namelist()}
+    assert packed & set(stored()) == set(stored()) - others != set()

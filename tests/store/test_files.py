@@ -40,7 +40,7 @@ def stored(tmp_path, replicate):
 def test_a_replicate_comes_back_whole_with_its_spec_and_format_version(stored, replicate):
     file = open_table(stored)
     assert read_replicate(file) == replicate
-    assert header_of(file)["format_version"] == 2 and parse_run_spec(header_of(file)["spec"]) == SPEC
+    assert header_of(file)["format_version"] == 3 and parse_run_spec(header_of(file)["spec"]) == SPEC
     assert len(pl.read_parquet(stored).filter(table="patches")) == len(replicate.patches)
 
 

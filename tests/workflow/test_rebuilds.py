@@ -55,7 +55,7 @@ def test_a_target_builds_only_what_it_needs(project):
 
 def test_a_replicate_records_its_provenance(project):
     header = header_of(open_table(next(iter(project.replicates()))))
-    assert header["spec"]["layer"] == 1 and header["device"] == "cpu" and header["format_version"] == 2
+    assert header["spec"]["layer"] == 1 and header["device"] == "cpu" and header["format_version"] == 3
     assert {"bindlib", "torch", "transformers"} <= header["versions"].keys() and "commit" in header
 
 
