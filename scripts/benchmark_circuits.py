@@ -120,12 +120,16 @@ def ours(call: Callable[..., Any], *given: Any, **named: Any) -> tuple[float, An
 model = bindlib.load_model(NAME, device="cpu")
 baselines = {make.__name__: make() for make in (hooks, transformer_lens) if make is hooks or find_spec(make.__name__)}
 ours(bindlib.scan, PAIRS[:1], positions="last")  # so that the engine's self-tests are behind it
-to_values = {"layers": range(8), "to": [bindlib.Site("value", layer, head) for layer, head in RECEIVERS]}
-for label, asked in {"Paths to the logits": {"to": "logits"}, "Paths to four heads' values": to_values}.items():
+to_values: dict[str, Any] = {
+    "layers": range(8),
+    "to": [bindlib.Site("value", layer, head) for layer, head in RECEIVERS],
+}
+to_logits: dict[str, Any] = {"to": "logits"}
+for label, asked in {"Paths to the logits": to_logits, "Paths to four heads' values": to_values}.items():
     seconds, found = ours(bindlib.scan, PAIRS, "heads", "all", **asked)
     print(f"{label}: {len(found.rows):,} rows; bindlib takes {seconds:.2f} s", flush=True)
     for name, forward in baselines.items():
-        taken, logits = timed(partial(theirs, forward, "layers" not in asked))
+        taken, logits = timed(partial(theirs, forward, asked is to_logits))
         error = np.abs(logits - np.array(found.rows["logits"].to_list())).max()
         print(f"  {name}: {taken:.1f} s; bindlib is {taken / seconds:.1f}×; logits within {error:.0e}", flush=True)
 with torch.no_grad(), fast_products(torch.device("cpu")):

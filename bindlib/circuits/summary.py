@@ -124,7 +124,8 @@ def doubts(tables: Tables) -> list[str]:
     rising, falling = int((pairs["gap"] > 0).sum()), int((pairs["gap"] < 0).sum())
     if not rising + falling and pairs["gap"].count():
         found.append(f"No counterfactual changes the {metric}, so there is nothing to restore.")
-    sums = sorted(abs(pairs.filter(sign * pl.col("gap") > 0)["gap"].sum()) for sign in (1, -1))
+    gaps = pairs["gap"].drop_nulls().to_numpy()
+    sums = sorted([gaps[gaps > 0].sum(), -gaps[gaps < 0].sum()])
     if sums[0] > sums[1] / 10:  # a few small gaps of the other sign are to be expected
         found.append(
             f"The counterfactual raises the {metric} in {rising} pairs and lowers it in {falling}, so they cancel in "
