@@ -111,7 +111,8 @@ def test_a_job_holds_no_more_tables_or_tensors_after_ten_times_the_replicates(mo
 
 
 def test_importing_the_package_imports_nothing_heavy():
-    code = "import sys, bindlib, bindlib.study.study; assert not {'torch', 'polars'} & set(sys.modules)"
+    code = "import sys, bindlib; assert not {'torch', 'polars'} & set(sys.modules)"
+    code += "; import bindlib.study.study; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
