@@ -413,6 +413,10 @@ def test_a_circuits_page_has_an_example_ranked_tables_and_a_diagram_whose_nodes_
     assert circuit.nodes["node"][2] in table and "| 4 | " + circuit.nodes["node"][3] not in table
 
 
+def test_the_lens_does_not_call_its_layers_patched():
+    assert bindlib.lens(loaded(), MANY[:3]).plot().layout.xaxis.title.text == "layer"
+
+
 def test_a_scans_page_ranks_its_cells_by_size():
     found = bindlib.scan(loaded(), MANY, "heads", "last")
     (view,), summary = maps.chart(found._tables).views, found.summary()

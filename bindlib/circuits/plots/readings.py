@@ -1,5 +1,7 @@
 """Recorded states and patterns, and the logit lens."""
 
+from dataclasses import replace
+
 import plotly.graph_objects as go
 import polars as pl
 
@@ -50,9 +52,8 @@ def lens_chart(tables: Tables) -> Chart:
 def lens(tables: Tables) -> Panel:
     table, measure = tables["summary"].with_columns(series=pl.lit("mean")), tables["about"]["metric"][0]
     count = table["prompts"][0]
-    return arranged(
-        [lines("1 prompt" if count == 1 else f"{count} prompts", table, "layer", "series", {"mean": INK}, measure)]
-    )
+    subplot = lines("1 prompt" if count == 1 else f"{count} prompts", table, "layer", "series", {"mean": INK}, measure)
+    return arranged([replace(subplot, axes=("layer", measure))])  # the lens patches nothing
 
 
 def _lengths(rows: pl.DataFrame) -> pl.DataFrame:
