@@ -5,7 +5,7 @@ import numpy as np
 from bindlib.engine.limits import Inexact
 from bindlib.engine.model import Model
 from bindlib.engine.reference import run_reference
-from bindlib.engine.rows import NONE, Readings, Record, Rows
+from bindlib.engine.rows import NONE, Readings, Record, Rows, blank_readings
 
 # How far the two paths may differ, as a share of the largest value compared (or of 1, if that is more).
 TOLERANCES = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
@@ -14,6 +14,22 @@ TOLERANCES = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 _ROWS_A_ROUND, _ROUNDS, _ENOUGH_MOVED = 8, 2, 4
 _DRIFTS = 4  # an effect, or an error, counts if it is this many times the drift between the paths' clean runs
 _SHARE = 0.15  # of the effect, which an error must exceed too: a larger effect has more drift
+
+
+class _WholePasses:
+    """The reference's readings of the rows that have been asked for. None is run twice."""
+
+    def __init__(self, model: Model, tokens: np.ndarray, rows: Rows) -> None:
+        self.model, self.tokens, self.rows = model, tokens, rows
+        self.readings, self.is_run = blank_readings(rows), np.zeros(len(rows), bool)
+
+    def including(self, wanted: np.ndarray) -> Readings:
+        if len(new := np.unique(wanted[~self.is_run[wanted]])):
+            found = run_reference(self.model, self.tokens, self.rows[new])
+            self.readings.logits[new], self.is_run[new] = found.logits, True
+            for row, values in zip(new, found.values, strict=True):
+                self.readings.values[row] = values
+        return self.readings
 
 
 def compare(model: Model, tokens: np.ndarray, rows: Rows, readings: Readings, interventions: int) -> float:
@@ -28,13 +44,21 @@ def compare(model: Model, tokens: np.ndarray, rows: Rows, readings: Readings, in
     kinds, latest = _kinds(rows), rows.layer.max(axis=1, initial=NONE)
     is_edited = rows.first_touched <= rows.last
     groups = [np.flatnonzero((kinds == kind).all(axis=1)) for kind in np.unique(kinds, axis=0)]
-    # The longest prompt, and among those the largest effect or, if there is none, the latest layer.
-    chosen = [alike[np.lexsort((latest[alike], _size(effects[alike]).round(2), length[alike]))[-1]] for alike in groups]
-    expected = run_reference(model, tokens, rows[np.array(chosen)])
-    errors = [_compare_values(model, rows, readings, row, expected, at) for at, row in enumerate(chosen)]
-    for alike, row in zip(groups, chosen, strict=True):
-        if model.spec.dtype != "float32" and rows.record[row] == Record.LOGITS and is_edited[row]:
-            _compare_effects(model, tokens, rows, readings, _candidates(alike, _size(effects[alike])), twin)
+    moves, is_half = _size(effects), model.spec.dtype != "float32"
+    moving = [alike for alike in groups if is_half and rows.record[alike[0]] == Record.LOGITS and is_edited[alike[0]]]
+    moving = [alike[np.argsort(-moves[alike])] for alike in moving]
+    is_needed = np.zeros(len(rows), bool)
+    for most in (alike[:_ENOUGH_MOVED] for alike in moving):
+        is_needed[most] = is_needed[twin[most]] = True
+    # The longest prompt, then the largest effect, then the latest layer, and then a row that is run anyway.
+    preference = np.stack([is_needed, latest, moves.round(2), length])
+    chosen = [alike[np.lexsort(preference[:, alike])[-1]] for alike in groups]
+
+    whole = _WholePasses(model, tokens, rows)
+    expected = whole.including(np.r_[chosen, np.flatnonzero(is_needed)])
+    errors = [_compare_values(model, rows, readings, expected, row) for row in chosen]
+    for alike in moving:
+        _compare_effects(whole, readings, alike, twin)
     return max(errors)
 
 
@@ -46,54 +70,61 @@ def _kinds(rows: Rows) -> np.ndarray:
     return np.stack([rows.record, rows.normalized, rows.diverges, *counts, *having], axis=1)
 
 
-def _compare_values(model: Model, rows: Rows, readings: Readings, row: int, expected: Readings, place: int) -> float:
-    def recorded(found: Readings, at: int) -> np.ndarray:
-        logits, values = found.logits[at, (rows.scored[row] != NONE) & is_scored], found.values[at]
+def _compare_values(model: Model, rows: Rows, readings: Readings, expected: Readings, row: int) -> float:
+    def recorded(found: Readings) -> np.ndarray:
+        logits, values = found.logits[row, (rows.scored[row] != NONE) & is_scored], found.values[row]
         return logits if values is None else np.r_[logits, values.ravel()]
 
     is_scored = rows.record[row] == Record.LOGITS
-    ours, theirs = recorded(readings, row), recorded(expected, place)
+    ours, theirs = recorded(readings), recorded(expected)
     error = float(np.abs(ours - theirs).max())
     if not error <= TOLERANCES[model.spec.dtype] * max(1, np.abs(theirs).max()):
         raise Inexact(model, f"on a prompt of {rows.last[row] + 1} tokens it is {error:.2g} off a whole pass")
     return error
 
 
-def _candidates(alike: np.ndarray, moves: np.ndarray) -> np.ndarray:
+def _candidates(by_move: np.ndarray) -> np.ndarray:
     """In turn a row that moved most and one at random: a patch that was skipped does not seem to move."""
-    in_turn = np.c_[alike[np.argsort(-moves)], np.random.default_rng(0).permutation(alike)].ravel()
+    in_turn = np.c_[by_move, np.random.default_rng(0).permutation(np.sort(by_move))].ravel()
     return in_turn[np.sort(np.unique(in_turn, return_index=True)[1])][: _ROWS_A_ROUND * _ROUNDS]
 
 
-def _compare_effects(
-    model: Model, tokens: np.ndarray, rows: Rows, readings: Readings, candidates: np.ndarray, twin: np.ndarray
-) -> None:
-    """Patched minus clean, on rows that moved on either path.
+def _compare_effects(whole: _WholePasses, readings: Readings, by_move: np.ndarray, twin: np.ndarray) -> None:
+    """Patched minus clean, on rows that moved on either path. `by_move` begins with those that moved most.
 
     Rounding can send a single row far, as when it picks another expert. A fault in the patch moves most of them.
     """
-    expected = np.full_like(readings.logits, np.nan)
+    # These are half of the first round. If they agree whatever the drift, the other half cannot outvote them.
+    effects, errors, drift = _effects(whole, readings, by_move[:_ENOUGH_MOVED], twin)
+    if ((effects > _DRIFTS * drift) & (errors <= _SHARE * effects)).sum() == _ENOUGH_MOVED:
+        return
+    candidates = _candidates(by_move)
     for stop in range(_ROWS_A_ROUND, len(candidates) + _ROWS_A_ROUND, _ROWS_A_ROUND):
-        sample = candidates[:stop]
-        new = np.union1d(sample, twin[sample])
-        new = new[np.isnan(expected[new, 0])]
-        expected[new] = run_reference(model, tokens, rows[new]).logits
-        ours, theirs, our_clean, their_clean = (
-            _centred(rows[some], logits[some])
-            for some in (sample, twin[sample])
-            for logits in (readings.logits, expected)
-        )
-        drift = max(float(np.median(_size(our_clean - their_clean))), _least_drift(model, their_clean))
-        effects = np.maximum(_size(ours - our_clean), _size(theirs - their_clean))
+        effects, errors, drift = _effects(whole, readings, candidates[:stop], twin)
         if (moved := effects > _DRIFTS * drift).sum() >= _ENOUGH_MOVED:
             break
-    errors = _size((ours - our_clean) - (theirs - their_clean))[moved]
+    errors = errors[moved]
     if (errors > np.maximum(_DRIFTS * drift, _SHARE * effects[moved])).sum() > max(1, len(errors) / 2):
         raise Inexact(
-            model,
+            whole.model,
             f"its patches' effects are {np.median(errors):.2g} off those of whole passes, in logits, where "
-            f"{model.spec.dtype} explains {drift:.2g}",
+            f"{whole.model.spec.dtype} explains {drift:.2g}",
         )
+
+
+def _effects(
+    whole: _WholePasses, readings: Readings, sample: np.ndarray, twin: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Each row's effect on the path where it is larger, the paths' difference in it, and their drift on clean runs."""
+    expected = whole.including(np.r_[sample, twin[sample]])
+    ours, theirs, our_clean, their_clean = (
+        _centred(whole.rows[some], path.logits[some])
+        for some in (sample, twin[sample])
+        for path in (readings, expected)
+    )
+    drift = max(float(np.median(_size(our_clean - their_clean))), _least_drift(whole.model, their_clean))
+    effects = np.maximum(_size(ours - our_clean), _size(theirs - their_clean))
+    return effects, _size((ours - our_clean) - (theirs - their_clean)), drift
 
 
 def _least_drift(model: Model, clean: np.ndarray) -> float:

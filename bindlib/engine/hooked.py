@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from torch import Tensor
 from bindlib.engine.attention import by_query_head, require_some_key
 from bindlib.engine.interface import MaskRule, attending
 from bindlib.engine.limits import require_all_heads
-from bindlib.engine.model import Call, Model
+from bindlib.engine.model import Call, Model, StopForward
 from bindlib.engine.rows import INPUTS, NONE, OF_HEADS, Record
 from bindlib.engine.submodules import Touch, find_submodules
 from bindlib.engine.writes import Place
@@ -35,6 +35,13 @@ class Hooked:
     ids: np.ndarray
     hooks: Hooks
     cuts: Sequence[Cut] = ()
+    ends_early: bool = False  # only its hooks are wanted, and not its logits
+
+    @property
+    def depth(self) -> int:
+        """How many blocks must run before all of its hooks and cuts have had their turn."""
+        hooked = [layer if site == Record.STATES else layer + 1 for site, layer in self.hooks]
+        return max([*hooked, *(layers.stop for layers, _, _ in self.cuts)], default=0)
 
     def touch(self, site: int, layer: int, tensor: Tensor) -> Tensor:
         for hook in (*self.hooks.get((site, NONE), ()), *self.hooks.get((site, layer), ())):
@@ -79,11 +86,13 @@ class Hooked:
 
 
 def run_hooked(model: Model, prompts: Sequence[Hooked], modules: Sequence[str]) -> Tensor:
-    """[prompt, vocabulary]: each last token's logits. `modules` are as `Rows` lists them.
+    """[prompt, vocabulary]: each last token's logits, or none if all end early. `modules` are as `Rows` lists them.
 
     Several prompts are padded at their ends. That takes a model whose masks are rules, and no hook on a submodule.
     """
     attended: list[int] = []
+    entered: list[int] = []
+    depth = max(prompt.depth if prompt.ends_early else len(model.blocks) for prompt in prompts)
     running, lengths = [0], np.array([len(prompt.ids) for prompt in prompts])
     each, last = np.arange(len(prompts)), lengths - lengths.max() - 1  # counted from the end
 
@@ -95,6 +104,9 @@ def run_hooked(model: Model, prompts: Sequence[Hooked], modules: Sequence[str]) 
     def enter(layer: int, _: Any, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
         running[0], call = layer, Call(args, kwargs)
         call = call.given(touch_states(call.hidden.clone()))
+        entered.append(layer)
+        if entered == list(range(depth + 1)):
+            raise StopForward
         return call.args, call.kwargs
 
     def leave(_: Any, __: Any, output: Any) -> None:
@@ -126,7 +138,9 @@ def run_hooked(model: Model, prompts: Sequence[Hooked], modules: Sequence[str]) 
         if (head := model.network.get_output_embeddings()) is not None:
             stack.enter_context(head.register_forward_pre_hook(lambda _, args: (args[0][each, last][:, None],)))
         padded = np.stack([np.pad(prompt.ids, (0, lengths.max() - len(prompt.ids)), "edge") for prompt in prompts])
-        logits = model.forward(model.send(padded).long())
+        logits = torch.empty(len(prompts), 1, 0)
+        with suppress(StopForward):
+            logits = model.forward(model.send(padded).long())
     for prompt in prompts:
         _require_attended(model, prompt, attended)
     return logits[each, last.clip(-logits.shape[1])].float().cpu()

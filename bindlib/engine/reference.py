@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -55,14 +56,16 @@ def continuations(model: Model, one: Replicate, steps: int) -> tuple[Tensor, lis
 
 
 def _run_rows(model: Model, tokens: np.ndarray, rows: Rows, some: np.ndarray, into: Readings) -> Tensor:
-    """The rows' first passes run together, then their second ones, and so on. It gives the logits of the last."""
+    """The rows' next passes run together, first those that end early. It gives the logits of the last."""
     asking = [_passes(model, tokens, rows[np.array([row])], into, row) for row in some]
     waiting = [(passes, next(passes)) for passes in asking]
     while waiting:
+        early = [(passes, prompt) for passes, prompt in waiting if prompt.ends_early]
+        whole = [(passes, prompt) for passes, prompt in waiting if not prompt.ends_early]
+        now, waiting = (early, whole) if early else (whole, [])
         with model.unrounded(model.send(np.unique(rows.scored[some].clip(0)).astype(np.int64))):
-            logits = run_hooked(model, [prompt for _, prompt in waiting], rows.modules)
-        answered, waiting = zip(waiting, logits, strict=True), []
-        for (passes, _), own in answered:
+            logits = run_hooked(model, [prompt for _, prompt in now], rows.modules)
+        for (passes, _), own in zip(now, logits, strict=True):
             with suppress(StopIteration):
                 waiting.append((passes, passes.send(own)))
     return logits
@@ -93,7 +96,7 @@ def _passes(model: Model, tokens: np.ndarray, one: Rows, into: Readings, row: in
         return Hooked(ids[ids != NONE], hooks, cuts)
 
     if copying := [at for at in senders if edits[at].vectors is None]:
-        yield run(tokens[one.source[0]], hooked({}, take, copying))
+        yield replace(run(tokens[one.source[0]], hooked({}, take, copying)), ends_early=True)
     hooks = hooked({}, write, senders)
     if receivers:
         outputs: list[Tensor] = []

@@ -1,11 +1,12 @@
 """The check in every job can fail, in half precision too."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from bindlib.engine import executor
+from bindlib.engine import executor, reference
 from bindlib.engine.limits import Inexact
 from bindlib.engine.rows import NONE
 from bindlib.store.specs import Design
@@ -69,6 +70,50 @@ def test_the_effects_show_a_fault_that_only_a_full_batch_has(monkeypatch):
     examined, run_fast = model("phi", dtype="bfloat16"), executor.run_fast
     examined.network.lm_head.bias.data += 100
     monkeypatch.setattr(executor, "run_fast", in_a_full_batch)
+    with pytest.raises(Inexact, match="its patches' effects"):
+        execute(examined, draw(GRID))
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """For each of the reference's passes, how many blocks it ran."""
+    run_hooked, depths = reference.run_hooked, []
+
+    def counted(examined, prompts, modules):
+        finished = []
+        with ExitStack() as hooks:
+            for block in examined.blocks:
+                hooks.enter_context(block.register_forward_hook(lambda *_: finished.append(1)))
+            found = run_hooked(examined, prompts, modules)
+        depths.extend([len(finished)] * len(prompts))
+        return found
+
+    monkeypatch.setattr(reference, "run_hooked", counted)
+    return depths
+
+
+@pytest.mark.parametrize(("design", "depth"), [(GRID, 1), (Design("heads", 5, 2, contexts=2), 2)])
+def test_a_counterfactual_runs_only_as_far_as_it_is_read(passes, design, depth):
+    execute(model("llama"), draw(design, layer=1))
+    assert set(passes) == {depth, N_LAYERS}
+
+
+def test_four_rows_settle_an_honest_run_and_no_row_is_run_twice(passes):
+    execute(model("llama", dtype="bfloat16"), draw(GRID))
+    assert passes.count(2) == 4 and passes.count(N_LAYERS) <= 8
+
+
+def test_three_right_rows_do_not_excuse_the_rest(monkeypatch):
+    def but_for_three(examined, tokens, rows, size):
+        right, wrong = (run_fast(examined, tokens, given, size) for given in (rows, skipped(rows)))
+        if len(rows) > 100:
+            others = np.argsort(-(right.logits - wrong.logits).std(axis=1))[3:]
+            right.logits[others] = (wrong.logits + (right.logits - wrong.logits) / 4)[others]
+        return right
+
+    examined, run_fast = model("phi", dtype="bfloat16"), executor.run_fast
+    examined.network.lm_head.bias.data += 100
+    monkeypatch.setattr(executor, "run_fast", but_for_three)
     with pytest.raises(Inexact, match="its patches' effects"):
         execute(examined, draw(GRID))
 
