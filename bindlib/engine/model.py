@@ -73,7 +73,7 @@ class Model:
 
     @cached_property
     def is_streamed(self) -> bool:
-        return any(isinstance(weight, Deferred) for weight in self.blocks[0].parameters())
+        return any(isinstance(weight, Deferred) for block in self.blocks[:1] for weight in block.parameters())
 
     @property
     def hardware(self) -> str:
@@ -84,7 +84,7 @@ class Model:
         return masks_as_rules(self.configs) if self.findings.is_separable else nullcontext()
 
     def products(self) -> AbstractContextManager[Any]:
-        return half_products(self.device, self.spec.dtype)
+        return half_products(self.device, self.spec.dtype, self.is_streamed)
 
     def send(self, array: Any) -> Tensor:
         """An array on the model's device, without waiting for the work that is queued there."""

@@ -2,7 +2,8 @@
 
 Torch gives float32 products to MKL, which on AMD's Zen 4 is slower than oneDNN, the other library that torch ships.
 On Zen 3, which lacks AVX-512, the two are level. Half precision is many times slower than float32 on a processor that
-has no instructions for it, so there each product is made in float32.
+has no instructions for it, so there each product is made in float32. So is that of a large streamed matrix which is
+stored in half precision: either is widened a piece at a time.
 """
 
 from collections.abc import Callable
@@ -15,10 +16,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
-from bindlib.engine.streaming import Deferred
+from bindlib.engine.streaming import WIDENED_AT_ONCE, Deferred, is_widened_in_pieces
 
 _LEAST_PRODUCT = 2**24  # multiplications; a round, untuned floor, since converting the tensors has a cost
-_WIDENED_AT_ONCE = 2**22  # numbers of a matrix; larger pieces would be new pages of memory each time
 
 
 def fast_products(device: torch.device) -> AbstractContextManager[Any]:
@@ -57,14 +57,13 @@ class OnceIfAlike(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def half_products(device: torch.device, dtype: str) -> AbstractContextManager[Any]:
-    return InFloat32() if device.type == "cpu" and not _is_native(dtype) else nullcontext()
+def half_products(device: torch.device, dtype: str, is_streamed: bool) -> AbstractContextManager[Any]:
+    widens = is_streamed if dtype == "float32" else not _is_native(dtype)
+    return InFloat32() if device.type == "cpu" and widens else nullcontext()
 
 
 @cache
 def _is_native(dtype: str) -> bool:
-    if dtype == "float32":
-        return True
     supports = {"bfloat16": "_is_mkldnn_bf16_supported", "float16": "_is_mkldnn_fp16_supported"}[dtype]
     return torch.backends.mkldnn.is_available() and getattr(torch.ops.mkldnn, supports)()
 
@@ -77,6 +76,9 @@ class InFloat32(TorchFunctionMode):
     ) -> Any:
         if func not in (nn.functional.linear, torch.addmm) or kwargs:
             return func(*args, **kwargs or {})
+        args = [
+            one.stored if isinstance(one, Deferred) and is_widened_in_pieces(one, one.device) else one for one in args
+        ]
         inputs, weight, *bias = (args[1], args[2].T, args[0]) if func is torch.addmm else args
         is_plain = type(weight) in (Tensor, nn.Parameter, Deferred) and weight.ndim == 2
         if not is_plain or weight.dtype not in (torch.bfloat16, torch.float16):
@@ -87,6 +89,6 @@ class InFloat32(TorchFunctionMode):
 
 
 def _widened_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    wide, rows = inputs.float(), max(1, _WIDENED_AT_ONCE // weight.shape[1])
+    wide, rows = inputs.float(), max(1, WIDENED_AT_ONCE // weight.shape[1])
     outputs = torch.cat([nn.functional.linear(wide, part.float()) for part in weight.split(rows)], dim=-1)
     return (outputs if bias is None else outputs + bias).to(inputs.dtype)

@@ -19,6 +19,7 @@ from bindlib.errors import BindlibError
 _ATEN = torch.ops.aten
 _RELABELLING = (_ATEN.alias.default, _ATEN.detach.default, _ATEN._to_copy.default)
 _REARRANGING = (_ATEN.cat.default, _ATEN.stack.default, _ATEN.clone.default)  # as when experts' matrices are joined
+WIDENED_AT_ONCE = 2**22  # numbers of a matrix on a CPU; larger pieces would be new pages of memory each time
 
 
 class Deferred(Tensor):
@@ -71,6 +72,17 @@ class Deferred(Tensor):
 
 def deferred(stored: Tensor) -> Deferred:
     return Deferred.like(stored, "cpu", lambda: stored, stored)
+
+
+def is_widened_in_pieces(weight: Deferred, device: torch.device) -> bool:
+    """A CPU takes many times longer to be given the pages for a large matrix than to fill them.
+
+    So such a matrix is not fetched with its block. Its linear layer reads it where it is stored (`products.py`).
+    """
+    if device.type != "cpu" or weight.stored is None:
+        return False
+    is_narrow = weight.dtype == torch.float32 and weight.stored.dtype in (torch.bfloat16, torch.float16)
+    return is_narrow and weight.ndim == 2 and weight.numel() > WIDENED_AT_ONCE
 
 
 def _without_values(tensor: Tensor) -> Tensor:
@@ -136,11 +148,14 @@ def stream_to(network: nn.Module, blocks: Sequence[nn.Module], device: torch.dev
         if tensor is not None
     ]
     matrices = {id(one): one for one in network.parameters() if one.ndim > 1 and one.is_floating_point()}
+    placed: dict[int, Tensor] = {}
+    for key, weight in list(matrices.items()):
+        if isinstance(weight, Deferred) and is_widened_in_pieces(weight, device):
+            placed[key] = Deferred.like(matrices.pop(key), device, weight.fetch, weight.stored, True)
     groups = [[matrices.pop(id(one)) for one in block.parameters() if id(one) in matrices] for block in blocks]
     groups += [[one] for one in matrices.values()]
     sources = [[one if isinstance(one, Deferred) else deferred(one.detach()) for one in group] for group in groups]
     stream = Stream(sources, len(blocks), device)
-    placed: dict[int, Tensor] = {}
     for number, group in enumerate(groups):
         for at, (weight, source) in enumerate(zip(group, sources[number], strict=True)):
             stored = source.stored if number >= len(blocks) else None

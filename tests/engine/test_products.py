@@ -42,7 +42,7 @@ def test_half_precision_and_weights_with_a_product_of_their_own_are_left_alone(c
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_products_made_in_float32_are_rounded_once_and_keep_their_gradient(monkeypatch, dtype):
-    monkeypatch.setattr(products, "_WIDENED_AT_ONCE", 100)
+    monkeypatch.setattr(products, "WIDENED_AT_ONCE", 100)
     torch.manual_seed(0)
     inputs, weight, bias = (torch.randn(shape).to(dtype) for shape in ((5, 32), (7, 32), (7,)))
     exact = (inputs.double() @ weight.double().T + bias.double()).to(dtype)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from bindlib.designs import draw_replicate
-from bindlib.engine import room, streaming
+from bindlib.engine import products, room, streaming
 from bindlib.engine.loading import load_weights
 from bindlib.engine.sources import Files
 from bindlib.engine.tail import Tail
@@ -70,7 +70,20 @@ def test_loading_reads_no_matrix_and_a_pass_holds_two_blocks_at_most(tmp_path, f
     assert max(held for _, held in fetched) <= 1
 
 
-def test_a_gradient_is_that_of_a_resident_model_and_its_graph_holds_no_weight(tmp_path, fetched):
+@pytest.mark.skipif(DEVICE != "cpu", reason="a GPU widens whole blocks")
+@pytest.mark.parametrize("family", ["llama", "gpt2", "mixtral", "mamba"])
+def test_large_matrices_are_widened_in_pieces_and_give_the_same_logits(tmp_path, fetched, monkeypatch, family):
+    for module in (streaming, products):
+        monkeypatch.setattr(module, "WIDENED_AT_ONCE", 200)
+    files, replicate = saved(tmp_path, family), draw(Design("crossed", 3, 2))
+    resident, streamed = (logits(execute(load(files, stream), replicate)) for stream in (False, True))
+    assert np.abs(streamed - resident).max() < 1e-4
+    assert bool(fetched) == (family in ("mixtral", "mamba"))  # experts and convolutions are not linear layers
+
+
+@pytest.mark.parametrize("at_once", [200, streaming.WIDENED_AT_ONCE])
+def test_a_gradient_is_that_of_a_resident_model_and_its_graph_holds_no_weight(tmp_path, fetched, monkeypatch, at_once):
+    monkeypatch.setattr(streaming, "WIDENED_AT_ONCE", at_once)
     files, prompts, slopes = saved(tmp_path), draw(Design("crossed", 3, 2)).prompts, []
     for stream in (False, True):
         tail = Tail(load(files, stream), prompts, [0])
@@ -78,7 +91,7 @@ def test_a_gradient_is_that_of_a_resident_model_and_its_graph_holds_no_weight(tm
         tail.logits(0, states, np.arange(4), np.full((4, 1), 7)).sum().backward()
         slopes.append(states.grad)
     assert slopes[0].abs().max() > 0.01 and torch.allclose(*slopes, atol=1e-5)
-    assert max(held for _, held in fetched) <= 1
+    assert all(held <= 1 for _, held in fetched) and bool(fetched) == (at_once > 200 or DEVICE != "cpu")
 
 
 def test_replicates_that_share_a_pass_have_their_own_results_and_fetch_each_block_once(tmp_path, fetched):
