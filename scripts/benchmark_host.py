@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import redirect_stderr
 from dataclasses import replace
+from functools import partial
 from io import StringIO
 from multiprocessing import get_context
 from pathlib import Path
@@ -24,6 +25,25 @@ from bindlib.store.schemas import Replicate, with_columns
 from bindlib.store.specs import Design, FitSettings, ModelSpec, Prompting
 
 N = 20
+LAUNCH = 20e-6  # seconds of each call to torch that count as the host's
+
+
+def arithmetic_in(work: Callable[[], Any]) -> float:
+    """The seconds that it spends inside torch's kernels, which a GPU would take over."""
+    from torch.overrides import TorchFunctionMode
+
+    seconds = []
+
+    class Timing(TorchFunctionMode):
+        def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            started = time.perf_counter()
+            result = func(*args, **kwargs or {})
+            seconds.append(max(0, time.perf_counter() - started - LAUNCH))
+            return result
+
+    with Timing():
+        work()
+    return sum(seconds)
 
 
 def patch(results: Path, replicates: int) -> float:
@@ -55,6 +75,7 @@ def patch(results: Path, replicates: int) -> float:
         "write": lambda: write_replicate(results / "trial", done, {}),
     }
     print(", ".join(f"{name} {timeit(step, number=1):.3f} s" for name, step in steps.items()))
+    print(f"the stub's arithmetic alone {arithmetic_in(partial(planner.run, planner.prepare(first))):.3f} s")
     started = time.perf_counter()
     with redirect_stderr(StringIO()):
         runner.run(dataset, range(replicates))
