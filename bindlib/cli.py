@@ -72,12 +72,18 @@ def plan(context: typer.Context) -> None:
     """Show what is done and what remains, as rows, tokens, arithmetic, disk and minutes.
 
     It takes the targets, --configfile and --config of `bindlib run`.
+    With --decide it prices instead what would decide each undecided claim.
     """
     from bindlib.commands import plan as stage
 
-    given = project.parse(context.args)
+    given = project.parse([argument for argument in context.args if argument != "--decide"])
     study = project.study_of(given)
-    terminal.show_plan(stage.plan(study, given.targets), stage.memory(study))
+    if "--decide" in context.args:
+        from bindlib.commands import decide
+
+        terminal.show_offers(offers := decide.offers(study, given.targets), decide.configs(study, offers))
+    else:
+        terminal.show_plan(stage.plan(study, given.targets), stage.memory(study))
 
 
 @app.command()

@@ -57,3 +57,8 @@ def retrieving(n, rises, accuracy=1.0, binding="i_p", bound_from=2, liking=-2.0)
         return {"logits": logits, "extra_logits": [[logit] if scored else None for scored, logit in absent]}
 
     return script
+
+
+def wavering(n):
+    """It answers lexically, but in every third replicate reflexively at one middle position, so replicates differ."""
+    return answering(pl.when(pl.col("replicate") % 3 == 0, n // 2 == P).then(R).otherwise(L), n)

@@ -1,13 +1,15 @@
 """How an interval decides a check, and how checks combine into an outcome."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Literal
 
 import numpy as np
 
 from bindlib.analysis.intervals import Estimate
+from bindlib.store.results import Result
+from bindlib.store.specs import Design
 
 Outcome = Literal["holds", "fails", "undecided", "not run"]
 
@@ -20,6 +22,35 @@ class UntestableError(Exception):
         self.remedy = remedy
 
 
+@dataclass(frozen=True, eq=False)
+class Wanted:
+    """A run like one that was made, but with this design and so many replicates."""
+
+    like: Result = field(repr=False)
+    design: Design
+    replicates: int
+
+    @property
+    def change(self) -> str:
+        """The settings in which it differs."""
+        names = ("n_groups", "filler_tokens", "width")
+        changed = {
+            name: value for name in names if (value := getattr(self.design, name)) != getattr(self.like.design, name)
+        }
+        if self.replicates != self.like.replicates:
+            changed["replicates"] = self.replicates
+        return ", ".join(f"{name}: {value}" for name, value in changed.items())
+
+
+@dataclass(frozen=True)
+class Way:
+    """What would decide a claim in one condition, or why nothing would."""
+
+    text: str
+    runs: Sequence[Wanted] = ()  # all that it takes, if that can be said exactly
+    outcome: Outcome = "undecided"  # to which it leads if the true effect is the one seen
+
+
 @dataclass(frozen=True)
 class Check:
     """An estimate, and the open range in which a claim needs it."""
@@ -30,10 +61,26 @@ class Check:
     below: float = inf
     sides: tuple[float, ...] = ()  # the two values, if the estimate is their difference
     obstacle: str = ""  # why the run could not have shown the effect, so that the check may hold but cannot fail
+    way: Way | None = None  # past that obstacle
+    runs: tuple[Result, ...] = field(default=(), repr=False, compare=False)  # the one or two that it rests on
+    parts: tuple[Estimate, ...] = ()  # each run's own estimate, if there are two
+    is_of_a_fit: bool = False  # whether it is made from the cells' means, which a greater width sharpens
 
-    def hindered(self, is_so: bool, obstacle: str) -> "Check":
+    def hindered(self, is_so: bool, obstacle: str, way: Way) -> "Check":
         """With this obstacle, if it is there and the check has none yet."""
-        return replace(self, obstacle=obstacle) if is_so and not self.obstacle else self
+        return replace(self, obstacle=obstacle, way=way) if is_so and not self.obstacle else self
+
+    def contains(self, estimate: Estimate) -> np.ndarray:
+        """Whether the range holds the whole interval."""
+        return (self.above < estimate.low) & (estimate.high < self.below)
+
+    def excludes(self, estimate: Estimate) -> np.ndarray:
+        return (estimate.high <= self.above) | (estimate.low >= self.below)
+
+    @property
+    def leaning(self) -> Outcome:
+        """Where its value lies, whatever the interval."""
+        return "holds" if self.above < self.estimate.value < self.below else "fails"
 
     @property
     def slack(self) -> float:
@@ -44,13 +91,11 @@ class Check:
     @property
     def outcome(self) -> Outcome:
         """Without an interval both bounds are NaN, and so neither test passes."""
-        low, high = self.estimate.low, self.estimate.high
         if np.isnan(self.estimate.value):
             return "not run"
-        if self.above < low and high < self.below:
+        if self.contains(self.estimate):
             return "holds"
-        is_outside = high <= self.above or low >= self.below
-        return "fails" if is_outside and not self.obstacle else "undecided"
+        return "fails" if self.excludes(self.estimate) and not self.obstacle else "undecided"
 
     @property
     def reason(self) -> str:

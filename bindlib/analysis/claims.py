@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from math import inf
 from typing import Literal
 
 from bindlib.analysis import criteria, robustness
-from bindlib.analysis.checks import Check, Outcome, UntestableError, combine
+from bindlib.analysis.checks import Check, Outcome, UntestableError, Way, combine
+from bindlib.analysis.deciding import ways_to_decide
 from bindlib.store.results import Result
 
 
@@ -14,7 +16,7 @@ from bindlib.store.results import Result
 class Claim:
     statement: str
     figures: tuple[str, ...]  # of those that cover a condition, the first gives the evidence
-    checks: Callable[[Sequence[Result]], list[Check]]
+    checks: Callable[[Sequence[Result]], list[Check]]  # one that names no `runs` rests on the first
     targets: tuple[Literal["first", "last"], ...] = ()  # if it is not about every target
     across_n: bool = False  # its checks take the runs at all n together
     paper: str = ""  # the paper's value, if its text or tables give one
@@ -112,6 +114,11 @@ class Evidence:
     def outcome(self) -> Outcome:
         return combine(check.outcome for check in self.checks)
 
+    @cached_property
+    def ways(self) -> list[Way]:
+        """To decide it, if it is undecided."""
+        return ways_to_decide(self.checks) if self.outcome == "undecided" else []
+
 
 @dataclass(frozen=True)
 class Judgement:
@@ -137,6 +144,18 @@ class Judgement:
         """The check that decides the outcome, or that holds by the least."""
         checks = (check for evidence in self.evidence if evidence.outcome == self.outcome for check in evidence.checks)
         return min((check for check in checks if check.outcome == self.outcome), key=lambda check: check.slack)
+
+    @property
+    def to_decide(self) -> list[Evidence]:
+        """If it is undecided: the condition that would fail it soonest, or else every open one, the hardest first."""
+        if self.outcome != "undecided":
+            return []
+        undecided = sorted((evidence for evidence in self.evidence if evidence.ways), key=_replicates_needed)
+        return [evidence for evidence in undecided if evidence.ways[0].outcome == "fails"][:1] or undecided[::-1]
+
+
+def _replicates_needed(evidence: Evidence) -> float:
+    return max((run.replicates for run in evidence.ways[0].runs), default=inf)
 
 
 def judge(claim: Claim, model: str, current: Mapping[str, Sequence[Result]]) -> Judgement:
@@ -181,7 +200,7 @@ def _examine(claim: Claim, figure: str, results: Sequence[Result]) -> Evidence:
     if not (usable := [result for result in ran if not _why_unjudged(claim, result)]):
         return evidence(reason=" ".join(unjudged), remedy="Set a later `layer`, or other `offsets`, for the model.")
     try:
-        checks = claim.checks(usable)
+        checks = [replace(check, runs=check.runs or (usable[0],)) for check in claim.checks(usable)]
     except UntestableError as error:
         return evidence(reason=" ".join([str(error), *unjudged]), remedy=error.remedy)
     reason = next((check.reason for check in checks if check.outcome == "not run"), "")

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from math import ceil
 from typing import Any
 
 import polars as pl
 
-from bindlib.analysis.checks import Check, UntestableError
+from bindlib.analysis.checks import Check, UntestableError, Wanted, Way
 from bindlib.analysis.effects import (
     ABSENT,
     MIXED,
@@ -21,6 +23,7 @@ from bindlib.analysis.intervals import Estimate, difference, estimate_in
 from bindlib.analysis.localization import MAJORITY
 from bindlib.analysis.mixture_scores import VARIANTS
 from bindlib.store.results import Result
+from bindlib.store.specs import MIN_GROUPS
 
 SHARE_MARGIN, JSS_MARGIN, SAME_MARGIN = 0.05, 0.01, 0.10
 PAPER_GROUPS, PAPER_FILLER = 20, 500  # the paper's largest n, and its most filler tokens in a gap
@@ -28,6 +31,9 @@ MIN_GROWTH = 1.5  # of n, over which the middle must be seen not to weaken
 SITES = {"entity": "entity token", "last": "last token"}  # at which states are probed
 _WHOLE_GRID = "Set `design: crossed`, and neither `contexts` nor `pairs`."
 _TWO_SIZES = "List two values in `n_groups` at which the model passes the gate."
+_OTHER_PATCH = Way("More replicates will not help. Try another `layer`, or other `offsets`, for the model.")
+_OTHER_CONDITION = Way("More replicates will not help. It needs a task or a model in which there is such a signal.")
+_SHARPER_CELLS = Way("Noise in the cells can hide a small term, and a greater `width` lowers it. Else no size helps.")
 OfCounts = Callable[[pl.DataFrame, int], list[Check]]  # from the counts by i_P and effect at one layer, and n
 
 
@@ -77,7 +83,8 @@ def leads(leader: str, other: str, counts: pl.DataFrame, n: int) -> list[Check]:
     sides = (share(middle, _is(effect)) for effect in (leader, other))
     jointly = mean_score(middle, _is(leader) - _is(other))
     check = _between(f"{leader} minus {other} share, in the middle", *sides, jointly=jointly)
-    check = check.hindered(_is_at_chance(max(check.sides), n), "Both shares are at chance, so neither could lead.")
+    obstacle = "Both shares are at chance, so neither could lead."
+    check = check.hindered(_is_at_chance(max(check.sides), n), obstacle, _OTHER_PATCH)
     return _needing_signal([check], counts, n)
 
 
@@ -100,10 +107,14 @@ def is_pointer(results: Sequence[Result]) -> list[Check]:
         )
     what = "half a present answer's share, minus an absent answer's, at ℓ"
     lost = _between_rows(what, counts.filter(here), _is("reflexive") / 2 + _is(ABSENT), present, absent)
-    lost = replace(lost, above=0).hindered(signal.outcome != "holds", "There is no clear reflexive signal to lose.")
+    way = Way("Decide the first check, since this one cannot fail until that holds.")
+    lost = replace(lost, above=0).hindered(
+        signal.outcome != "holds", "There is no clear reflexive signal to lose.", way
+    )
     checks = _needing_signal([signal, lost], counts.filter(present & here), n)
     control = _between_rows("an absent answer's share, ℓ + 1 minus ℓ", counts.filter(absent), _is(ABSENT), after, here)
-    control = control.hindered(control.sides[1] >= 1 - SHARE_MARGIN, "An absent answer nearly always wins at ℓ.")
+    way = Way("More replicates will not help. Set an earlier `layer` for the model.")
+    control = control.hindered(control.sides[1] >= 1 - SHARE_MARGIN, "An absent answer nearly always wins at ℓ.", way)
     # Retrieval may be only beginning at ℓ + 1. If an absent answer wins further up, nothing suppresses it.
     is_given_later = any((rise.copied or 0) > MAJORITY for rise in result.verdict.rises if rise.layer > layer + 1)
     if control.outcome != "fails" or not is_given_later:
@@ -124,14 +135,14 @@ def beats_one_hot(results: Sequence[Result]) -> list[Check]:
     check = _fits_better(results[0], "full", "one_hot_positional")
     is_idle = max(check.sides) - float(jss(results[0], "no_positional").value) <= JSS_MARGIN
     obstacle = f"No positional term adds more than {JSS_MARGIN} to the JSS, so its shape could not matter."
-    return [_needing_groups(check, _size(results[0])).hindered(is_idle, obstacle)]
+    return [_needing_groups(check, _size(results[0])).hindered(is_idle, obstacle, _SHARPER_CELLS)]
 
 
 def term_matters_more(term: str, other: str, results: Sequence[Result]) -> list[Check]:
     check = _fits_better(results[0], f"no_{other}", f"no_{term}")
     are_idle = float(jss(results[0], "full").value) - min(check.sides) <= JSS_MARGIN
     obstacle = f"Neither term adds more than {JSS_MARGIN} to the JSS, so they could not differ by that."
-    return [check.hindered(are_idle, obstacle)]
+    return [check.hindered(are_idle, obstacle, _SHARPER_CELLS)]
 
 
 def _fits_better(result: Result, better: str, worse: str) -> Check:
@@ -143,7 +154,8 @@ def _fits_better(result: Result, better: str, worse: str) -> Check:
     stored = tables["mixture_differences"].filter(pair, metric="jss")
     gap = estimate_in(stored).rescaled(1 if stored["variant"].item() == better else -1)
     sides = tuple(float(jss(result, variant).value) for variant in (better, worse))
-    return Check(f"JSS of {VARIANTS[better]}, minus that of {VARIANTS[worse]}", gap, JSS_MARGIN, sides=sides)
+    what = f"JSS of {VARIANTS[better]}, minus that of {VARIANTS[worse]}"
+    return Check(what, gap, JSS_MARGIN, sides=sides, is_of_a_fit=True)
 
 
 def agreement_wins(results: Sequence[Result]) -> list[Check]:
@@ -162,8 +174,9 @@ def weakens_with_n(results: Sequence[Result]) -> list[Check]:
     if fewest is most:
         raise UntestableError("It needs two values of n.", _TWO_SIZES)
     check = _middle_weakens(fewest, most)
-    check = check.hindered(check.sides[0] <= SHARE_MARGIN, f"The share is at chance already at n = {_size(fewest)}.")
-    return [check.hindered(_size(most) < MIN_GROWTH * _size(fewest), "n grows by less than half.")]
+    obstacle, enough = f"The share is at chance already at n = {_size(fewest)}.", ceil(MIN_GROWTH * _size(fewest))
+    check = check.hindered(check.sides[0] <= SHARE_MARGIN, obstacle, _smaller_n(fewest))
+    return [check.hindered(_size(most) < enough, "n grows by less than half.", _with_setting(most, "n_groups", enough))]
 
 
 def is_not_length(results: Sequence[Result]) -> list[Check]:
@@ -172,7 +185,8 @@ def is_not_length(results: Sequence[Result]) -> list[Check]:
         if (length := result.design.pad_to) in plain:
             check, bare = _middle_weakens(result, plain[length]), plain.get(_size(result))
             weakens = bare is not None and middle_beyond_chance(bare).value > max(check.sides[1], 0) + SHARE_MARGIN
-            return [check.hindered(not weakens, "Without padding the middle is not seen to weaken with n either.")]
+            obstacle = "Without padding the middle is not seen to weaken with n either."
+            return [check.hindered(not weakens, obstacle, _smaller_n(result))]
     raise UntestableError("It needs a padded run, and a plain run of that length.", _TWO_SIZES)
 
 
@@ -183,12 +197,13 @@ def fillers_weaken_lexical(results: Sequence[Result]) -> list[Check]:
         raise UntestableError(
             "It needs a run with fillers and one without.", "List a number above 0 in `filler_tokens`."
         )
-    shares = (share(counts_at_layer(result), _is("lexical")) for result in (plain, padded))
     tokens = padded.design.filler_tokens
-    check = _between(f"lexical share, no fillers minus {tokens} tokens a gap", *shares)
-    check = check.hindered(_is_at_chance(check.sides[0], _size(plain)), "The share is at chance without fillers.")
+    what = f"lexical share, no fillers minus {tokens} tokens a gap"
+    check = _between_runs(what, plain, padded, partial(_share_in, "lexical", pl.lit(True)))
+    obstacle = "The share is at chance without fillers."
+    check = check.hindered(_is_at_chance(check.sides[0], _size(plain)), obstacle, _OTHER_CONDITION)
     too_little = f"That is too little filler to refute it: the paper goes up to {PAPER_FILLER} tokens a gap."
-    return [check.hindered(tokens < PAPER_FILLER, too_little)]
+    return [check.hindered(tokens < PAPER_FILLER, too_little, _with_setting(padded, "filler_tokens", PAPER_FILLER))]
 
 
 def middle_is_harder(results: Sequence[Result]) -> list[Check]:
@@ -205,9 +220,11 @@ def middle_is_harder(results: Sequence[Result]) -> list[Check]:
     for site, name in SITES.items():
         what = f"{name}'s probe accuracy at layer {layer}, n = {n}, the ends minus the middle"
         probed, is_right = counts.filter(site=site, layer=layer), pl.col("correct") / pl.col("count")
-        check = _between_rows(what, probed, is_right, _ends(n), _middle(n))
-        check = check.hindered(_is_at_chance(float(share(probed, is_right).value), n), "The probe is at chance.")
-        checks.append(check.hindered(min(check.sides) >= 1 - SHARE_MARGIN and n < PAPER_GROUPS, too_easy))
+        check = replace(_between_rows(what, probed, is_right, _ends(n), _middle(n)), runs=(result,))
+        is_guessing = _is_at_chance(float(share(probed, is_right).value), n)
+        check = check.hindered(is_guessing, "The probe is at chance.", Way("Raise `contexts`, to train it on more."))
+        is_too_easy = min(check.sides) >= 1 - SHARE_MARGIN and n < PAPER_GROUPS
+        checks.append(check.hindered(is_too_easy, too_easy, _with_setting(result, "n_groups", PAPER_GROUPS)))
     return checks
 
 
@@ -217,9 +234,8 @@ def phrasing_is_idle(results: Sequence[Result]) -> list[Check]:
         raise UntestableError("It needs a run with paraphrases and one without.", "Give the task's file `phrasings`.")
     n = results[0].design.n_groups
     changes = (
-        _between(
-            f"{effect} share {place}, paraphrased minus plain",
-            *(share(counts_at_layer(result).filter(rows), _is(effect)) for result in (varied, plain)),
+        _between_runs(
+            f"{effect} share {place}, paraphrased minus plain", varied, plain, partial(_share_in, effect, rows)
         )
         for effect in possible_effects(n)
         if effect not in (MIXED, NO_EFFECT)
@@ -240,7 +256,11 @@ def middle_groups(n: int) -> range:
 
 def middle_beyond_chance(result: Result) -> Estimate:
     n = result.design.n_groups
-    return share(counts_at_layer(result).filter(_middle(n)), _is("positional")).rescaled(n / (n - 1), -1 / (n - 1))
+    return _share_in("positional", _middle(n), result).rescaled(n / (n - 1), -1 / (n - 1))
+
+
+def _share_in(effect: str, rows: pl.Expr, result: Result) -> Estimate:
+    return share(counts_at_layer(result).filter(rows), _is(effect))
 
 
 def _middle_weakens(fewer: Result, more: Result) -> Check:
@@ -251,7 +271,20 @@ def _middle_weakens(fewer: Result, more: Result) -> Check:
     if fewer.verdict.offsets != more.verdict.offsets:
         sizes += f", patching {tokens_name(fewer.verdict.offsets)} and {tokens_name(more.verdict.offsets)}"
     what = f"the middle's positional share beyond chance, {sizes}"
-    return _between(what, middle_beyond_chance(fewer), middle_beyond_chance(more))
+    return _between_runs(what, fewer, more, middle_beyond_chance)
+
+
+def _smaller_n(fewest: Result) -> Way:
+    if _size(fewest) == MIN_GROUPS:
+        return _OTHER_CONDITION
+    return Way(
+        f"More replicates will not help. Add an n below {_size(fewest)} to `n_groups`, where there may be more to lose."
+    )
+
+
+def _with_setting(result: Result, name: str, value: int) -> Way:
+    run = Wanted(result, result.design.changed(**{name: value}), result.replicates)
+    return Way(f"More replicates will not help, but a run with `{run.change}` could refute it.", [run])
 
 
 def _needing_signal(checks: list[Check], counts: pl.DataFrame, n: int) -> list[Check]:
@@ -259,12 +292,14 @@ def _needing_signal(checks: list[Check], counts: pl.DataFrame, n: int) -> list[C
     shares = dict(counts.group_by("effect").agg(pl.sum("count") / counts["count"].sum()).rows())
     is_idle = shares.get(NO_EFFECT, 0) > MAJORITY
     strongest = max((value for effect, value in shares.items() if effect not in (MIXED, NO_EFFECT)), default=0)
-    checks = [check.hindered(is_idle, "Most patches have no effect.") for check in checks]
-    return [check.hindered(_is_at_chance(strongest, n), "Every mechanism's share is at chance.") for check in checks]
+    checks = [check.hindered(is_idle, "Most patches have no effect.", _OTHER_PATCH) for check in checks]
+    obstacle = "Every mechanism's share is at chance."
+    return [check.hindered(_is_at_chance(strongest, n), obstacle, _OTHER_PATCH) for check in checks]
 
 
 def _needing_groups(check: Check, n: int) -> Check:
-    return check.hindered(n <= 3, "The paper grants that position alone can explain three groups.")
+    way = Way("More replicates will not help. Raise `n_groups` above 3.")
+    return check.hindered(n <= 3, "The paper grants that position alone can explain three groups.", way)
 
 
 def _is_at_chance(value: float, n: int) -> bool:
@@ -274,6 +309,11 @@ def _is_at_chance(value: float, n: int) -> bool:
 def _between_rows(what: str, counts: pl.DataFrame, score: pl.Expr, first: pl.Expr, second: pl.Expr) -> Check:
     sides = tuple(float(share(counts.filter(rows), score).value) for rows in (first, second))
     return Check(what, contrast(counts, score, first, second), SHARE_MARGIN, sides=sides)
+
+
+def _between_runs(what: str, first: Result, second: Result, estimate_of: Callable[[Result], Estimate]) -> Check:
+    parts = estimate_of(first), estimate_of(second)
+    return replace(_between(what, *parts), runs=(first, second), parts=parts)
 
 
 def _between(what: str, first: Estimate, second: Estimate, *, jointly: Estimate | None = None) -> Check:

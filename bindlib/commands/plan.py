@@ -8,11 +8,12 @@ from bindlib.designs import KINDS
 from bindlib.designs.kind import Cost, Size
 from bindlib.engine.room import Weights
 from bindlib.errors import BindlibError, LoadError
-from bindlib.store.links import Link, read_link
+from bindlib.store.links import Link
 from bindlib.store.specs import Design
 from bindlib.study.designed import Designed
 from bindlib.study.jobs import RESULTS, Condition, Planned, Request, StudyModel
 from bindlib.study.preparation import clean_design
+from bindlib.study.progress import Progress
 from bindlib.study.rates import seconds_per_token
 from bindlib.study.study import Study, conditions_of
 
@@ -48,14 +49,14 @@ class Line:
 
 
 def plan(study: Study, targets: Sequence[str] = ()) -> list[Line]:
-    figures, lines = _figures(study, targets), []
+    figures, lines, progress = figures_named(study, targets), [], Progress(study, is_planning=True)
     for figure in figures:
         study.require_runnable(figure)
     needs = [need for figure in figures for need in study.needs(figure)]
     analysed = {request for request, tables in needs if tables}
     for model in study.models.values():
         conditions = [condition for condition in conditions_of(needs) if condition.model is model]
-        ledger = _Ledger(model)
+        ledger = _Ledger(model, progress)
         lines += [ledger.preparation(conditions)] if conditions else []
         for name, requests in study.requests.items():
             if own := [r for r in requests if r in analysed and r.run.model is model]:
@@ -69,7 +70,7 @@ def memory(study: Study) -> dict[str, str]:
     return {name: Weights(*some).needs(study.models[name].spec.dtype) for name, some in counts.items() if some}
 
 
-def _figures(study: Study, targets: Sequence[str]) -> list[str]:
+def figures_named(study: Study, targets: Sequence[str]) -> list[str]:
     known = ["all", "everything", "fetch", *study.figures, *study.catalogue.broken]
     if unknown := [target for target in targets if target not in known]:
         raise study.no_such_target(unknown[0])
@@ -81,8 +82,8 @@ def _figures(study: Study, targets: Sequence[str]) -> list[str]:
 class _Ledger:
     """One model's account, in which each replicate of each run is entered once."""
 
-    def __init__(self, model: StudyModel) -> None:
-        self.model = model
+    def __init__(self, model: StudyModel, progress: Progress) -> None:
+        self.model, self.progress = model, progress
         self.fetched = model.subject.fetched if model.fetched.exists() else None
         self.pace = seconds_per_token(model) or nan
         self.entered: dict[Planned, int] = {}
@@ -118,27 +119,29 @@ class _Ledger:
         return Line(self.model.name, name, done, left, shared, stopped)
 
     def _link(self, request: Request) -> Link | None:
-        """None until jobs have found what the run follows from. A link that is stored may name an older folder."""
-        run, stored = request.run, read_link(request.run.link)
+        """None until jobs have found what the run follows from. One that no job has linked may yet be stored."""
         if not self.fetched:
             return None
-        if stored and stored.verdict == run.premise and not run.is_linked_by_planning(stored):
-            return stored
         try:
-            return run.linked(request.replicates)
+            return self.progress.link(request.run) or request.run.linked(request.replicates)
         except LoadError:
             raise
         except BindlibError:
             return None
 
     def _cost(self, run: Planned, is_linked: bool) -> Cost:
-        """The number of a design's rows may depend on the model's size, and on its layers near ℓ."""
+        """The number of a design's rows may depend on the model's size, and on its layers near ℓ.
+
+        A row costs more for each further token that is patched.
+        """
         if not isinstance(run, Designed):
             return run.cost(self.fetched)
-        design = run.design
-        if is_linked:  # only their number counts
-            run = replace(run, design=replace(design, shifts=(0,) * len(run.resolve()[0].layers), layers=()))
-        cost, larger = run.cost(self.fetched), Size(run.design, run.condition.task, 2 * Size.n_layers, 2 * Size.n_heads)
+        design, size = run.design, run.size(self.fetched)
+        if is_linked:  # Of the layers, only their number counts.
+            dataset = run.resolve()[0]
+            resolved = replace(design, shifts=(0,) * len(dataset.layers), layers=())
+            size = replace(size, design=resolved, offsets=dataset.prompting.offsets)
+        cost, larger = run.kind.cost(size), replace(size, n_layers=2 * Size.n_layers, n_heads=2 * Size.n_heads)
         is_sized = self.fetched or run.kind.cost(larger).rows == cost.rows
         is_sure = (is_linked or design.shifts == (0,)) and is_sized and not design.fine
         return replace(cost, is_exact=bool(cost.is_exact and is_sure), floats=cost.floats or design.n_groups)

@@ -13,6 +13,7 @@ from bindlib.study.overlays import command_for
 
 if TYPE_CHECKING:
     from bindlib.commands.check import Checked
+    from bindlib.commands.decide import Offer
     from bindlib.commands.pack import Unpacked
     from bindlib.commands.plan import Line, Work
     from bindlib.commands.prune import Recorded, Unreached
@@ -24,6 +25,14 @@ What is left assumes that every condition not yet judged passes the gate."""
 _UNFETCHED = """\
 Until the target `fetch` has run, a model's arithmetic is unknown (?), and its other estimates assume
 32 layers, 32 heads and a width of 4,096."""
+
+_OFFER_NOTES = """\
+A size gives that outcome at least four times in five, if the true effect is the one seen. A price leaves out what is
+stored, and assumes that no other line is run. The lines of one claim are all needed, but `or` marks an alternative."""
+_CONFIG_LEADS = (
+    "Put this in the config. Each new entry names its claim, so delete those that you do not want:",
+    "A greater width does as well only if the error comes from noise in the cells. For those alternatives:",
+)
 
 
 def say(text: object = "") -> None:
@@ -53,6 +62,24 @@ def show_plan(lines: Sequence["Line"], memory: Mapping[str, str]) -> None:
         say(_UNFETCHED)
     if any(isnan(line.left.seconds) for line in lines):
         say("A model's minutes are unknown (?) until it has computed a replicate here.")
+
+
+def show_offers(offers: Sequence["Offer"], configs: Sequence[str]) -> None:
+    if not offers:
+        say("No claim is undecided, of those whose figures are up to date.")
+    if priced := [(offer, offer.work) for offer in offers if offer.work]:
+        table = _table("claim", "change", "outcome", "rows", "tokens", "minutes")
+        for offer, work in priced:
+            rows, tokens, _, _, minutes = _left(work)
+            outcome = "?" if offer.way.outcome == "undecided" else offer.way.outcome
+            change = offer.way.runs[0].change.replace(", ", "\n")
+            table.add_row("or" if offer.is_alternative else offer.label, change, outcome, rows, tokens, minutes)
+        _CONSOLE.print(table)
+        say(_OFFER_NOTES)
+    for offer in (offer for offer in offers if not offer.work):
+        say(f"\n{offer.label}: {offer.way.text}")
+    for lead, config in zip(_CONFIG_LEADS, configs, strict=False):
+        say(f"\n{lead}\n\n{config}")
 
 
 def show_unreached(studies: Sequence["Recorded"], found: Sequence["Unreached"]) -> None:
@@ -117,16 +144,21 @@ def _table(first: str, *others: str) -> Table:
 def _amounts(lines: Sequence["Line"]) -> list[str]:
     done = sum((line.done for line in lines[1:]), lines[0].done)
     left = sum((line.left for line in lines[1:]), lines[0].left)
+    return [_rows(done), *_left(left)]
+
+
+def _left(left: "Work") -> list[str]:
+    """Its rows, tokens, arithmetic, disk and minutes."""
     if not left.rows:
-        return [_rows(done), "0", "0", "0", "0", "0"]
+        return ["0"] * 5
     flops = "?" if isnan(left.flops) else f"~{left.flops:.1e}"
     minutes = "?" if isnan(left.seconds) else f"~{_rounded(left.seconds / 60)}" if left.seconds >= 60 else "<1"
     disk = f"~{filesize.decimal(int(left.disk))}"
-    return [_rows(done), _rows(left), f"~{_rounded(left.tokens)}", flops, disk, minutes]
+    return [_rows(left), f"~{_rounded(left.tokens)}", flops, disk, minutes]
 
 
 def _rows(work: "Work") -> str:
-    return f"{'~' * bool(work.guessed_rows)}{work.rows:,}"
+    return f"~{work.rows:,}" if work.guessed_rows else f"{work.rows:,}"
 
 
 def _rounded(count: float) -> str:

@@ -53,7 +53,7 @@ def absent(builder: Builder) -> pa.Table:
 def _cost(size: Size) -> Cost:
     asked = size.n * len(size.design.absent)
     rows, originals = size.contexts * asked * size.layers, size.contexts * (size.context + 4 * size.question)
-    tokens = originals + asked * (size.context / 2 + size.question) * size.below + rows * size.above
+    tokens = originals + asked * (size.context / 2 + size.question) * size.below + rows * size.ending * size.above
     return Cost(4 * size.contexts + asked, rows, tokens, size.length)
 
 

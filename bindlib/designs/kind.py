@@ -38,6 +38,7 @@ class Size:
     n_layers: int = 32
     n_heads: int = 32
     hidden: int = 4096
+    offsets: tuple[int, ...] = (-1,)  # the tokens that are patched
 
     @property
     def n(self) -> int:
@@ -79,9 +80,14 @@ class Size:
         """The share that a patched token runs through."""
         return 0.4 if self.design.fine else 0.5 if self.design.layer_step else 1 - _LAYER
 
+    @property
+    def ending(self) -> int:
+        """How many tokens a patched row runs again: all from the first that is patched."""
+        return -min(self.offsets)
+
     def cost(self, prompts: int, rows: int) -> Cost:
-        """Of prompts that share nothing, and rows that each patch one token."""
-        return Cost(prompts, rows, prompts * self.length + rows * self.above, self.length)
+        """Of prompts that share nothing, and rows that each patch the ending."""
+        return Cost(prompts, rows, prompts * self.length + rows * self.ending * self.above, self.length)
 
 
 @dataclass(frozen=True)

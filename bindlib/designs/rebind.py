@@ -118,7 +118,10 @@ def _pair_cost(size: Size) -> Cost:
 
 
 def patches_cost(size: Size, pairs: Cost) -> Cost:
-    design, spans = size.design, [-min(offsets) for offsets in {(-1,), *size.design.offsets}]  # tokens that run again
+    design, spans = (
+        size.design,
+        [-min(offsets) for offsets in {size.offsets, *size.design.offsets}],
+    )  # tokens that run again
     rows = pairs.rows * size.layers
     return replace(
         pairs,

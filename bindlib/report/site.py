@@ -1,9 +1,10 @@
 """The report: a folder of pages that needs nothing outside it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from bindlib.analysis.checks import Wanted
 from bindlib.analysis.claims import CLAIMS
 from bindlib.figures.theme import COLOURS
 from bindlib.report.explorer_page import explorable, write_explorer
@@ -23,8 +24,17 @@ _SIDE_BY_SIDE = ("across_models", "compare")  # to which it points, since it sho
 _WORDS = explained("ℓ i_P t_entity middle replicate JSS")
 
 
-def write_report(folder: Path, figures: Path, abouts: Sequence[About], current: Mapping[str, Sequence[Result]]) -> None:
-    """`current` holds the figures that are up to date. Whatever else lies in `figures` is stale."""
+def write_report(
+    folder: Path,
+    figures: Path,
+    abouts: Sequence[About],
+    current: Mapping[str, Sequence[Result]],
+    config_for: Callable[[Mapping[str, Sequence[Wanted]], Sequence[str]], str],
+) -> None:
+    """`current` holds the figures that are up to date. Whatever else lies in `figures` is stale.
+
+    `config_for` gives the change to the study's config that makes some labelled runs, for some figures.
+    """
     named = {about.name: about for about in abouts}
     built = {name: about for name, about in named.items() if name in current}
     models, fitted = summarize(current), explorable(current.get("mixture_scores", ()))
@@ -55,6 +65,7 @@ def write_report(folder: Path, figures: Path, abouts: Sequence[About], current: 
         claims=CLAIMS,
         judged=[key for key in CLAIMS if any(model.judgements[key].outcomes for model in models)],
         remedies={model.name: remedies(model, named, current) for model in models},
+        config_for=config_for,
         glosses={key: _gloss(key, models) for key in CLAIMS},
         comparisons=[named[name] for name in _SIDE_BY_SIDE if name in named] if len(findings) > 1 else [],
         colours=COLOURS,

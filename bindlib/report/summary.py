@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
+from bindlib.analysis.checks import Check
 from bindlib.analysis.claims import CLAIMS, Judgement, judge
 from bindlib.analysis.criteria import counts_at_layer, jss, middle_groups
+from bindlib.analysis.deciding import own_size
 from bindlib.analysis.effects import possible_effects, share
 from bindlib.analysis.intervals import Estimate
 from bindlib.figures.labels import target_phrase
@@ -25,7 +27,8 @@ _SCORECARD = (
     | dict.fromkeys(("t_entity", "n"), pl.Int64)
     | dict.fromkeys(("outcome", "check"), pl.String)
     | dict.fromkeys(("first", "second", "value", "low", "high", "above", "below"), pl.Float64)
-    | dict.fromkeys(("reason", "combinations", "flips"), pl.String)
+    | dict.fromkeys(("reason", "combinations", "flips", "leans"), pl.String)
+    | {"replicates_needed": pl.Int64, "chance": pl.Float64, "to_decide": pl.String}
 )
 
 
@@ -107,9 +110,17 @@ def scorecard_table(models: Sequence[ModelSummary]) -> pl.DataFrame:
             for evidence in judgement.evidence:
                 where: dict[str, object] = {"model": model.name, "claim": claim, **evidence.condition}
                 where |= {"combinations": evidence.combinations or None, "flips": "; ".join(evidence.flips) or None}
+                where["to_decide"] = " ".join(way.text for way in evidence.ways) or None
                 unchecked = [{"outcome": evidence.outcome, "reason": evidence.reason}]
-                rows += [where | row for row in [check.row() for check in evidence.checks] or unchecked]
+                rows += [where | row for row in list(map(_check_row, evidence.checks)) or unchecked]
     return pl.DataFrame(rows, _SCORECARD).fill_nan(None).with_columns(pl.col("reason").replace("", None))
+
+
+def _check_row(check: Check) -> dict[str, object]:
+    row = check.row() | {"leans": check.leaning if check.outcome == "undecided" else None}
+    if size := own_size(check):
+        row |= {"replicates_needed": size.replicates, "chance": round(size.chance, 2)}
+    return row
 
 
 def conditions_of(results: Sequence[Result]) -> list[ConditionSummary]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from bindlib.errors import BindlibError
@@ -15,6 +16,7 @@ from bindlib.store.results import Result, Tables, read_tables
 from bindlib.store.stamps import checked_copy, stamped
 from bindlib.store.verdicts import Verdict, parse_verdict
 from bindlib.study.designed import Designed
+from bindlib.study.enlarging import config_for
 from bindlib.study.failures import failure_among
 from bindlib.study.folders import EXPORTS
 from bindlib.study.overlays import command_for
@@ -100,7 +102,9 @@ def report(study: Study, figures: list[str], stamp: Path) -> None:
         checked_copy(study.folders.figures, [progress.stamps[name] for name in figures]) as drawn,
         stamped(study.folders.report, stamp, progress.made_from(figures, "site"), replacing=pages) as folder,
     ):
-        write_report(folder, drawn, [_about(study, name) for name in study.figures], current)
+        write_report(
+            folder, drawn, [_about(study, name) for name in study.figures], current, partial(config_for, study)
+        )
 
 
 def _about(study: Study, name: str) -> About:

@@ -57,7 +57,8 @@ class Runner(Subject):
         design = dataset.design
         what = f"{self.name}, {dataset.task.name}, {design.kind}, t_entity {design.t_entity}, n {design.n_groups}"
         fetched = self.fetched
-        tokens = dataset.kind.cost(Size(design, dataset.task, fetched.n_layers, fetched.n_heads)).tokens
+        size = Size(design, dataset.task, fetched.n_layers, fetched.n_heads, offsets=dataset.prompting.offsets)
+        tokens = dataset.kind.cost(size).tokens
         return self.compute(partial(self.draw, dataset), replicates, what, "replicates", tokens, dataset.lexicon.forms)
 
     def compute(

@@ -64,9 +64,14 @@ class Designed(Planned):
         """A plugin's design is drawn at every build, since any file that it reads may have changed."""
         return self.kind.is_plugin
 
-    def cost(self, fetched: Fetched | None) -> Cost:
+    def size(self, fetched: Fetched | None) -> Size:
+        """With the tokens that the config names, since the gate may not have chosen any yet."""
         sizes = (fetched.n_layers, fetched.n_heads, fetched.width or Size.hidden) if fetched else ()
-        return self.kind.cost(Size(self.design, self.condition.task, *sizes))
+        size, given = Size(self.design, self.condition.task, *sizes), self.model.settings.given_offsets
+        return replace(size, offsets=given) if given and self.kind.uses_offsets else size
+
+    def cost(self, fetched: Fetched | None) -> Cost:
+        return self.kind.cost(self.size(fetched))
 
     def try_dataset(self) -> None:
         """Fails if no style and form that the model might be given leaves enough words and fits its context."""

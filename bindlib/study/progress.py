@@ -38,11 +38,12 @@ class Progress:
     def missing(self, run: Planned) -> set[int]:
         """The replicates that the study wants of a run, and that are absent, damaged or of an earlier verdict."""
         if run not in self._missing:
-            link, wanted = self._link(run), self.study.replicates_of(run)
+            link, wanted = self.link(run), self.study.replicates_of(run)
             self._missing[run] = link.missing(RESULTS, wanted) if link else set(range(wanted))
         return self._missing[run]
 
-    def _link(self, run: Planned) -> Link | None:
+    def link(self, run: Planned) -> Link | None:
+        """None until a job has linked it as its verdicts are now, unless planning can."""
         if not all(map(self.is_judged, run.conditions)):
             return None
         if any(self.missing(request.run) or request.run in self.relinked for request in run.earlier):

@@ -8,6 +8,7 @@ import pytest
 from bindlib.analysis import effects, mixture_scores
 from bindlib.analysis.checks import Check
 from bindlib.analysis.claims import CLAIMS, judge
+from bindlib.analysis.deciding import own_size
 from bindlib.analysis.intervals import student
 from bindlib.experiments.probes import classifiers as probes
 from bindlib.store.specs import Design, FitSettings, ProbeSettings
@@ -182,6 +183,8 @@ def test_a_claim_that_the_run_could_not_have_shown_is_undecided_and_says_why(nam
     (evidence,) = judged(name, results()).evidence
     spared = [check for check in evidence.checks if replace(check, obstacle="").outcome == "fails"]
     assert evidence.outcome == "undecided" and spared and all(reason in check.reason for check in spared)
+    (way,) = evidence.ways
+    assert way in [check.way for check in spared] and not any(map(own_size, spared))
 
 
 def test_a_model_that_uses_another_mechanism_at_the_ends_is_not_u_shaped():

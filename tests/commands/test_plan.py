@@ -8,7 +8,7 @@ from bindlib.designs import draw_replicate
 from bindlib.designs.kind import Size
 from bindlib.errors import BindlibError
 from bindlib.rules.fetch import fetch
-from bindlib.store.files import read_record
+from bindlib.store.files import read_record, write_record
 from bindlib.store.specs import Design
 from bindlib.study.jobs import RESULTS
 from tests.datasets import N_HEADS, N_LAYERS, dataset, kind_for, load_task
@@ -108,3 +108,16 @@ def test_a_layer_past_the_models_end_has_no_rows():
     study = build(study_of(models={"tiny": TINY | {"layer": 2}}))
     left = lines(study, "after_retrieval")["after_retrieval"].left
     assert (left.rows, left.guessed_rows) == (2 * 64, 0)
+
+
+@pytest.mark.parametrize(("figure", "rows"), [("effects_by_position", 2 * 64), ("reflexive_pointer", 2 * 128)])
+def test_each_further_token_that_the_gate_chose_is_priced_in_every_row(figure, rows):
+    def tokens():
+        return plan(study, [figure])[-1].left.tokens
+
+    study = build(study_of(), "task_table")
+    last_only, path = tokens(), study.requests["grid"][0].run.condition.verdict
+    write_record(path, read_record(path) | {"offsets": [-1, -2, -3]})
+    assert tokens() - last_only == pytest.approx(rows * 2 * 0.25)  # two more tokens, through a quarter of the blocks
+    set_by_hand = study_of(models={"tiny": TINY | {"offsets": [-1, -2, -3]}})
+    assert plan(set_by_hand, [figure])[-1].left.tokens == pytest.approx(tokens())

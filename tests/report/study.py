@@ -34,9 +34,14 @@ def grid(n, replicates=3):
     return run, result("grid", run, effects.tabulate(run) | fit | explorer.tabulate(run))
 
 
+def _changes(wanted, figures):
+    """These results come from no config, so this stands in for the overlay."""
+    return "; ".join(run.change for runs in wanted.values() for run in runs)
+
+
 def build(folder, current):
     for name, results in current.items():
         draw = FIGURES[name].plot
         write_figure(folder / "figures", ABOUTS[name], with_settings(draw(results), results))
-    write_report(folder / "report", folder / "figures", list(ABOUTS.values()), current)
+    write_report(folder / "report", folder / "figures", list(ABOUTS.values()), current, _changes)
     return folder / "report"
