@@ -152,7 +152,7 @@ class FindCircuit:
         prompts = [pairs.tokenized(at).prompts for at in range(len(pairs.texts))]
         marks = list(dict.fromkeys(name for one in prompts for name in one.marks))
         has_last = any(
-            all(one.marks.get(name, [None])[0] == len(one.original) - 1 for one in prompts) for name in marks
+            all(one.marks.get(name, [None])[0] == [len(one.original) - 1] for one in prompts) for name in marks
         )
         return [None] if not marks else marks if has_last else [*marks, "last"]
 

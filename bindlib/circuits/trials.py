@@ -93,7 +93,7 @@ def tokenized(pair: Pair, tokens: Tokenization, beyond_context: bool) -> Tokeniz
         raise BindlibError(
             f"it has {longest:,} tokens, but the context is {limit:,}. Shorten it, or set `beyond_context`."
         )
-    marks = located(pair.marks, pair.prompts, tokens)
+    marks = {name: ([own], [other]) for name, (own, other) in located(pair.marks, pair.prompts, tokens).items()}
     return Tokenized(pair, Prompts(tokens, original, counterfactual if pair.counterfactual else None, marks), answers)
 
 

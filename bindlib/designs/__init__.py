@@ -13,8 +13,8 @@ KINDS = {kind.name: kind for kind in (observe.CLEAN, *rebind.rebinding(), absent
 
 def draw_replicate(dataset: Dataset, replicate: int) -> Replicate:
     builder = Builder(dataset, replicate)
-    patches = dataset.kind.draw(builder)
-    return Replicate(builder.prompt_table(), patches)
+    drawn = dataset.kind.draw(builder)
+    return drawn if isinstance(drawn, Replicate) else Replicate(builder.prompt_table(), drawn)
 
 
 def seeded(dataset: Dataset) -> Dataset:

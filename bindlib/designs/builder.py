@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from bindlib.designs.edits import Edit, as_list
+from bindlib.designs.edits import Edit, Edits, as_list
 from bindlib.designs.kind import Kind
 from bindlib.designs.placing import Prompts, column_of
 from bindlib.errors import BindlibError, within
@@ -40,6 +40,8 @@ class Dataset:
     seed: int
     settings: str = "{}"  # JSON: what a plugin's design is given
     gives_lead: bool = True  # False lets the model show how it would begin the answer
+    standing: Edits = field(default_factory=Edits)  # edits that the model makes in every pass
+    is_estimated: bool = False  # whether its rows' effects are only estimated, by a gradient
 
     def __post_init__(self) -> None:
         if self.kind.name != self.design.kind:
@@ -141,14 +143,18 @@ class Builder:
         self.rng = np.random.default_rng([dataset.seed, int(drawn, 16), replicate])
         self.prompts: list[Prompt] = []
         self._token_spans: dict[int, np.ndarray] = {}
+        self._ids: dict[int, list[int]] = {}
 
-    def draw(self, count: int, half: int | None = None) -> tuple[list[Key], list[str]]:
-        """Distinct keys and targets. The halves 0 and 1 of the pools, every other word, have none in common."""
-        pools, parts = self.dataset.lexicon.pools, 1 if half is None else 2
+    def draw(self, count: int, half: int | None = None, if_enough: bool = False) -> tuple[list[Key], list[str]]:
+        """Distinct keys and targets. The halves 0 and 1 of the pools, every other word, have none in common.
+
+        With `if_enough`, a pool that is too small to be halved serves both halves whole.
+        """
+        pools, parts = self.dataset.lexicon.pools, 1 if half is None or if_enough else 2
         if count * parts > (usable := min(map(len, pools))):
             needed = f"{count * parts} words of each pool are needed"
             raise BindlibError(f"{needed}, but {self.dataset.task.name} has {usable}.")
-        parted = [pool[half or 0 :: parts] for pool in pools]
+        parted = [pool if half is None or len(pool) < 2 * count else pool[half::2] for pool in pools]
         roles = [[pool[index] for index in self.rng.permutation(len(pool))[:count]] for pool in parted]
         targets = roles.pop(self.design.t_entity - 1)
         return list(zip(*roles, strict=True)), targets
@@ -176,7 +182,7 @@ class Builder:
         return self.dataset.layers
 
     def length(self, prompt: int) -> int:
-        return len(self.dataset.encode([self.prompts[prompt].text])[0])
+        return len(self._encoded(prompt))
 
     def entity_tokens(self, prompt: int, group: int, role: int) -> list[int]:
         return self._tokens(prompt, self.prompts[prompt].context.spans[group][role])
@@ -186,6 +192,29 @@ class Builder:
 
     def query_tokens(self, prompt: int) -> list[int]:
         return [token for span in self.prompts[prompt].query_spans for token in self._tokens(prompt, span)]
+
+    def marks(self, prompt: int) -> dict[str, list[int]]:
+        """The tokens that an edit may name.
+
+        `key` and `target` are the last tokens of the entities of the group that is asked about. The `question` reaches
+        from its first entity to the `ending`, which is what the condition patches.
+        """
+        group, target = self.prompts[prompt].query_group, self.design.t_entity - 1
+        entities = [self.entity_tokens(prompt, group, role)[-1] for role in range(len(self.dataset.task.roles))]
+        ending = max(0, (length := self.length(prompt)) + min(self.dataset.prompting.offsets))
+        marks = {
+            "key": entities[:target] + entities[target + 1 :],
+            "target": [entities[target]],
+            "question": list(range(min(self.query_tokens(prompt)), ending)),
+            "ending": list(range(ending, length)),
+        }
+        return {name: tokens for name, tokens in marks.items() if tokens}
+
+    def paired(self, original: int, counterfactual: int | None) -> Prompts:
+        own, others = self.marks(original), self.marks(original if counterfactual is None else counterfactual)
+        source = None if counterfactual is None else self._encoded(counterfactual)
+        marks = {name: (tokens, others.get(name, [])) for name, tokens in own.items()}
+        return Prompts(self.dataset.tokenization, self._encoded(original), source, marks)
 
     def rows(self, original: Any, counterfactual: Any = None, edits: Any = None, **columns: Any) -> pa.Table:
         """Rows of the given prompts, each with all the `edits`. They record logits unless `columns` says otherwise."""
@@ -237,13 +266,12 @@ class Builder:
                 raise BindlibError(
                     "A design is drawn without the model, so it has no mean. Give an array as the source."
                 )
-        tokens = cache(lambda at: dataset.encode([self.prompts[at].text])[0])
         sources = (
             [None] * len(originals) if counterfactuals is None else np.broadcast_to(counterfactuals, len(originals))
         )
         rows = []
         for at, (original, source) in enumerate(zip(originals, sources, strict=True)):
-            prompts = Prompts(dataset.tokenization, tokens(original), None if source is None else tokens(source))
+            prompts = self.paired(original, source)
             with within(f"Row {at}"):
                 rows.append([prompts.placed(edit) for edit in edits])
         return column_of(rows)
@@ -251,6 +279,11 @@ class Builder:
     def _bind(self, keys: Sequence[Key], targets: Sequence[str]) -> list[Group]:
         at = self.design.t_entity - 1
         return [(*key[:at], target, *key[at:]) for key, target in zip(keys, targets, strict=True)]
+
+    def _encoded(self, prompt: int) -> list[int]:
+        if prompt not in self._ids:
+            self._ids[prompt] = self.dataset.encode([self.prompts[prompt].text])[0]
+        return self._ids[prompt]
 
     def _spans(self, prompt: int) -> np.ndarray:
         if prompt not in self._token_spans:

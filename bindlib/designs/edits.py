@@ -1,9 +1,10 @@
 """`Site` and `Edit`: how a user says what to change in a run, for any prompt."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,8 @@ class Site:
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """Replace a site's states by a `source` ("counterfactual", "zero", "mean" or an array), or `add` an array.
+    """Replace a site's states by a `source` ("counterfactual", "zero", "mean" or an array), `add` an array to them,
+    or `scale` them by a number.
 
     An array is [width], or [position, width]. With a `basis`, [width, rank], only what lies in its span changes.
     With `cut`, some positions, the tokens of an "attention" site do not attend to those in that layer.
@@ -89,13 +91,18 @@ class Edit:
     add: Any = None
     basis: Any = None
     cut: Any = None
+    scale: Any = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.site, Site):
             raise BindlibError(f'An edit\'s site is {self.site!r:.80}. Give a Site, such as Site("residual", 6).')
         has_source = not isinstance(self.source, str) or self.source != "counterfactual"
-        if has_source + (self.add is not None) + (self.cut is not None) > 1:
-            raise BindlibError("An edit takes one of `source`, `add` and `cut`. Make it two edits.")
+        if has_source + (self.add is not None) + (self.cut is not None) + (self.scale is not None) > 1:
+            raise BindlibError("An edit takes one of `source`, `add`, `scale` and `cut`. Make it two edits.")
+        if self.scale is not None:
+            if not isinstance(self.scale, Real) or isinstance(self.scale, bool) or not math.isfinite(self.scale):
+                raise BindlibError(f"scale is {self.scale!r:.80}. Give one finite number.")
+            object.__setattr__(self, "scale", float(self.scale))
         if isinstance(self.source, str) and self.source not in SOURCES:
             raise BindlibError(f"source is {self.source!r}. Give an array, or one of: {', '.join(SOURCES)}.")
         if self.cut is not None and (self.site.kind != "attention" or self.basis is not None):
@@ -115,7 +122,8 @@ class Edit:
     @property
     def takes(self) -> str | None:
         """Which of the `SOURCES` it writes, if any."""
-        return self.source if isinstance(self.source, str) and self.add is None and self.cut is None else None
+        is_replacing = self.add is None and self.cut is None and self.scale is None
+        return self.source if isinstance(self.source, str) and is_replacing else None
 
 
 @dataclass(frozen=True)
@@ -128,7 +136,9 @@ class Edits:
     @staticmethod
     def of(given: Any) -> "Edits":
         listed, hashed = as_list(given), hashlib.sha256()
-        for value in (value for edit in listed for value in vars(edit).values()):
+        # An edit that scales nothing must keep the fingerprint under which its results are stored.
+        fields = ((name, value) for edit in listed for name, value in vars(edit).items())
+        for value in (value for name, value in fields if name != "scale" or value is not None):
             hashed.update(repr((value.shape, value.tobytes()) if isinstance(value, np.ndarray) else value).encode())
         return Edits(tuple(listed), hashed.hexdigest())
 

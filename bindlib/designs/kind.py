@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
+from bindlib.store.schemas import Replicate
 from bindlib.store.specs import Design
 from bindlib.tasks.task import Task
 
@@ -93,7 +94,7 @@ class Size:
 @dataclass(frozen=True)
 class Kind:
     name: str
-    draw: Callable[["Builder"], pa.Table]
+    draw: Callable[["Builder"], pa.Table | Replicate]  # the rows, or both tables if the prompts are no task's
     cost: Callable[[Size], Cost]
     version: int | str = 1  # raise it when the prompts or rows change; a plugin's is the digest of its code
     version_with_offsets: int | None = None  # takes its place where other tokens than the last are patched

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from bindlib.designs.edits import Edit, Positions, Site
 from bindlib.errors import BindlibError
-from bindlib.store.schemas import CUT, EDITS, TO, as_edits
+from bindlib.store.schemas import CUT, EDITS, TIMES, TO, as_edits
 from bindlib.tasks.tokens import Tokenization
 
 _POSITIONAL = ("query", "key", "pattern")  # a rotary embedding has turned the first two by their position
@@ -26,14 +26,14 @@ class Prompts:
     tokenization: Tokenization
     original: list[int]
     counterfactual: list[int] | None
-    marks: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    marks: Mapping[str, tuple[list[int], list[int]]] = field(default_factory=dict)  # each one's tokens in both
 
     @cached_property
     def shared(self) -> int:
         return len(commonprefix([self.original, self.counterfactual or []]))
 
     def in_original(self, positions: Positions) -> list[int]:
-        return list(dict.fromkeys(self._index(one, self.original, 0) for one in self._listed(positions)))
+        return list(dict.fromkeys(at for one in self._listed(positions) for at in self._indices(one, self.original, 0)))
 
     def in_both(self, positions: Positions) -> dict[int, int]:
         """Each position of the original, with the counterfactual's that goes with it."""
@@ -43,9 +43,17 @@ class Prompts:
             self.require_equally_long("or count `positions` from the end")
         found: dict[int, int] = {}
         for one in listed:
-            at, source = self._index(one, self.original, 0), self._index(one, other, 1)
-            if found.setdefault(at, source) != source:
-                raise BindlibError(f"{one!r} names token {at} of its original again, with another source. Remove one.")
+            own, others = self._indices(one, self.original, 0), self._indices(one, other, 1)
+            if len(own) != len(others):
+                raise BindlibError(
+                    f"{one!r} has {len(own)} tokens in its original and {len(others)} in its counterfactual. Take "
+                    "words of one length."
+                )
+            for at, source in zip(own, others, strict=True):
+                if found.setdefault(at, source) != source:
+                    raise BindlibError(
+                        f"{one!r} names token {at} of its original again, with another source. Remove one."
+                    )
         return found
 
     def require_equally_long(self, remark: str) -> None:
@@ -86,7 +94,7 @@ class Prompts:
     def _listed(self, positions: Positions) -> Sequence[int | str]:
         return range(len(self.original)) if isinstance(positions, str) else positions
 
-    def _index(self, position: int | str, ids: list[int], side: int) -> int:
+    def _indices(self, position: int | str, ids: list[int], side: int) -> list[int]:
         if isinstance(position, str):
             if position not in self.marks:
                 known = f"only {', '.join(map(repr, self.marks))}" if self.marks else "no `marks`"
@@ -97,12 +105,11 @@ class Prompts:
         if not -len(ids) <= position < len(ids):
             lengths = " and ".join(str(len(some)) for some in (self.original, self.counterfactual) if some)
             raise BindlibError(f"position {position} lies outside its prompts of {lengths} tokens.")
-        return int(position % len(ids))
+        return [int(position % len(ids))]
 
     def placed(self, edit: Edit, n_heads: int = 0, means: Means | None = None) -> dict[str, Any]:
         """A row of `schemas.EDITS`. Without `means`, an edit that takes one is only checked."""
-        site, basis = edit.site, None if edit.basis is None else list(edit.basis.T)
-        row = {"site": site.name, "layer": int(site.layer), "heads": site.heads or None, "basis": basis}
+        site, row = edit.site, _row(edit)
         if edit.takes == "counterfactual":
             both = self.sources(site.kind, site.positions)
             return row | {"positions": list(both), "source_positions": list(both.values())}
@@ -120,13 +127,13 @@ class Prompts:
                     f"the cut leaves its token {blind[0]} nothing to attend to. Leave that position out."
                 )
             return row | {"site": CUT, "cut_keys": keys}
-        given = edit.add if edit.add is not None else [] if edit.takes == "zero" else edit.source
+        given = _given(edit)
         if len(given) not in (0, 1, len(positions)):
             raise BindlibError(
                 f"an edit has {len(given)} vectors for {len(positions)} of its tokens. Give one, or one each."
             )
         width = (len(site.heads) or n_heads) * len(self.original)
-        if site.kind == "pattern" and len(given) and width and len(given[0]) != width:
+        if site.kind == "pattern" and edit.scale is None and len(given) and width and len(given[0]) != width:
             raise BindlibError(
                 f"an edit has {len(given[0])} numbers for a pattern of {width}. Give one for each head and token."
             )
@@ -138,6 +145,36 @@ class Prompts:
             return {"site": f"{TO}logits", "positions": [-1]}
         positions = self.in_original(site.positions)
         return {"site": TO + site.name, "layer": int(site.layer), "heads": site.heads or None, "positions": positions}
+
+
+def standing(edits: Sequence[Edit]) -> pa.Table:
+    """`schemas.EDITS` for edits that stand in every pass, and so can depend on no prompt."""
+    rows = []
+    for edit in edits:
+        given, positions = _given(edit), None if edit.site.positions == "all" else edit.site.positions
+        is_fixed = all(isinstance(one, int) and one >= 0 for one in positions or ())
+        if edit.takes not in (None, "zero") or edit.cut is not None or edit.site.kind == "pattern" or not is_fixed:
+            raise BindlibError(
+                f"The edit of {edit.site.words} depends on the prompt, so it cannot stand in every pass. Scale, add "
+                'or write an array or zeros, at "all" or at positions from the start, and not in a pattern.'
+            )
+        if len(given) > 1 and len(given) != len(positions or ()):
+            raise BindlibError(f"The edit of {edit.site.words} has {len(given)} vectors. Give one, or one for each.")
+        rows.append(_row(edit) | {"positions": positions, "vectors": list(given), "adds": edit.add is not None})
+    return pa.Table.from_pylist(rows, EDITS)
+
+
+def _row(edit: Edit) -> dict[str, Any]:
+    site, basis = edit.site, None if edit.basis is None else list(edit.basis.T)
+    name = site.name if edit.scale is None else TIMES + site.name
+    return {"site": name, "layer": int(site.layer), "heads": site.heads or None, "basis": basis}
+
+
+def _given(edit: Edit) -> Any:
+    """Its vectors, if it reads none from a run."""
+    if edit.scale is not None:
+        return [[edit.scale]]
+    return edit.add if edit.add is not None else [] if edit.takes == "zero" else edit.source
 
 
 def column_of(rows: Sequence[Sequence[dict[str, Any]]]) -> pa.Array:

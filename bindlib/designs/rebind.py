@@ -24,7 +24,7 @@ class Pairs(NamedTuple):
     i_r: np.ndarray
 
 
-def cross(builder: Builder, keep_ties: bool = False) -> Pairs:
+def cross(builder: Builder, keep_ties: bool = False, half: int | None = None) -> Pairs:
     """Every cell (i_P, i_L, i_R) once, from n originals and n counterfactual contexts.
 
     All sums are modulo n. Original a has key k at α(k+a) and target t at β(t+a). Counterfactual
@@ -34,9 +34,11 @@ def cross(builder: Builder, keep_ties: bool = False) -> Pairs:
 
     The formula holds for any α, β and γ. So `width` sets of originals, each with its own α and β, meet as
     many sets of counterfactuals, each with its own γ, and every cell is met width² times.
+
+    With `half`, the words are from that half of each pool which has n + 1 words in both.
     """
     n, rng, width, count = builder.n, builder.rng, builder.design.width, min(builder.contexts, builder.n)
-    keys, targets = builder.draw(n)
+    keys, targets = builder.draw(n) if half is None else builder.draw(n + 1, half, if_enough=True)
     alpha, beta, gamma = (np.array([rng.permutation(n) for _ in range(size)]) for size in (width, width, width * count))
 
     # Of four questions, one always differs from i_P, i_L and i_R.
@@ -118,10 +120,8 @@ def _pair_cost(size: Size) -> Cost:
 
 
 def patches_cost(size: Size, pairs: Cost) -> Cost:
-    design, spans = (
-        size.design,
-        [-min(offsets) for offsets in {size.offsets, *size.design.offsets}],
-    )  # tokens that run again
+    design = size.design
+    spans = [-min(offsets) for offsets in {size.offsets, *design.offsets}]  # tokens that run again
     rows = pairs.rows * size.layers
     return replace(
         pairs,

@@ -73,6 +73,10 @@ class Subject:
 
     def spec_of(self, dataset: Dataset) -> RunSpec:
         task, design = dataset.task, dataset.design
+        if dataset.standing.listed:
+            design = design.changed(standing=dataset.standing.fingerprint)
+        if dataset.is_estimated:
+            design = design.changed(estimated=True)
         return RunSpec(
             self.spec,
             self.fetched.commit,

@@ -38,7 +38,8 @@ class Objective:
     """One score, of the originals of some rows. Those rows have one counterfactual, and no others have their originals.
 
     `slopes` is given what the originals read, [original, candidate], in the order of their first rows, and returns the
-    score's derivative by each. Without it the score is KL(counterfactual ‖ the first original).
+    score's derivative by each, or those of several scores on a further first axis. Without it the score is
+    KL(counterfactual ‖ the first original).
     """
 
     rows: range
@@ -59,8 +60,12 @@ class Estimator:
 
     def run(self, replicate: Replicate, objectives: Sequence[Objective]) -> np.ndarray:
         """How far each row's edits would change its objective, to first order."""
-        model, changes = self.model, np.zeros(len(replicate.patches))
-        tokens, rows = parse(*replicate, changes.astype(bool), len(model.blocks), model.basis)
+        return self.by_head(replicate, objectives, 1).sum(axis=(1, 2))
+
+    def by_head(self, replicate: Replicate, objectives: Sequence[Objective], scores: int) -> np.ndarray:
+        """The same as [row, score, head]. What an edit does at a site without heads counts as the first one's."""
+        model, changes = self.model, np.zeros((len(replicate.patches), scores, _heads(self.model)))
+        tokens, rows = parse(*replicate, np.zeros(len(changes), bool), len(model.blocks), model.basis)
         if rows.cuts.any() or rows.receivers.any() or (rows.record != Record.LOGITS).any():
             raise BindlibError("A gradient estimates only how edits change logits, and neither cuts nor paths.")
         if not (objectives := [one for one in objectives if rows.edits[one.rows].any()]):
@@ -69,23 +74,26 @@ class Estimator:
             for site, layers in rows.submodules.items():
                 find_submodules(model, rows.module(site), layers)
             with explaining(model.spec, "gives no gradient"):
-                found = self._estimate(tokens, rows, objectives)
+                found = self._estimate(tokens, rows, objectives, scores)
         if not np.isfinite(found).all():
             raise NotFinite(model.spec)
         changes[np.concatenate([one.rows for one in objectives])] = found
         return changes
 
-    def _estimate(self, tokens: np.ndarray, rows: Rows, objectives: Sequence[Objective]) -> np.ndarray:
+    def _estimate(self, tokens: np.ndarray, rows: Rows, objectives: Sequence[Objective], scores: int) -> np.ndarray:
         model, length = self.model, tokens.shape[1]
 
+        def changes(some: Sequence[Objective], run: Pass) -> np.ndarray:
+            return _Batch(model, tokens, rows, some, run).changes(self.steps, scores)
+
         def plainly(one: Objective) -> np.ndarray:
-            return retrying(model.spec, lambda: _Batch(model, tokens, rows, [one], whole_passes).changes(self.steps))
+            return retrying(model.spec, lambda: changes([one], whole_passes))
 
         def in_batches(size: int) -> np.ndarray:
             self.batch_tokens, run = size, partial(packed_passes, largest_exact_batch(model, max(size, length), length))
             together = max(1, size // (length * max(len(set(rows.prompt[one.rows])) for one in objectives)))
             parts = (objectives[start : start + together] for start in range(0, len(objectives), together))
-            return np.concatenate([_Batch(model, tokens, rows, part, run).changes(self.steps) for part in parts])
+            return np.concatenate([changes(part, run) for part in parts])
 
         if model.spec.engine != "fast" or not is_separable(model):
             return np.concatenate(list(map(plainly, objectives)))
@@ -99,6 +107,10 @@ class Estimator:
                 raise Inexact(model, f"its estimates by gradient are {error:.2g} off those of whole passes")
             self.checked_length = length
         return found
+
+
+def _heads(model: Model) -> int:
+    return getattr(model.network.config.get_text_config(), "num_attention_heads", None) or 1
 
 
 class _Trace:
@@ -120,10 +132,12 @@ class _Trace:
     def at(self, place: Place) -> Tensor:
         return torch.cat(self.states[place])
 
-    def gradients(self, score: Tensor, places: Sequence[Place]) -> list[Tensor]:
+    def gradients(self, scores: Tensor, places: Sequence[Place]) -> list[Tensor]:
+        """For each place, [score, node, …]."""
         probes = {key: probe for key, probe in self.probes.items() if key[0] in places}
-        found = list(zip(probes, torch.autograd.grad(score, list(probes.values())), strict=True))
-        return [torch.cat([part for (at, _), part in found if at == place]).float() for place in places]
+        each = [torch.autograd.grad(score, list(probes.values()), retain_graph=True) for score in scores]
+        found = list(zip(probes, map(torch.stack, zip(*each, strict=True)), strict=True))
+        return [torch.cat([part for (at, _), part in found if at == place], dim=1).float() for place in places]
 
 
 class _Batch:
@@ -146,8 +160,8 @@ class _Batch:
         start[self.originals.prompt] = np.arange(len(self.originals)) * self.length
         self.writes = writes_of(self.rows, lambda row, position: start[self.rows.prompt[row]] + position)
 
-    def changes(self, steps: int) -> np.ndarray:
-        """Of each row."""
+    def changes(self, steps: int, scores: int) -> np.ndarray:
+        """[row, score, head]"""
         model, places, positions = self.model, list(self.writes), np.arange(self.length)
         taken, before, targets, bank = _Trace(), _Trace(), None, Bank()
         if len(self.counterfactuals):
@@ -161,19 +175,21 @@ class _Batch:
             source = self.originals.source[:, None]
             shift = bank.take(_EMBEDDING, address(source, positions).ravel()) - before.at(_EMBEDDING)
             shift[(positions > self.ends[source]).ravel()] = 0  # an answer that has begun stays as it is
-            gradients = [torch.zeros_like(before.at(place), dtype=torch.float32) for place in places]
+            states = map(before.at, places)
+            gradients = [one.new_zeros(scores, *one.shape, dtype=torch.float32) for one in states]
             for share in (np.arange(steps) + 0.5) / steps:
                 for total, part in zip(gradients, self._gradients(_Trace(shift * share), targets), strict=True):
                     total += part / steps
 
-        changes = np.zeros(len(self.rows))
+        changes = np.zeros((len(self.rows), scores, _heads(model)))
         for place, gradient in zip(places, gradients, strict=True):
-            states = before.at(place).float()
+            held = before.at(place).float()
             for write in self.writes[place]:
-                old, operation = states[write.nodes], write.operation
+                old, operation = held[write.nodes], write.operation
                 new, given = old.clone(), bank.take(place, write.sources) if operation.vectors is None else None
                 operation.apply(new, model.send(np.arange(len(new))), write.item, given)
-                np.add.at(changes, write.row, ((new - old) * gradient[write.nodes]).flatten(1).sum(1).cpu().numpy())
+                parts = ((new - old) * gradient[:, write.nodes]).sum(-1).reshape(scores, len(new), -1)
+                np.add.at(changes[:, :, : parts.shape[2]], write.row, parts.transpose(0, 1).cpu().numpy())
         return changes
 
     def _outputs(self, prompts: np.ndarray, trace: _Trace) -> Tensor:
@@ -184,9 +200,9 @@ class _Batch:
 
     @torch.enable_grad()
     def _gradients(self, trace: _Trace, targets: Tensor | None) -> list[Tensor]:
-        model, originals, score = self.model, self.originals, torch.zeros((), device=self.model.device)
+        model, originals, score = self.model, self.originals, torch.zeros(1, device=self.model.device)
         hidden = self._outputs(originals.prompt, trace)
-        vocabulary, which = np.unique(originals.candidates.clip(0), return_inverse=True)
+        vocabulary, which = np.unique(originals.scored.clip(0), return_inverse=True)
         scored, items = model.send(vocabulary).long(), model.send(which.reshape(len(hidden), -1))
         if originals.normalized.any() or any(one.slopes is None for one in self.objectives):
             with model.unrounded(scored):
@@ -198,7 +214,7 @@ class _Batch:
         for one, stop, count in zip(self.objectives, np.cumsum(self.counts), self.counts, strict=True):
             own = read[(first := stop - count) : stop]
             if one.slopes is not None:
-                score = score + (own * model.send(one.slopes(own.detach().cpu().numpy()))).sum()
+                score = score + (own * model.send(one.slopes(own.detach().cpu().numpy()))).sum((-2, -1))
             elif targets is not None:
                 with torch.no_grad(), model.unrounded(scored):
                     target = model.read_out(targets[np.searchsorted(self.counterfactuals, originals.source[[first]])])

@@ -33,7 +33,8 @@ Caches = dict[str, Cache]  # by the name under which the model takes them
 def can_step(rows: Rows) -> np.ndarray:
     """Whether a row needs nothing from inside a block."""
     edits_outside = np.isin(rows.site, (NONE, Record.STATES)).all(axis=1) & ~rows.cuts.any(axis=1)
-    return edits_outside & ~rows.is_path & np.isin(rows.record, (Record.LOGITS, Record.STATES))
+    reads_outside = np.isin(rows.record, (Record.LOGITS, Record.STATES))
+    return edits_outside & reads_outside & ~rows.is_path & (not rows.standing)
 
 
 class CachePass:

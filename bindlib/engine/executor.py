@@ -18,7 +18,7 @@ from bindlib.engine.guard import compare
 from bindlib.engine.limits import Inexact, is_separable, largest_exact_batch, require_fixed_frequencies
 from bindlib.engine.memory import halving
 from bindlib.engine.model import Model
-from bindlib.engine.parsing import parse
+from bindlib.engine.parsing import parse, with_standing
 from bindlib.engine.products import fast_products
 from bindlib.engine.reference import run_reference
 from bindlib.engine.rows import NONE, Readings, Record, Rows
@@ -46,8 +46,11 @@ def default_batch(model: Model) -> int:
 class Executor:
     """One job's use of a model. It remembers the batch size that fits and the longest prompt checked."""
 
-    def __init__(self, model: Model, batch_tokens: int | None = None, forms: Forms = ()) -> None:
-        self.model, self.forms = model, forms
+    def __init__(
+        self, model: Model, batch_tokens: int | None = None, forms: Forms = (), standing: pa.Table | None = None
+    ) -> None:
+        """`standing` lists edits that the model makes in every pass."""
+        self.model, self.forms, self.standing = model, forms, standing
         self.batch_tokens = batch_tokens or default_batch(model)
         self.checked_length = 0
         self.largest_error = 0.0
@@ -65,6 +68,7 @@ class Executor:
         both = pa.concat_tables([patches, clean])
         tokens, rows = parse(prompts, both, diagnose, len(self.model.blocks), self.model.basis)
         rows = with_forms(rows, self.forms) if self.forms else rows
+        rows = with_standing(rows, self.standing) if self.standing else rows
         is_known = self.checked_length and self._is_fast(rows)
         return Prepared(
             replicate, tokens, rows, Plan(self.model, tokens, rows, self.batch_tokens) if is_known else None

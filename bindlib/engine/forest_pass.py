@@ -22,7 +22,7 @@ from bindlib.engine.model import Call, Model, StopForward
 from bindlib.engine.rows import INPUTS, NONE, OF_HEADS, Record, Rows
 from bindlib.engine.submodules import find_submodules
 from bindlib.engine.tiles import Batch, cover, split, stages
-from bindlib.engine.writes import Bank, Place, Read, among, writes_of
+from bindlib.engine.writes import Bank, Place, Read, among, standing_writes, writes_of
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,9 @@ class ForestPass:
         self.model, self.rows, self.batch_tokens = model, rows, batch_tokens
         self.forest = grow(tokens, rows, len(model.blocks))
         self.stages = stages(self.forest, len(model.blocks), batch_tokens)
-        self.writes = writes_of(rows, self.forest.nodes)
+        self.writes = standing_writes(rows, self.forest.position)
+        for place, writes in writes_of(rows, self.forest.nodes).items():
+            self.writes.setdefault(place, []).extend(writes)
         self.reads: dict[Place, list[Read]] = defaultdict(list)
         reading = rows.record != Record.LOGITS
         self.read_places = set(zip(rows.record[reading].tolist(), rows.read_layer[reading].tolist(), strict=True))

@@ -22,6 +22,7 @@ class Operation:
     basis: np.ndarray | None = None  # [width, rank], orthonormal: it changes only what lies in this span
     receives: bool = False  # it is the end of a path, and takes its vectors from the run along that path
     is_pattern: bool = False  # each head then has a number for each token, and prompts differ in length
+    scales: bool = False  # it multiplies by the one number in `vectors`
 
     @property
     def copies(self) -> bool:
@@ -36,7 +37,9 @@ class Operation:
         places, heads = places.to(states.device), list(self.heads)
         index = (places[:, None], heads) if heads else (places,)
         old = states[index]
-        if taken is None:
+        if self.scales and self.vectors is not None:
+            new = old.float() * self.vectors.item()
+        elif taken is None:
             new = self._given(items, old[0].numel()).to(states.device)
         else:
             new = taken.to(states.device).reshape(len(places), *states.shape[1:-1], -1)

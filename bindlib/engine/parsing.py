@@ -1,13 +1,15 @@
 """From the tables of prompts and interventions to a matrix of tokens and `Rows`."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bindlib.engine.operations import Operation
-from bindlib.engine.rows import INPUTS, NONE, Record, Rows
+from bindlib.engine.rows import INPUTS, NONE, Record, Rows, Standing
 from bindlib.errors import BindlibError
-from bindlib.store.schemas import BY_HEAD, CUT, EDITS, MODULE, TO, build_table, matrix
+from bindlib.store.schemas import BY_HEAD, CUT, EDITS, MODULE, TIMES, TO, build_table, matrix
 
 _BY_HEAD = {name: Record[name.upper()] for name in BY_HEAD}
 _SITES = {"residual": Record.STATES, **_BY_HEAD}
@@ -34,7 +36,7 @@ def parse(
 
     edits, cuts = _listed(patches)
     receives, to_logits = _is(pc.starts_with(edits["site"], TO)), _is(pc.equal(edits["site"], f"{TO}logits"))
-    named = pc.if_else(to_logits, "residual", pc.replace_substring_regex(edits["site"], f"^{TO}", ""))
+    named = pc.if_else(to_logits, "residual", _plain_sites(edits))
     names = pc.unique(pa.chunked_array([*named.chunks, *patches["record"].chunks], pa.string())).drop_null()
     modules = {
         name: Record.SUBMODULE + at for at, name in enumerate(names.filter(pc.starts_with(names, MODULE)).to_pylist())
@@ -73,6 +75,7 @@ def parse(
         diagnose=diagnose,
         normalized=_is(pc.is_in(patches["record"], pa.array(_NORMALIZED))),
         diverges=_is(pc.equal(patches["record"], "divergences")),
+        standing=(),
     )
     highest = np.where(rows.record == Record.STATES, n_layers, n_layers - 1)
     is_outside = (rows.record != Record.LOGITS) & ((rows.read_layer < 0) | (rows.read_layer > highest))
@@ -82,6 +85,25 @@ def parse(
     }
     _refuse(faults | _faults_within_attention(rows, n_layers), np.arange(len(rows)))
     return tokens, rows
+
+
+def with_standing(rows: Rows, edits: pa.Table) -> Rows:
+    """The same rows, of a model that makes these edits in every pass. One without positions is made at all of them."""
+    _refuse({"is a path, which cannot run under standing edits": rows.is_path}, np.arange(len(rows)))
+    named = _plain_sites(edits)
+    further = [name.removeprefix(MODULE) for name in named.to_pylist() if name.startswith(MODULE)]
+    modules = tuple(dict.fromkeys([*rows.modules, *further]))
+    sites = _coded(named, _SITES | {MODULE + name: Record.SUBMODULE + at for at, name in enumerate(modules)})
+    operations, which = _operations(edits, sites, np.zeros(len(edits), bool), None)
+    standing = (
+        Standing(operations[at], layer, positions and np.array(positions))
+        for at, layer, positions in zip(which, edits["layer"].to_pylist(), edits["positions"].to_pylist(), strict=True)
+    )
+    return replace(rows, modules=modules, standing=tuple(standing))
+
+
+def _plain_sites(edits: pa.Table) -> pa.ChunkedArray:
+    return pc.replace_substring_regex(edits["site"], f"^({TO}|{TIMES})", "")
 
 
 def _faults_within_attention(rows: Rows, n_layers: int) -> dict[str, np.ndarray]:
@@ -127,9 +149,10 @@ def _operations(
 ) -> tuple[tuple[Operation, ...], np.ndarray]:
     """The distinct operations, and which of them each edit is."""
     heads, adds = matrix(edits["heads"], NONE), _is(edits["adds"])
+    scales = _is(pc.starts_with(edits["site"], TIMES))
     (vectors, vector), (bases, own) = _arrays(edits["vectors"]), _arrays(edits["basis"])
     _, firsts, which = np.unique(
-        _as_keys(np.c_[sites, receives, adds, vector, own, heads]), return_index=True, return_inverse=True
+        _as_keys(np.c_[sites, receives, adds, scales, vector, own, heads]), return_index=True, return_inverse=True
     )
     operations = []
     for at in firsts:
@@ -137,9 +160,9 @@ def _operations(
         within = usual if own[at] == NONE else bases[own[at]].T
         chosen = tuple(head for head in heads[at].tolist() if head != NONE)
         given = None if vector[at] == NONE else vectors[vector[at]]
-        site = int(sites[at])
+        site, is_pattern = int(sites[at]), bool(sites[at] == Record.PATTERN)
         operations.append(
-            Operation(site, chosen, bool(adds[at]), given, within, bool(receives[at]), site == Record.PATTERN)
+            Operation(site, chosen, bool(adds[at]), given, within, bool(receives[at]), is_pattern, bool(scales[at]))
         )
     return tuple(operations), which
 

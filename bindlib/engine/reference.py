@@ -15,7 +15,7 @@ from bindlib.engine.hooked import ALL_HEADS, Cut, Hooked, Hooks, run_hooked
 from bindlib.engine.memory import retrying
 from bindlib.engine.model import Model
 from bindlib.engine.parsing import parse
-from bindlib.engine.rows import NONE, Readings, Record, Rows, blank_readings
+from bindlib.engine.rows import NONE, Readings, Record, Rows, Standing, blank_readings
 from bindlib.engine.tiles import split
 from bindlib.store.schemas import Replicate
 
@@ -93,7 +93,7 @@ def _passes(model: Model, tokens: np.ndarray, one: Rows, into: Readings, row: in
         return hooks
 
     def run(ids: np.ndarray, hooks: Hooks, cuts: Sequence[Cut] = ()) -> Hooked:
-        return Hooked(ids[ids != NONE], hooks, cuts)
+        return Hooked(ids[ids != NONE], _after_standing(one, hooks), cuts)
 
     if copying := [at for at in senders if edits[at].vectors is None]:
         yield replace(run(tokens[one.source[0]], hooked({}, take, copying)), ends_early=True)
@@ -123,6 +123,18 @@ def _passes(model: Model, tokens: np.ndarray, one: Rows, into: Readings, row: in
             for prompt in _given(np.r_[one.prompt, one.source]):
                 clean.append((yield run(tokens[prompt], {})))
             into.values[row] = divergence(torch.stack(clean), logits).numpy()
+
+
+def _after_standing(rows: Rows, hooks: Hooks) -> Hooks:
+    def write(edit: Standing, states: Tensor) -> None:
+        places, items = edit.among(np.arange(len(states)))
+        if len(places):
+            edit.operation.apply(states, torch.from_numpy(places), items, None)
+
+    for edit in reversed(rows.standing):
+        place = edit.operation.site, edit.layer
+        hooks = hooks | {place: [partial(write, edit), *hooks.get(place, ())]}
+    return hooks
 
 
 def divergence(first: Tensor, second: Tensor) -> Tensor:

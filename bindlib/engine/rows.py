@@ -33,11 +33,28 @@ _OF_CUTS = ("cut_queries", "cut_keys", "cut_from", "cut_to")
 
 
 @dataclass(frozen=True)
+class Standing:
+    """An edit that is made in every pass, a counterfactual's too, so that prompts still share their tokens."""
+
+    operation: Operation
+    layer: int
+    positions: np.ndarray | None  # None is all
+
+    def among(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of some tokens it edits, and which of its items each of those is."""
+        if self.positions is None:
+            return np.arange(len(positions)), np.zeros(len(positions), np.int64)
+        tokens, items = np.nonzero(positions[:, None] == self.positions)
+        return tokens, items
+
+
+@dataclass(frozen=True)
 class Rows:
     """The columns of `schemas.PATCHES`, with prompts as rows of a token matrix and positions from 0."""
 
-    operations: tuple[Operation, ...]  # these two are shared by all rows
+    operations: tuple[Operation, ...]  # these three are shared by all rows
     modules: tuple[str, ...]
+    standing: tuple[Standing, ...]  # at a site they come before a row's own edits
 
     prompt: np.ndarray
     last: np.ndarray  # the position of the prompt's last token
@@ -98,7 +115,10 @@ class Rows:
     @property
     def kind(self) -> np.ndarray:
         """[row, edit]: one number for the edits that take the same way through the engine, or NONE."""
-        traits = [(one.site, one.adds, one.vectors is None, one.basis is None, one.receives) for one in self.operations]
+        traits = [
+            (one.site, one.adds, one.scales, one.vectors is None, one.basis is None, one.receives)
+            for one in self.operations
+        ]
         distinct = sorted(set(traits))
         return np.array([*map(distinct.index, traits), NONE])[self.operation]
 
@@ -119,8 +139,10 @@ class Rows:
     @property
     def submodules(self) -> dict[int, list[int]]:
         """The blocks in which each submodule is edited or read, by its `Record`."""
-        sites, site = range(Record.SUBMODULE, Record.SUBMODULE + len(self.modules)), self.site
-        return {one: np.union1d(self.layer[site == one], self.read_layer[self.record == one]).tolist() for one in sites}
+        site = np.r_[self.site.ravel(), self.record, [edit.operation.site for edit in self.standing]]
+        layer = np.r_[self.layer.ravel(), self.read_layer, [edit.layer for edit in self.standing]].astype(np.int64)
+        sites = range(Record.SUBMODULE, Record.SUBMODULE + len(self.modules))
+        return {one: np.unique(layer[site == one]).tolist() for one in sites}
 
     def module(self, site: int) -> str:
         return self.modules[site - Record.SUBMODULE]

@@ -90,6 +90,16 @@ def writes_of(rows: Rows, node_of: Callable[[np.ndarray, np.ndarray], np.ndarray
     return dict(writes)
 
 
+def standing_writes(rows: Rows, positions: np.ndarray) -> dict[Place, list[Write]]:
+    """Of the edits that stand in every pass. `positions` has each node's."""
+    writes = defaultdict(list)
+    for edit in rows.standing:
+        nodes, items = edit.among(positions)
+        none = np.full(len(nodes), NONE)
+        writes[edit.operation.site, edit.layer].append(Write(edit.operation, edit.layer, none, items, nodes, none))
+    return dict(writes)
+
+
 def among(nodes: np.ndarray, held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which of the nodes are among the sorted `held`, and at which places."""
     places = np.searchsorted(held, nodes).clip(max=len(held) - 1)

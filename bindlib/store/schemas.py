@@ -34,7 +34,7 @@ PROMPTS = pa.schema(
     }
 )
 
-MODULE, CUT, TO = "module:", "cut", "to:"
+MODULE, CUT, TO, TIMES = "module:", "cut", "to:", "times:"
 BY_HEAD = ("heads", "query", "key", "value", "pattern")  # the sites that have a part for each query head
 
 EDITS = pa.schema(
@@ -42,6 +42,7 @@ EDITS = pa.schema(
         # "residual": block `layer`'s input. "heads": the outputs of `heads`, or of all. "query", "key", "value": what
         # those heads' attention is given. "pattern": their weights from each of `positions` to every token.
         # "module:" and a name: the output of that submodule.
+        # "times:" and a site: it is multiplied by the one number in `vectors`.
         # "cut": in that block, none of `positions` attends to any of `cut_keys`.
         # "to:" and a site: the end of a path. The row's other edits are made in a run in which all heads keep their
         # outputs, and only these sites are taken from that run into the row's own. "to:logits", at the position -1,

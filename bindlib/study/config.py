@@ -183,10 +183,11 @@ class EditConfig(SiteConfig):
     source: Source | list[float] = "counterfactual"
     add: list[float] | None = None
     cut: Positions | None = None
+    scale: float | None = None
 
     @property
     def edit(self) -> Edit:
-        return Edit(self.site, self.source, add=self.add, cut=self.cut and _or_all(self.cut))
+        return Edit(self.site, self.source, add=self.add, cut=self.cut and _or_all(self.cut), scale=self.scale)
 
 
 def _or_all(positions: list[Position]) -> Any:
