@@ -12,16 +12,16 @@ if TYPE_CHECKING:
     from bindlib.api.asking import find_circuit, intervene, keep_only, lens, record, scan
     from bindlib.api.binding import localize, patch_grid
     from bindlib.api.fits import fit_mixture
-    from bindlib.api.loading import load_basis, load_run
+    from bindlib.api.loading import load_basis, load_edit, load_run
     from bindlib.api.models import load_model
     from bindlib.api.runs import compare
     from bindlib.api.writing import generate
     from bindlib.designs.edits import Edit, Site
 
-__version__ = "1.4.0"
+__version__ = "1.5.0"
 __all__ = [
     "BindlibError", "Edit", "Site", "compare", "find_circuit", "fit_mixture", "generate", "intervene", "keep_only",
-    "lens", "load_basis", "load_model", "load_run", "localize", "patch_grid", "record", "scan",
+    "lens", "load_basis", "load_edit", "load_model", "load_run", "localize", "patch_grid", "record", "scan",
 ]  # fmt: skip
 
 _HOMES = {
@@ -31,6 +31,7 @@ _HOMES = {
     "fit_mixture": "api.fits",
     "generate": "api.writing",
     "load_basis": "api.loading",
+    "load_edit": "api.loading",
     "load_model": "api.models",
     "load_run": "api.loading",
     "localize": "api.binding",

@@ -83,7 +83,9 @@ BUILT_IN_KINDS = [kind for kind in DESIGNS if kind != "choices"]
 VERSIONS = {"engine": ENGINE_VERSION, "frame": FRAME_VERSION}
 VERSIONS |= {f"design {kind}": kind_for(DESIGNS[kind][0]).version for kind in BUILT_IN_KINDS}
 ANALYSES = {one.name: one for needs in BUILT_IN.needs.values() for some in needs.values() for one in some}
-del ANALYSES["subspaces"]  # Its search has scripted models of its own
+ANALYSES = {
+    name: one for name, one in ANALYSES.items() if not one.uses_model
+}  # those have scripted models of their own
 TABLES = ["authors", *(f"analysis {name}" for name in ANALYSES)]  # they have no version, since their code is hashed
 
 

@@ -1,4 +1,4 @@
-"""`load_run` and `load_basis`: find what is stored among the studies of a results folder."""
+"""`load_run`, `load_basis` and `load_edit`: find what is stored among the studies of a results folder."""
 
 from pathlib import Path
 from typing import Any
@@ -8,9 +8,11 @@ import numpy as np
 from bindlib.api.answers import opened
 from bindlib.api.arguments import require, whole
 from bindlib.api.runs import Run
+from bindlib.circuits.interventions import edits_in
+from bindlib.designs.edits import Edit
 from bindlib.errors import BindlibError
 from bindlib.store.files import read_record
-from bindlib.store.results import read_tables
+from bindlib.store.results import Tables, read_tables
 from bindlib.store.runs import open_linked
 from bindlib.upgrade.scans import upgraded_tables
 
@@ -44,14 +46,7 @@ def load_basis(
 
     `study` and `choice` are as for `load_run`.
     """
-    require(results, str | Path, "results", "the path of a results folder")
-    entry = _entry(_studies(Path(results), study), "subspaces", choice)
-    if not (manifest := Path(results, entry.get("trained", "none"))).is_file():
-        raise BindlibError(f"'subspaces' has not run for {entry['condition']}. Build its figure first.")
-    tables, failure = read_tables(manifest)
-    if failure:
-        raise BindlibError(f"'subspaces' did not run for {entry['condition']}: {failure}")
-    bases = tables["bases"]
+    bases = _found(results, "subspaces", study, choice)["bases"]
     for name, value in {"mechanism": mechanism, "method": method}.items():
         if value not in (known := bases[name].unique(maintain_order=True).to_list()):
             raise BindlibError(f"{name} is {value!r}. Choose one of: {', '.join(known)}.")
@@ -59,6 +54,30 @@ def load_basis(
     if rank is not None and whole(rank, "rank", 1) > basis.shape[1]:
         raise BindlibError(f"rank is {rank}, but this basis has only {basis.shape[1]} dimensions.")
     return basis[:, :rank]
+
+
+def load_edit(results: str | Path, edit: str = "found", *, study: str | None = None, **choice: object) -> list[Edit]:
+    """What the target `repair` has "found", or its "predicted" edit, for `intervene`, `record` or `lens`.
+
+    `study` and `choice` are as for `load_run`.
+    """
+    if edit not in ("found", "predicted"):
+        raise BindlibError(f"edit is {edit!r:.80}. Choose 'found' or 'predicted'.")
+    if not (edits := edits_in(_found(results, "repair", study, choice)["edits"], edit)):
+        raise BindlibError(f"'repair' has no {edit} edit here, since it found no heads or no gain that helps.")
+    return edits
+
+
+def _found(results: str | Path, experiment: str, study: str | None, choice: dict[str, object]) -> Tables:
+    """The tables of an experiment that searches."""
+    require(results, str | Path, "results", "the path of a results folder")
+    entry = _entry(_studies(Path(results), study), experiment, choice)
+    if not (manifest := Path(results, entry.get("trained", "none"))).is_file():
+        raise BindlibError(f"{experiment!r} has not run for {entry['condition']}. Build its figure first.")
+    tables, failure = read_tables(manifest)
+    if failure:
+        raise BindlibError(f"{experiment!r} did not run for {entry['condition']}: {failure}")
+    return tables
 
 
 def _entry(studies: dict[str, dict[str, Any]], experiment: str, choice: dict[str, object]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from bindlib.errors import BindlibError, LoadError
 from bindlib.store.links import Link
 from bindlib.store.specs import Design
 from bindlib.study.designed import Designed
-from bindlib.study.jobs import RESULTS, Condition, Planned, Request, StudyModel
+from bindlib.study.jobs import RESULTS, Condition, Planned, Request, StudyModel, Table
 from bindlib.study.preparation import clean_design
 from bindlib.study.progress import Progress
 from bindlib.study.rates import seconds_per_token
@@ -53,14 +53,15 @@ def plan(study: Study, targets: Sequence[str] = ()) -> list[Line]:
     for figure in figures:
         study.require_runnable(figure)
     needs = [need for figure in figures for need in study.needs(figure)]
-    analysed = {request for request, tables in needs if tables}
+    analysed = {table for _, tables in needs for table in tables}
+    wanted = {request for request, tables in needs if tables}
     for model in study.models.values():
         conditions = [condition for condition in conditions_of(needs) if condition.model is model]
         ledger = _Ledger(model, progress)
         lines += [ledger.preparation(conditions)] if conditions else []
         for name, requests in study.requests.items():
-            if own := [r for r in requests if r in analysed and r.run.model is model]:
-                lines.append(ledger.experiment(name, own))
+            if own := [r for r in requests if r in wanted and r.run.model is model]:
+                lines.append(ledger.experiment(name, own, analysed))
     return lines
 
 
@@ -102,7 +103,7 @@ class _Ledger:
                 work[done] += self._guessed(condition, condition.sweeps[0], config.localization.replicates)
         return Line(model.name, PREPARATION, work[True], work[False])
 
-    def experiment(self, name: str, requests: list[Request]) -> Line:
+    def experiment(self, name: str, requests: list[Request], analysed: set[Table]) -> Line:
         done, left, shared, stopped = Work(), Work(), 0, 0
         for request in (one for last in requests for one in (*last.run.earlier, last)):
             run = request.run
@@ -116,7 +117,20 @@ class _Ledger:
             missing = len(link.missing(RESULTS, request.replicates).intersection(own) if link else own)
             cost = self._cost(run, is_linked=bool(link))
             done, left = done + self._work(cost, len(own) - missing), left + self._work(cost, missing)
+            for table in analysed:
+                if (table.run, table.replicates) == (run, request.replicates) and table.analysis.further_tokens:
+                    further = self._further(table)
+                    done, left = (done + further, left) if table.manifest.exists() else (done, left + further)
         return Line(self.model.name, name, done, left, shared, stopped)
+
+    def _further(self, table: Table) -> Work:
+        """The runs that an analysis asks for. They count as left until it has ended, and as if none were shared."""
+        assert isinstance(table.run, Designed) and table.analysis.further_tokens
+        tokens = table.analysis.further_tokens(table.run.size(self.fetched), table.replicates)
+        return Work(tokens=tokens, flops=self._flops(tokens), seconds=tokens * self.pace)
+
+    def _flops(self, tokens: float) -> float:
+        return 2 * self.fetched.parameters * tokens if self.fetched and self.fetched.parameters else nan
 
     def _link(self, request: Request) -> Link | None:
         """None until jobs have found what the run follows from. One that no job has linked may yet be stored."""
@@ -154,8 +168,9 @@ class _Ledger:
         if not replicates:
             return Work()
         tokens = cost.tokens if self.model.spec.engine == "fast" else cost.rows * cost.length * cost.passes
-        flops = 2 * self.fetched.parameters * tokens if self.fetched and self.fetched.parameters else nan
         row_bytes = _ROW_BYTES + _FLOAT_BYTES * (cost.floats or 1)
         disk = _FILE_BYTES + cost.prompts * cost.length * _TOKEN_BYTES + cost.rows * row_bytes
-        each = Work(cost.rows, tokens, flops, disk, 0 if cost.is_exact else cost.rows, cost.tokens * self.pace)
+        each = Work(
+            cost.rows, tokens, self._flops(tokens), disk, 0 if cost.is_exact else cost.rows, cost.tokens * self.pace
+        )
         return Work(*(replicates * amount for amount in astuple(each)))

@@ -10,6 +10,7 @@ from pathlib import Path
 from bindlib.errors import BindlibError
 from bindlib.store.files import read_record
 from bindlib.store.parquet import stored_spec
+from bindlib.store.results import further_runs
 from bindlib.store.specs import Design, RunSpec
 from bindlib.study.folders import STUDIES
 from bindlib.study.jobs import RESULTS
@@ -87,6 +88,8 @@ def forget(names: list[str]) -> None:
 def reached_by(study: Recorded, held: bool = True) -> Iterator[Path]:
     for path in study.reaches + study.holds if held else study.reaches:
         yield from (path, path.with_suffix("") if path.parts[1] == "tables" else path)
+        if path.parts[1] == "tables":
+            yield from (RESULTS / folder for folder in further_runs(path))
         if path.parts[1] == "runs" and path.is_file():  # a verdict names its runs, and a link its folder
             record = read_record(path)
             yield from (RESULTS / folder for folder in record.get("runs", [record.get("folder")]) if folder)

@@ -149,7 +149,7 @@ def _amounts(lines: Sequence["Line"]) -> list[str]:
 
 def _left(left: "Work") -> list[str]:
     """Its rows, tokens, arithmetic, disk and minutes."""
-    if not left.rows:
+    if not (left.rows or left.tokens):
         return ["0"] * 5
     flops = "?" if isnan(left.flops) else f"~{left.flops:.1e}"
     minutes = "?" if isnan(left.seconds) else f"~{_rounded(left.seconds / 60)}" if left.seconds >= 60 else "<1"

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 from bindlib import __version__
 from bindlib.designs.builder import Dataset
 from bindlib.designs.kind import Size
+from bindlib.designs.placing import standing
 from bindlib.designs.subject import Subject
 from bindlib.running.progress import counted
 from bindlib.store.layout import drawn_file, missing_files, run_folder
 from bindlib.store.parquet import write_replicate
 from bindlib.store.schemas import Replicate
-from bindlib.store.specs import Forms, canonical
+from bindlib.store.specs import canonical
 from bindlib.upgrade.replicates import upgrade_run
 
 if TYPE_CHECKING:
@@ -58,8 +59,17 @@ class Runner(Subject):
         what = f"{self.name}, {dataset.task.name}, {design.kind}, t_entity {design.t_entity}, n {design.n_groups}"
         fetched = self.fetched
         size = Size(design, dataset.task, fetched.n_layers, fetched.n_heads, offsets=dataset.prompting.offsets)
-        tokens = dataset.kind.cost(size).tokens
-        return self.compute(partial(self.draw, dataset), replicates, what, "replicates", tokens, dataset.lexicon.forms)
+        draw, forms = partial(self.draw, dataset), dataset.lexicon.forms
+
+        def executor(model: "Model") -> Any:
+            from bindlib.engine.executor import Executor
+            from bindlib.engine.lifts import LiftEstimator
+
+            if dataset.is_estimated:
+                return LiftEstimator(model, self.batch_tokens)
+            return Executor(model, self.batch_tokens, forms, standing(dataset.standing.listed))
+
+        return self.compute(draw, replicates, what, "replicates", dataset.kind.cost(size).tokens, executor)
 
     def compute(
         self,
@@ -68,7 +78,7 @@ class Runner(Subject):
         what: str,
         unit: str,
         tokens: float = 0,
-        forms: Forms = (),
+        executing: Callable[["Model"], Any] | None = None,
     ) -> Iterator[tuple[int, Replicate]]:
         """While one is computed, the next is drawn and planned. `tokens` is the estimated work of each."""
         first = draw(numbers[0])
@@ -76,7 +86,8 @@ class Runner(Subject):
         from bindlib.engine.executor import Executor, Prepared
         from bindlib.engine.sharing import count_to_share, parted
 
-        executor, size = Executor(model, self.batch_tokens, forms), count_to_share(model, first)
+        executor = executing(model) if executing else Executor(model, self.batch_tokens)
+        size = count_to_share(model, first)
         groups = [numbers[start : start + size] for start in range(0, len(numbers), size)]
 
         def prepare(group: Sequence[int]) -> tuple[list[Replicate], Prepared]:

@@ -9,12 +9,15 @@ from typing import Any
 import polars as pl
 
 from bindlib.store.files import read_record, write_record
+from bindlib.store.layout import missing_files
 from bindlib.store.parquet import open_table, write_table
 from bindlib.store.setups import Setup
 from bindlib.store.specs import Design
 from bindlib.store.verdicts import Verdict
 
 Tables = dict[str, pl.DataFrame]
+
+_FURTHER = "further.runs.parquet"  # beside an analysis's tables
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,17 @@ def write_tables(manifest: Path, tables: Tables, failure: str | None, run: str |
     for name, table in tables.items():
         write_table(manifest.with_suffix("") / f"{name}.parquet", table.to_arrow())
     write_record(manifest, {"tables": list(tables), "failure": failure, "run": run})
+
+
+def further_runs(manifest: Path) -> list[str]:
+    """The folders of the runs that an analysis has asked for, whether or not it has finished."""
+    path = manifest.with_suffix("") / _FURTHER
+    return [] if missing_files([path]) else open_table(path).read()["folder"].to_pylist()
+
+
+def note_further(manifest: Path, folder: str) -> None:
+    folders = pl.DataFrame({"folder": sorted({*further_runs(manifest), folder})})
+    write_table(manifest.with_suffix("") / _FURTHER, folders.to_arrow())
 
 
 def read_tables(manifest: Path) -> tuple[Tables, str | None]:

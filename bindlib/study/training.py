@@ -1,4 +1,4 @@
-"""What an analysis that uses the model is given: the model's tails, and a place for what a killed job must not lose."""
+"""What an analysis that uses the model is given: its tails, further runs, and a place for what it must not lose."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -14,9 +14,12 @@ from bindlib.store.parquet import open_table, write_table
 
 if TYPE_CHECKING:
     from bindlib.engine.tail import Tail
+    from bindlib.running.further import Further
 
 
 class Tails:
+    further: "Further"
+
     def __init__(self, load: Callable[[Sequence[int]], list["Tail"]], folder: Path) -> None:
         self._load, self._folder, self._calls = load, folder, count()
 

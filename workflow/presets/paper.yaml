@@ -69,3 +69,5 @@ experiments:
   natural_errors: [{models: *two, n_groups: [5, 10, 15, 20], contexts: 50}]
   attention_heads: [{models: *gemma, tasks: [boxes], contexts: 5}]
   subspaces: [{models: *gemma, tasks: [boxes]}]
+  binding_circuits: [&search {models: *gemma, tasks: [boxes], contexts: 10, search_pairs: 200}]
+  repair: [*search]

@@ -19,6 +19,8 @@ experiments:
   natural_errors: [{t_entity: [2]}]
   attention_heads: [{t_entity: [2], radius: 1}]
   subspaces: [{t_entity: [2], replicates: 12, contexts: 3, ranks: [1, 4], steps: 3}]
+  binding_circuits: [&search {t_entity: [2], replicates: 3, contexts: 2, search_pairs: 5, size: 3, controls: 1}]
+  repair: [{<<: *search, n_mended: 6, gains: [0.5]}]
 gate: {min_accuracy: 0, replicates: 3}
 fit: {max_epochs: 100}
 compute: {threads: 1}

@@ -63,19 +63,22 @@ def curve(tables: Tables) -> Panel:
 
 
 def diagram(tables: Tables) -> Panel:
-    """The strongest nodes, and the strongest edges between them."""
-    nodes = tables["nodes"].head(MAX_NODES).rename({"exact": "value"}).with_columns(rows="pairs")
+    measure = f"share of the {tables['about']['metric'][0]} moved"
+    return graph(tables["nodes"].rename({"exact": "value"}), tables["edges"], tables["positions"], measure)
+
+
+def graph(nodes: pl.DataFrame, edges: pl.DataFrame, listed: pl.DataFrame, measure: str) -> Panel:
+    """The strongest nodes, and the strongest edges between them. `listed` has the positions, in their order."""
+    nodes = nodes.head(MAX_NODES).with_columns(rows="pairs")
     ends = [*nodes["node"], "logits"]
-    edges = tables["edges"].drop_nulls("value").filter(pl.col("sender").is_in(ends), pl.col("receiver").is_in(ends))
-    positions = [
-        one for one in tables["positions"].iter_rows(named=True) if one["position"] in nodes["position"].to_list()
-    ]
+    edges = edges.drop_nulls("value").filter(pl.col("sender").is_in(ends), pl.col("receiver").is_in(ends))
+    positions = [one for one in listed.iter_rows(named=True) if one["position"] in nodes["position"].to_list()]
     layers = sorted(set(nodes["layer"]))
     places, borders = _places(nodes, [one["position"] for one in positions], layers)
 
     def render(figure: go.Figure, panel: int) -> None:
         _add_edges(figure, edges.head(MAX_EDGES), places)
-        _add_nodes(figure, nodes, places, f"share of the {tables['about']['metric'][0]} moved")
+        _add_nodes(figure, nodes, places, measure)
         for border in borders[1:-1]:
             figure.add_vline(border, line={"color": "#d5dae0", "width": 1}, layer="below")
         middles = [(left + right) / 2 for left, right in pairwise(borders)]

@@ -1,0 +1,1 @@
+"""Which heads and MLPs carry each mechanism, and whether one can be removed without the others."""

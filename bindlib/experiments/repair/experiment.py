@@ -1,0 +1,184 @@
+"""What the edit that was found does to accuracy in the middle, beside its controls, and what it costs on prose."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated
+
+import polars as pl
+from pydantic import Field
+
+from bindlib.analysis.effects import MECHANISMS
+from bindlib.analysis.intervals import paired_change, plain_ratio, proportion
+from bindlib.circuits.mechanisms import MIN_GROUPS, SEARCH, usual_n, words_note
+from bindlib.errors import BindlibError
+from bindlib.experiments.repair.design import KINDS
+from bindlib.experiments.repair.tables import (
+    FOUND,
+    NOTHING,
+    OTHER_N,
+    OTHER_TASK,
+    PREDICTED,
+    RANDOM,
+    TEXT,
+    WORDS,
+    further_tokens,
+    tabulate,
+)
+from bindlib.figures.chart import Panel, Text, labelled
+from bindlib.figures.subplots import Subplot, arranged, bars, curves
+from bindlib.figures.traces import hover
+from bindlib.figures.views import view_per_run
+from bindlib.store.results import Result, Tables
+from bindlib.store.specs import Design
+from bindlib.study.config import Groups
+from bindlib.study.experiment import Analysis, Experiment, Setting, Settings, captioned
+from bindlib.tasks.files import load_task
+from bindlib.tasks.task import Task
+
+_TESTS = (WORDS, OTHER_N, OTHER_TASK)
+_FEW_ERRORS = 0.05
+_ANALYSIS = Analysis(tabulate, uses_model=True, further_tokens=further_tokens)
+
+
+@captioned("Repair of the middle", [_ANALYSIS], category="Beyond the paper", rank=360)
+@view_per_run
+def repair(result: Result) -> Panel:
+    """The heads of each mechanism's circuit are multiplied by one gain, at every token and with no patch. The panel
+    “search” gives the right answer's mean probability in the middle of the list under each gain alone, on the words
+    that chose the edit. The edit that was *found* is the best of those, or the three best together. The *predicted* one
+    was fixed beforehand: it halves the positional circuit, and strengthens the other two by a half. The control gives
+    the found gains to as many random heads of the same layers.
+
+    The panels “fresh words”, “another n” and “another task” give accuracy by the position that is asked about, on
+    prompts that had no part in the search. “Change in the middle” sets each edit against no edit on those same prompts,
+    and “cost on ordinary text” does so for the loss on six model-written passages. An edit mends the middle if its
+    change lies above zero and above the control's, which the table gives. Intervals are 95%, over replicates or
+    passages, and leave out the search's own randomness.
+    """
+    tables = dict(result.tables)
+    answers, middle = tables["answers"], tables["answers"].filter("is_middle")
+    by_position = proportion(answers, ["test", "edit", "groups", "position"], "hits", "rows")
+    changes = _changes(tables)
+    in_middle = changes.filter(measure="accuracy in the middle", against=NOTHING)
+    on_text = changes.filter(test=TEXT, against=NOTHING)
+    subplots = [
+        *(_accuracy(result, test, by_position.filter(test=test)) for test in _TESTS),
+        curves("search", _by_gain(tables["trials"]), "gain", "circuit", "probability in the middle"),
+        bars("change in the middle", in_middle, "test", "edit", "change of accuracy"),
+        bars("cost on ordinary text", on_text, "test", "edit", "change of loss (nats a token)"),
+    ]
+    drawn, levels = arranged(subplots), proportion(middle, ["test", "edit"], "hits", "rows")
+    gains = tables["gains"].select(circuit="mechanism", heads=pl.col("heads").list.join(" "), gain="gain")
+    undrawn = {
+        "accuracy in the middle": levels,
+        "changes": changes.join(pl.concat([in_middle, on_text]), on=["test", "edit", "against", "measure"], how="anti"),
+        "loss": plain_ratio(tables["losses"], ["edit"], "loss", "rows").drop("loss"),
+        "gains": gains,
+    }
+    data = pl.concat(
+        [drawn.data, *(one.with_columns(panel=pl.lit(name)) for name, one in undrawn.items())], how="diagonal_relaxed"
+    )
+    notes = [*_notes(tables, levels), *words_note(tables["shared_words"]), *drawn.notes]
+    return Panel(labelled(result, data), drawn.plot, _summary(levels, changes), notes)
+
+
+def _accuracy(result: Result, test: str, table: pl.DataFrame) -> Subplot:
+    task = result.settings["other_name"] if test == OTHER_TASK else result.task
+    drawn = curves(test, table, "position", "edit", "accuracy", NOTHING)
+    return replace(drawn, heading=f"{test}: {task}, n = {table['groups'][0]}")
+
+
+def _changes(tables: Tables) -> pl.DataFrame:
+    """Each edit against none, and the found one against its control."""
+    answers = tables["answers"]
+    measures = {
+        "accuracy in the middle": (answers.filter("is_middle"), "hits"),
+        "probability in the middle": (answers.filter("is_middle"), "probability"),
+        "accuracy at the other positions": (answers.filter(~pl.col("is_middle")), "hits"),
+        "loss": (tables["losses"].with_columns(test=pl.lit(TEXT)), "loss"),
+    }
+    compared = [(FOUND, NOTHING), (RANDOM, NOTHING), (PREDICTED, NOTHING), (FOUND, RANDOM)]
+    return pl.concat(
+        paired_change(rows.filter(edit=edit), rows.filter(edit=other), ["test"], column).with_columns(
+            edit=pl.lit(edit), against=pl.lit(other), measure=pl.lit(measure)
+        )
+        for measure, (rows, column) in measures.items()
+        for edit, other in compared
+    )
+
+
+def _by_gain(trials: pl.DataFrame) -> pl.DataFrame:
+    alone = (
+        trials.filter(pl.col(other) == 1 for other in MECHANISMS if other != name).with_columns(
+            circuit=pl.lit(name), gain=name
+        )
+        for name in MECHANISMS
+    )
+    means = plain_ratio(pl.concat(alone), ["circuit", "gain"], "probability", "rows").drop("probability")
+    return means.with_columns(pl.col("low", "high").clip(0, 1))
+
+
+def _notes(tables: Tables, levels: pl.DataFrame) -> list[str]:
+    gains = tables["gains"].filter(pl.col("gain") != 1)
+    listed = [f"the {name} heads ({', '.join(heads)}) by {gain:g}" for name, heads, gain in gains.iter_rows()]
+    notes = [f"The found edit multiplies {'; '.join(listed)}." if listed else "No gain helps, so no edit was found."]
+    if lacking := tables["gains"].filter(pl.col("heads").list.len() == 0)["mechanism"].to_list():
+        notes.append(f"No head was found for these circuits, so they have no gain: {', '.join(lacking)}.")
+    if (accuracy := levels.filter(test=WORDS, edit=NOTHING)["value"][0]) > 1 - _FEW_ERRORS:
+        notes.append(
+            f"Accuracy in the middle is {accuracy:.2f} with no edit, which leaves little to mend. Raise `n_mended`."
+        )
+    return notes
+
+
+def _summary(levels: pl.DataFrame, changes: pl.DataFrame) -> Text:
+    def cell(table: pl.DataFrame, **which: str) -> str:
+        return "".join(hover(table.filter(**which), None))
+
+    rows: list[Sequence[str]] = []
+    for test, measure in [*((test, "accuracy in the middle") for test in _TESTS), (TEXT, "loss")]:
+        own = changes.filter(test=test, measure=measure)
+        against_none = (cell(own, edit=edit, against=NOTHING) for edit in (FOUND, RANDOM, PREDICTED))
+        rows.append(
+            [f"{test}: {measure}", cell(levels, test=test, edit=NOTHING), *against_none, cell(own, against=RANDOM)]
+        )
+    return Text(["Test", "No edit", "Change: found", "Random heads", "Predicted", "Found − random heads"], rows)
+
+
+def checked(plain: Design, entry: Settings, task: Task) -> list[Design]:
+    """What cannot work is refused here, before any model is loaded. The other task's words name the tables too."""
+    n, given = plain.n_groups, entry["other_task"] or ("boxes" if task.name == "music" else "music")
+    if n < MIN_GROUPS:
+        raise BindlibError(f"`n_groups` must be {MIN_GROUPS} or more, not {n}.")
+    mended, other = (
+        entry["n_mended"] or max(n + 1, min(2 * n, *(len(pool) - 1 for pool in task.pools))),
+        load_task(given),
+    )
+    if mended == n:
+        raise BindlibError(f"`n_mended` and `n_groups` are both {n}, but the edit is tested at both. Change one.")
+    if other.name == task.name:
+        raise BindlibError(f"`other_task` is {task.name}, on which the edit is sought. Choose another.")
+    for one, size in ((task, mended), (other, n)):
+        one.require_fit(Design(plain.kind, size, one.asked[-1], absent=("target",)))
+    settled = {"n_mended": mended, "other_task": given, "other_name": other.name, "other_words": other.wording(plain)}
+    return [replace(plain, settings=json.dumps(json.loads(plain.settings) | settled, sort_keys=True))]
+
+
+EXPERIMENT = Experiment(
+    "repair",
+    settings={
+        "contexts": 3,
+        "n_mended": Setting(None, Groups),
+        "other_task": Setting(None, str),
+        "gains": Setting(
+            [0.0, 0.5, 1.5, 2.0],
+            Annotated[list[Annotated[float, Field(ge=0, le=100)]], Field(min_length=1, max_length=20)],
+        ),
+        **{name: Setting(*given) for name, given in SEARCH.items()},
+    },
+    inherits=lambda config: {"n_groups": [usual_n(config.study.n_groups)]},
+    kinds=KINDS,
+    variants=checked,
+    figures=[repair],
+)
