@@ -3,10 +3,11 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint envs/constraints.txt --editable
 # OVERLAY may name a further config file, such as one with your GPUs.
 STUDY = --configfile workflow/presets/$(PRESET).yaml $(OVERLAY)
-PUBLISHED := published-smollm3 published-smollm2
-SHARED_TABLES := task_table layer_sweep effects_by_position agreement group_count mixture_scores mixture_weights
+PUBLISHED := published-smollm3 published-smollm3-music published-smollm2
+GRID_TABLES := task_table effects_by_position agreement mixture_scores mixture_weights noise_ceiling
+SHARED_TABLES := $(GRID_TABLES) layer_sweep group_count position_probes robustness subspaces
 
-.PHONY: report install lint test test-slow bench gpu-check published $(PUBLISHED) schema
+.PHONY: report install lint test test-slow bench gpu-check published $(PUBLISHED) published-circuits schema
 
 report: install
 	@$(BIN)/bindlib run
@@ -58,26 +59,35 @@ gpu-check:
 			--replicates 10 --pairs 64 || status=1; \
 	done; $(PYTHON) scripts/benchmark_stream.py 8b || status=1; exit $$status
 
-published: $(PUBLISHED)
+published: $(PUBLISHED) published-circuits
 
 published-smollm3: PRESET := smollm3
 published-smollm3: PAGES := results/studies/smollm3
 published-smollm3: TABLES := $(SHARED_TABLES) positional_confusion reflexive_pointer length_control filler_padding \
-	paraphrases position_probes robustness noise_ceiling authors_data subspaces
-published-smollm3: PICTURES := effects_by_position subspaces
+	paraphrases authors_data
+published-smollm3: PICTURES := effects_by_position
+
+published-smollm3-music: PRESET := smollm3-music
+published-smollm3-music: PAGES := results/studies/smollm3-music
+published-smollm3-music: TABLES := $(GRID_TABLES) positional_confusion
+published-smollm3-music: PICTURES := effects_by_position
 
 published-smollm2: PRESET := published
 published-smollm2: PAGES := results
-published-smollm2: TABLES := $(SHARED_TABLES) noise_ceiling within_prompt better_mixture natural_errors attention_heads \
-	position_probes robustness subspaces
+published-smollm2: TABLES := $(SHARED_TABLES) within_prompt better_mixture natural_errors attention_heads
 published-smollm2: PICTURES := effects_by_position natural_errors attention_heads
 
 $(PUBLISHED): published-%: install
 	$(BIN)/bindlib run $(TABLES) $(STUDY)
 	$(BIN)/bindlib run all $(PICTURES:%=$(PAGES)/figures/%.svg) $(STUDY)
-	mkdir -p results/published/$*
-	cp $(PAGES)/report/scorecard.csv $(TABLES:%=$(PAGES)/report/%.csv) $(PICTURES:%=$(PAGES)/figures/%.svg) \
-		results/published/$*/
+	$(BIN)/python scripts/publish.py results/published/$* \
+		$(PAGES)/report/scorecard.csv $(TABLES:%=$(PAGES)/report/%.csv) $(PICTURES:%=$(PAGES)/figures/%.svg)
+
+published-circuits: PRESET := circuits
+published-circuits: FILES := $(addprefix results/studies/circuits/figures/, binding_circuits.csv repair.csv binding_circuits.svg)
+published-circuits: install
+	$(BIN)/bindlib run $(FILES) $(STUDY)
+	$(BIN)/python scripts/publish.py results/published $(FILES)
 
 schema: install
 	$(BIN)/python -c "import json, bindlib.study.config as c; print(json.dumps(c.Config.model_json_schema(), indent=2))" \

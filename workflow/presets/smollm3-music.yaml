@@ -1,0 +1,9 @@
+# SmolLM3-3B's grid on music, where the gate has to choose longer endings. `make published-smollm3-music` runs it for
+# docs/findings.md. Its sizes were set by what two cores can do in two hours.
+name: smollm3-music
+models:
+  smollm3-3b: {source: HuggingFaceTB/SmolLM3-3B, prompt: paper, layer: 22} # the ℓ that smollm3.yaml finds
+study: {models: [smollm3-3b], tasks: [music], t_entity: all, n_groups: 10, replicates: 4}
+gate: {replicates: 3}
+localization: {replicates: 3, contexts: 3}
+experiments: {layer_sweep: [], probes: []}
