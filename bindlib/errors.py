@@ -17,6 +17,10 @@ class NotApplicable(BindlibError):
     """An experiment asks for something that the model does not have. A figure then says so in its place."""
 
 
+class NoSuchSite(BindlibError):
+    """A block lacks the submodule that is asked for."""
+
+
 @contextmanager
 def within(place: str) -> Iterator[None]:
     """Say in which file or setting a fault lies."""

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +33,7 @@ class Wired(Subject):
 
     nodes: dict = None
     blur: bool = False
+    folders: set = field(default_factory=set)
 
     def run(self, dataset, replicates):
         return [self.answered(dataset, self.draw(dataset, replicate)) for replicate in replicates]

@@ -138,25 +138,6 @@ def proportion(table: pl.DataFrame, by: Sequence[str], hits: str, rows: str) -> 
     return found.with_columns(**as_share(estimates_in(found), found[rows].to_numpy()).columns())
 
 
-def paired_change(first: pl.DataFrame, second: pl.DataFrame, by: Sequence[str], total: str) -> pl.DataFrame:
-    """The first table's `total` per row minus the second's, where both are of the same replicates' prompts.
-
-    Either may hold those prompts several times, as several controls do.
-    """
-    keys = ["replicate", *by]
-    one, other = (table.group_by(keys).agg(pl.sum(total, "rows")) for table in (first, second))
-    rows, others = pl.col("rows"), pl.col("rows_right")
-    least = pl.min_horizontal(rows, others)
-    change = (pl.col(total) / rows - pl.col(f"{total}_right") / others) * least
-    both = one.join(other, on=keys).select(*keys, change=change, rows=least)
-    jointly = plain_ratio(both, by, "change", "rows")
-    sides = (
-        jointly.select(by).join(ratio(side, by, total, "rows"), on=by, maintain_order="left") for side in (one, other)
-    )
-    ours, theirs = map(estimates_in, sides)
-    return jointly.select(*by, "rows").with_columns(**difference(ours, theirs, estimates_in(jointly)).columns())
-
-
 def difference(first: Estimate, second: Estimate, jointly: Estimate | None = None) -> Estimate:
     """Each end of the interval combines the two sides' own, so it suits shares too (Zou and Donner, 2008).
 

@@ -7,10 +7,10 @@ of the words, so that the other half can test what is found.
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby, product
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import polars as pl
@@ -23,8 +23,9 @@ from bindlib.analysis.intervals import plain_ratio
 from bindlib.circuits.cells import MLP, Cell
 from bindlib.designs.builder import Builder
 from bindlib.designs.kind import Size
-from bindlib.designs.placing import column_of
+from bindlib.designs.placing import Prompts, column_of
 from bindlib.designs.rebind import swapped
+from bindlib.errors import BindlibError, NoSuchSite, NotApplicable
 from bindlib.store.runs import Run, as_matrix
 from bindlib.store.schemas import with_columns
 
@@ -54,6 +55,7 @@ class Search:
     estimates: pl.DataFrame  # of every node's lift of each answer
     nodes: pl.DataFrame  # each mechanism's candidates, with their exact lifts and whether they are `kept`
     lifts: pl.DataFrame  # every candidate's exact lift of each answer
+    runs: Sequence[Run]  # whose words it has seen
 
 
 def usual_n(of_study: int) -> int:
@@ -61,17 +63,22 @@ def usual_n(of_study: int) -> int:
     return min(10, max(MIN_GROUPS, of_study))
 
 
+def require_groups(n: int) -> None:
+    if n < MIN_GROUPS:
+        raise BindlibError(f"`n_groups` must be {MIN_GROUPS} or more, not {n}.")
+
+
 def search(further: "Further", pairs: int, size: int) -> Search:
     """`size` candidates of each mechanism are patched exactly. One is kept if its lift's interval lies above zero."""
-    estimates, cells = _estimated(further, pairs)
+    estimates, cells, ranking = _estimated(further, pairs)
     answered = estimates.pivot("answer", index="node", values="value")
     candidates = {}
     for mechanism in MECHANISMS:
         ranked = answered.filter(pl.col(mechanism) > 0, ~_copies(mechanism)).sort(-pl.col(mechanism), "node")
         candidates[mechanism] = ranked["node"].head(size).to_list()
     patches = {name: [cells[name]] for names in candidates.values() for name in names}
-    rows = patched(further, "circuit-choice", CHOOSING, pairs, patches, candidates["reflexive"])
-    lifts = mean_lifts(rows).rename({"patch": "node"}).filter(pl.col("node") != CLEAN)
+    choice = patched(further, "circuit-choice", CHOOSING, pairs, patches, candidates["reflexive"])
+    lifts = mean_lifts(answers(choice)).rename({"patch": "node"}).filter(pl.col("node") != CLEAN)
     listed = [(mechanism, name) for mechanism, names in candidates.items() for name in names]
     nodes = (
         pl.DataFrame(listed, {"mechanism": pl.String, "node": pl.String}, orient="row")
@@ -83,7 +90,7 @@ def search(further: "Further", pairs: int, size: int) -> Search:
         .sort(pl.col("mechanism").cast(pl.Enum(list(MECHANISMS))), -pl.col("value"), "node")
     )
     circuits = {one: [cells[name] for name in nodes.filter("kept", mechanism=one)["node"]] for one in MECHANISMS}
-    return Search(circuits, estimates, nodes, lifts)
+    return Search(circuits, estimates, nodes, lifts, [ranking, choice])
 
 
 def search_tokens(size: Size) -> float:
@@ -97,15 +104,18 @@ def _copies(mechanism: str) -> pl.Expr:
     return pl.col(ABSENT) >= pl.col(mechanism) / 2 if mechanism == "reflexive" else pl.lit(False)
 
 
-def _estimated(further: "Further", pairs: int) -> tuple[pl.DataFrame, dict[str, Cell]]:
+def _estimated(further: "Further", pairs: int) -> tuple[pl.DataFrame, dict[str, Cell], Run]:
     """One row patches all heads of a layer, and its estimate has a part for each."""
     dataset = further.dataset
     wholes = [
         Cell(kind, layer, None, place)
-        for kind, layer, place in product(("heads", MLP), range(dataset.n_layers), places(further))
+        for kind, layer, place in product(("heads", MLP), range(dataset.n_layers), example(further).marks)
     ]
     patches = {str(at): [cell] for at, cell in enumerate(wholes)}
-    run = further.estimate("circuit-ranking", partial(_rows, CHOOSING, patches, patches), _replicates(pairs))
+    try:
+        run = further.estimate("circuit-ranking", partial(_rows, CHOOSING, patches, patches), _replicates(pairs))
+    except NoSuchSite as error:
+        raise NotApplicable("The search takes a submodule `mlp` in every block, which this model lacks.") from error
     total = np.zeros((2, len(wholes), len(ANSWERS), dataset.n_heads))  # by the counterfactual: present, then absent
     for _, rows in run.replicates():
         total += as_matrix(rows.filter(pl.col("condition") != CLEAN)["values"]).reshape(-1, *total.shape).sum(axis=0)
@@ -118,25 +128,21 @@ def _estimated(further: "Further", pairs: int) -> tuple[pl.DataFrame, dict[str, 
             own = zip(ANSWERS, values[:, head or 0].tolist(), strict=True)
             listed += [(cell.name, cell.kind, cell.layer, head, cell.position, answer, value) for answer, value in own]
     columns = ["node", "site", "layer", "head", "position", "answer", "value"]
-    return pl.DataFrame(listed, columns, orient="row", infer_schema_length=None), cells
+    return pl.DataFrame(listed, columns, orient="row", infer_schema_length=None), cells, run
 
 
-def places(further: "Further") -> list[str]:
-    """The marks of the condition's prompts, in their order there."""
+def example(further: "Further") -> Prompts:
+    """One of the condition's prompts, with its marks in their order there."""
     builder = Builder(further.dataset, 0)
-    marks = builder.marks(builder.ask(builder.context(*builder.draw(builder.n)), 0))
-    return sorted(marks, key=lambda name: marks[name][0])
+    prompts = builder.paired(builder.ask(builder.context(*builder.draw(builder.n)), 0), None)
+    return replace(prompts, marks=dict(sorted(prompts.marks.items(), key=lambda mark: mark[1])))
 
 
 def patched(
     further: "Further", name: str, half: int, pairs: int, patches: Patches, also_absent: Collection[str] = ()
-) -> pl.DataFrame:
-    """For each pair, patch and answer: how far the patch moves its `lift`, and whether it `wins`.
-
-    The absent answer is that of a second counterfactual, in which it has taken the place of the first one's answer.
-    Pairs share nothing, so each counts as a `replicate`.
-    """
-    return _answers(further.run(name, partial(_rows, half, patches, also_absent), _replicates(pairs)))
+) -> Run:
+    """Some patches are made from a second counterfactual too, in which an absent word has replaced the answer."""
+    return further.run(name, partial(_rows, half, patches, also_absent), _replicates(pairs))
 
 
 def mean_lifts(rows: pl.DataFrame) -> pl.DataFrame:
@@ -151,7 +157,7 @@ def _rows(half: int, patches: Patches, also_absent: Collection[str], builder: Bu
     """Pairs as the paper samples them, with i_P at each position in turn."""
     n, tables = builder.n, []
     for number in range(builder.replicate * PAIRS_AT_ONCE, (builder.replicate + 1) * PAIRS_AT_ONCE):
-        (*keys, _), (*targets, spare) = builder.draw(n + 1, half, if_enough=True)
+        (*keys, _), (*targets, spare) = builder.draw_half(half)
         i_p = number % n
         i_l, i_r, i_query = builder.rng.permutation(np.delete(np.arange(n), i_p))[:3].tolist()
         original = builder.ask(builder.context(keys, targets), i_query)
@@ -160,20 +166,24 @@ def _rows(half: int, patches: Patches, also_absent: Collection[str], builder: Bu
         absent = {name: cells for name, cells in patches.items() if name in also_absent}
         for shown, some, index in ((targets, {CLEAN: (), **patches}, i_r), (lacking, absent, None)):
             counterfactual = builder.ask(builder.context(keys, shown), i_p)
-            prompts, columns = builder.paired(original, counterfactual), {"i_p": i_p, "i_l": i_l, "i_r": index}
-            edits = [
-                [edit for cell in cells for edit in cell.edits(prompts, "counterfactual", 0, None)]
-                for cells in some.values()
-            ]
-            rows = builder.rows([original] * len(some), [counterfactual] * len(some), **columns) if some else None
-            if rows is not None:
-                tables.append(
-                    with_columns(rows, condition=list(some), edits=column_of(edits), extra_ids=(builder.token(spare),))
-                )
+            if not some:
+                continue
+            prompts, labels = builder.paired(original, counterfactual), {"i_p": i_p, "i_l": i_l, "i_r": index}
+            edits = column_of([_edits(cells, prompts) for cells in some.values()])
+            rows = builder.rows(np.full(len(some), original), np.full(len(some), counterfactual), **labels)
+            tables.append(with_columns(rows, condition=list(some), edits=edits, extra_ids=(builder.token(spare),)))
     return pa.concat_tables(tables)
 
 
-def _answers(run: Run) -> pl.DataFrame:
+def _edits(cells: Sequence[Cell], prompts: Prompts) -> list[dict[str, Any]]:
+    return [edit for cell in cells for edit in cell.edits(prompts, "counterfactual", 0, None)]
+
+
+def answers(run: Run) -> pl.DataFrame:
+    """For each pair, patch and answer: how far the patch moves its `lift`, and whether it `wins`.
+
+    Pairs share nothing, so each counts as a `replicate`.
+    """
     rows, n = run.patches.with_columns(all=pl.col("logits").list.concat("extra_logits")), run.spec.design.n_groups
     clean = rows.filter(condition=CLEAN).select("original_id", *CELL, "i_query", clean="all")
     # Intervals leave out every tenth pair at a time. In their own order those could be the pairs of one position.
@@ -210,11 +220,16 @@ def _where(cell: Cell) -> tuple[int, str]:
     return cell.layer, str(cell.position or "")
 
 
-def shared_words(further: "Further", n_groups: int) -> list[str]:
-    """The roles whose pools are too small to be halved for so many groups."""
-    dataset = further.dataset
-    pools = zip(dataset.task.roles, dataset.lexicon.pools, strict=True)
-    return [role for role, pool in pools if len(pool) < 2 * (n_groups + 1)]
+def shared_words(further: "Further", choosing: Sequence[Run], testing: Sequence[Run]) -> pl.DataFrame:
+    """Each `role` that has a word on both sides, since its pool was too small to be halved."""
+
+    def words(runs: Sequence[Run], role: int) -> set[str]:
+        return {word for run in runs for word in run.prompts["groups"].explode().list.get(role).unique()}
+
+    roles = enumerate(further.dataset.task.roles)
+    return pl.Series(
+        "role", [name for at, name in roles if words(choosing, at) & words(testing, at)], pl.String
+    ).to_frame()
 
 
 def words_note(shared: pl.DataFrame) -> list[str]:

@@ -13,7 +13,7 @@ from bindlib.store.parquet import stored_spec
 from bindlib.store.results import further_runs
 from bindlib.store.specs import Design, RunSpec
 from bindlib.study.folders import STUDIES
-from bindlib.study.jobs import RESULTS
+from bindlib.study.jobs import RESULTS, Table
 from bindlib.study.preparation import clean_design, ending_designs
 from bindlib.study.records import thaw
 from bindlib.study.study import Study
@@ -65,7 +65,8 @@ def unreached(studies: list[Recorded]) -> list[Unreached]:
     reached = {path for study in studies for path in reached_by(study)}
     specs = {path: stored_spec(path) for path in stored - reached if path.is_dir() and path.parts[1] == "runs"}
     for study in studies if specs else ():
-        reached |= set(_reusable(_thawed(study), specs))
+        thawed = _thawed(study)
+        reached |= {*_reusable(thawed, specs), *_searched(thawed)}
     found = stored - reached
     found |= {path for path in _leftovers() if path.parent not in found}
     return [Unreached(path, _size(path)) for path in sorted(found)]
@@ -128,6 +129,15 @@ def _reusable(study: Study, specs: dict[Path, RunSpec | None]) -> Iterator[Path]
             and (name, spec.words, _settled(spec.design), spec.seed) in wanted
         ):
             yield path
+
+
+def _searched(study: Study) -> Iterator[Path]:
+    """An analysis that is to be made again, as after an upgrade, may ask for the runs that its earlier ones did."""
+    for table in study.jobs.values():
+        if isinstance(table, Table) and table.analysis.uses_model and not table.manifest.exists():
+            for earlier in table.manifest.parent.glob(f"{table.analysis.name}-{table.run.label}-*/"):
+                if runs := further_runs(earlier):
+                    yield from (earlier, *(RESULTS / folder for folder in runs))
 
 
 def _settled(design: Design) -> Design:

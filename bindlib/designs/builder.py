@@ -145,19 +145,23 @@ class Builder:
         self._token_spans: dict[int, np.ndarray] = {}
         self._ids: dict[int, list[int]] = {}
 
-    def draw(self, count: int, half: int | None = None, if_enough: bool = False) -> tuple[list[Key], list[str]]:
-        """Distinct keys and targets. The halves 0 and 1 of the pools, every other word, have none in common.
+    def draw(self, count: int, half: int | None = None) -> tuple[list[Key], list[str]]:
+        """Distinct keys and targets. The halves 0 and 1 of the pools, every other word, have none in common."""
+        parts = 1 if half is None else 2
+        self._require_words(count * parts)
+        return self._drawn([pool[half or 0 :: parts] for pool in self.dataset.lexicon.pools], count)
 
-        With `if_enough`, a pool that is too small to be halved serves both halves whole.
+    def draw_half(self, half: int) -> tuple[list[Key], list[str]]:
+        """n + 1 of each, so that one can be absent. A pool that has too few words for two such halves is used whole.
+
+        A word's half follows from its place in the task, and so is the same whichever others a design drops.
         """
-        pools, parts = self.dataset.lexicon.pools, 1 if half is None or if_enough else 2
-        if count * parts > (usable := min(map(len, pools))):
-            needed = f"{count * parts} words of each pool are needed"
-            raise BindlibError(f"{needed}, but {self.dataset.task.name} has {usable}.")
-        parted = [pool if half is None or len(pool) < 2 * count else pool[half::2] for pool in pools]
-        roles = [[pool[index] for index in self.rng.permutation(len(pool))[:count]] for pool in parted]
-        targets = roles.pop(self.design.t_entity - 1)
-        return list(zip(*roles, strict=True)), targets
+        self._require_words(count := self.n + 1)
+        pools: list[Sequence[str]] = []
+        for usable, listed in zip(self.dataset.lexicon.pools, self.dataset.task.pools, strict=True):
+            halves = [[word for word in listed[start::2] if word in usable] for start in (0, 1)]
+            pools.append(halves[half] if min(map(len, halves)) >= count else usable)
+        return self._drawn(pools, count)
 
     def context(self, keys: Sequence[Key], targets: Sequence[str]) -> Context:
         """A context with the design's phrasings and fillers, which are drawn afresh for each."""
@@ -197,7 +201,7 @@ class Builder:
         """The tokens that an edit may name.
 
         `key` and `target` are the last tokens of the entities of the group that is asked about. The `question` reaches
-        from its first entity to the `ending`, which is what the condition patches.
+        from its first entity to the `ending`, which begins at the first token that the condition patches.
         """
         group, target = self.prompts[prompt].query_group, self.design.t_entity - 1
         entities = [self.entity_tokens(prompt, group, role)[-1] for role in range(len(self.dataset.task.roles))]
@@ -257,6 +261,15 @@ class Builder:
             query_group=[prompt.query_group for prompt in self.prompts],
             candidate_ids=[[token[group[target]] for group in some] for some in groups],
         )
+
+    def _require_words(self, count: int) -> None:
+        if count > (usable := min(map(len, self.dataset.lexicon.pools))):
+            raise BindlibError(f"{count} words of each pool are needed, but {self.dataset.task.name} has {usable}.")
+
+    def _drawn(self, pools: Sequence[Sequence[str]], count: int) -> tuple[list[Key], list[str]]:
+        roles = [[pool[index] for index in self.rng.permutation(len(pool))[:count]] for pool in pools]
+        targets = roles.pop(self.design.t_entity - 1)
+        return list(zip(*roles, strict=True)), targets
 
     def _placed(self, edits: list[Edit], originals: Any, counterfactuals: Any) -> pa.Array:
         dataset = self.dataset

@@ -35,10 +35,10 @@ def cross(builder: Builder, keep_ties: bool = False, half: int | None = None) ->
     The formula holds for any α, β and γ. So `width` sets of originals, each with its own α and β, meet as
     many sets of counterfactuals, each with its own γ, and every cell is met width² times.
 
-    With `half`, the words are from that half of each pool which has n + 1 words in both.
+    With `half`, the words are those of `Builder.draw_half`.
     """
     n, rng, width, count = builder.n, builder.rng, builder.design.width, min(builder.contexts, builder.n)
-    keys, targets = builder.draw(n) if half is None else builder.draw(n + 1, half, if_enough=True)
+    keys, targets = builder.draw(n) if half is None else builder.draw_half(half)
     alpha, beta, gamma = (np.array([rng.permutation(n) for _ in range(size)]) for size in (width, width, width * count))
 
     # Of four questions, one always differs from i_P, i_L and i_R.

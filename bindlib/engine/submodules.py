@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from bindlib.engine.memory import retrying
 from bindlib.engine.model import Call, Model
-from bindlib.errors import BindlibError
+from bindlib.errors import BindlibError, NoSuchSite
 
 Touch = Callable[[Tensor], object]  # reads or changes a [token, …] tensor in place
 
@@ -128,7 +128,7 @@ def _named(model: Model, layer: int, name: str) -> nn.Module:
     if name not in (inside := _inside(model.blocks[layer])):
         others = [at for at, block in enumerate(model.blocks) if name in _inside(block)]
         listed = ", ".join(f"module:{path}" for path in inside if not any(map(str.isdigit, path.split("."))))
-        raise BindlibError(
+        raise NoSuchSite(
             f"Block {layer} of {model.spec.source} has no site {name!r}. "
             + (
                 f"Set `layers` to those that do: {others}."

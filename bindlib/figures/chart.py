@@ -1,6 +1,6 @@
 """What a figure function returns: its views, and the numbers plotted in them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import plotly.graph_objects as go
@@ -62,6 +62,12 @@ def labelled(result: Result, table: pl.DataFrame) -> pl.DataFrame:
     """The table with its result's condition in the first columns."""
     labels = (pl.lit(value).alias(name) for name, value in condition_of(result).items())
     return table.select(*labels, pl.exclude(list(condition_of(result))))
+
+
+def with_undrawn(panel: Panel, tables: Mapping[str, pl.DataFrame]) -> Panel:
+    """With further tables in its CSV, each under its name in the column `panel`."""
+    further = (table.with_columns(panel=pl.lit(name)) for name, table in tables.items())
+    return replace(panel, data=pl.concat([panel.data, *further], how="diagonal_relaxed"))
 
 
 def named(results: Sequence[Result], template: str = "") -> list[tuple[str, Result]]:

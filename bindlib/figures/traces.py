@@ -20,6 +20,11 @@ def hover(table: pl.DataFrame, count: str | None = "rows") -> list[str]:
     return texts
 
 
+def in_words(table: pl.DataFrame, **which: object) -> str:
+    """The estimate in the row that has these values, for a cell of a table. It is empty if there is none."""
+    return "".join(hover(table.filter(**which), None))
+
+
 def error_bars(table: pl.DataFrame) -> dict[str, Any]:
     """Plotly draws a missing interval as one of no width, so a trace without any gets no whiskers at all."""
     above, below = table["high"] - table["value"], table["value"] - table["low"]

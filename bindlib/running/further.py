@@ -34,7 +34,7 @@ class Further:
     runner: Runner
     dataset: Dataset  # of the analysis's own run
     prompting_of: Callable[[Task, int], Prompting]  # of another task, at a target
-    note: Callable[[str], None] = lambda _: None  # is told each run's folder, before the run begins
+    note: Callable[[set[str]], None] = lambda _: None  # is told the folders of the runs, before each begins
 
     def again(self, replicates: int, edits: Any) -> Run:
         """The analysis's own run, of a model that makes these edits in every pass."""
@@ -80,7 +80,7 @@ class Further:
         dataset = replace(dataset, standing=Edits.of(edits))
         dataset.standing.require_fit(dataset.n_layers, dataset.n_heads)
         spec = self.runner.spec_of(dataset)
-        self.note(str(run_folder(self.runner.name, spec)))
+        self.note({*self.runner.folders, str(run_folder(self.runner.name, spec))})
         return Run(spec, self.runner.run(dataset, range(replicates)))
 
 

@@ -56,9 +56,9 @@ def further_runs(manifest: Path) -> list[str]:
     return [] if missing_files([path]) else open_table(path).read()["folder"].to_pylist()
 
 
-def note_further(manifest: Path, folder: str) -> None:
-    folders = pl.DataFrame({"folder": sorted({*further_runs(manifest), folder})})
-    write_table(manifest.with_suffix("") / _FURTHER, folders.to_arrow())
+def note_further(manifest: Path, folders: set[str]) -> None:
+    listed = pl.DataFrame({"folder": sorted({*further_runs(manifest), *folders})})
+    write_table(manifest.with_suffix("") / _FURTHER, listed.to_arrow())
 
 
 def read_tables(manifest: Path) -> tuple[Tables, str | None]:

@@ -9,7 +9,7 @@ import pytest
 
 from bindlib.analysis.effects import MECHANISMS
 from bindlib.circuits.cells import Cell
-from bindlib.circuits.mechanisms import mean_lifts, patched, random_heads
+from bindlib.circuits.mechanisms import answers, mean_lifts, random_heads
 from tests.wired import PLANTED, built
 
 NAMES = {
@@ -105,6 +105,6 @@ def test_an_interval_over_pairs_is_not_widened_by_the_order_of_their_positions()
     clean = rows.with_columns(condition=pl.lit("nothing"), logits=[0.0] * 10)
     lifted = rows.with_columns(condition=pl.lit("node"), logits=pl.concat_list((pl.col("i_p") == 0) * 1.0, *[0.0] * 9))
     run = SimpleNamespace(patches=pl.concat([clean, lifted]), spec=SimpleNamespace(design=SimpleNamespace(n_groups=10)))
-    found = mean_lifts(patched(SimpleNamespace(run=lambda *_: run), "", 0, pairs, {}))
+    found = mean_lifts(answers(run))
     (value, error), independent = found.filter(patch="node", answer="positional")["value", "error"].row(0), 0.03
     assert value == pytest.approx(0.1) and 0.5 * independent < error < 1.5 * independent

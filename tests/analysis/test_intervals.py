@@ -9,7 +9,6 @@ from bindlib.analysis.intervals import (
     difference,
     estimates_in,
     jackknife,
-    paired_change,
     plain_ratio,
     proportion,
     ratio,
@@ -148,18 +147,3 @@ def test_a_ratio_that_is_no_share_keeps_students_interval(totals, rows):
 def test_a_replicate_without_rows_does_not_count_towards_the_three():
     table = pl.DataFrame({"replicate": [0, 1, 2], "hits": [1, 2, 0], "rows": [4, 4, 0]})
     assert ratio(table, [], "hits", "rows").select("value", "low").row(0) == (3 / 8, None)
-
-
-@pytest.mark.parametrize(("share", "gain"), [(0.5, 0.1), (0.9, 0.05), (0.0, 0.05)])
-def test_a_paired_change_against_several_controls_covers_the_true_one(share, gain):
-    rng, trials, replicates, rows = np.random.default_rng(0), 1000, 6, 24
-    luck = rng.random((trials, replicates, rows))
-
-    def table(threshold):
-        labels = dict(zip(("trial", "replicate"), np.indices((trials, replicates)).reshape(2, -1), strict=True))
-        return pl.DataFrame({**labels, "hits": (luck < threshold).sum(axis=2).ravel(), "rows": rows})
-
-    found = paired_change(table(share + gain), pl.concat([table(share)] * 3), ["trial"], "hits")
-    assert found["value"].mean() == pytest.approx(gain, abs=0.003) and set(found["rows"]) == {replicates * rows}
-    assert ((found["low"] <= gain) & (gain <= found["high"])).mean() > 0.92
-    assert (found["high"] - found["low"]).median() < 0.15

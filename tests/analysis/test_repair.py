@@ -35,10 +35,8 @@ def test_it_mends_the_middle_in_every_test_and_random_heads_do_not(test):
     data = blurred()[1].data.filter(test=test)
     rows = data.filter(measure="accuracy in the middle").select("edit", "against", "value", "low").rows()
     found = {(edit, against): (value, low) for edit, against, value, low in rows}
-    assert (
-        min(found[pair][1] for pair in [("found", "no edit"), ("found", "random heads"), ("predicted", "no edit")])
-        > 0.2
-    )
+    for value, low in (found["found", "no edit"], found["found", "random heads"], found["predicted", "no edit"]):
+        assert value > 0.3 and low > 0
     assert found["random heads", "no edit"][0] == 0
     assert data.filter(panel=test)["groups"].unique().to_list() == [9 if test == "fresh words" else 6]
 
@@ -82,3 +80,11 @@ def test_a_head_of_two_circuits_gets_the_product_of_their_gains():
 def test_sizes_that_cannot_work_are_refused_before_any_run(changes, cause):
     with pytest.raises(BindlibError, match=cause):
         built("repair", **changes)
+
+
+def test_by_default_the_list_is_twice_as_long_and_a_pool_that_cannot_be_halved_is_named():
+    (view,) = built("repair", other_task="people", gains=[0.5], n_mended=14)[1].views
+    assert any(note.endswith("words too: box.") for note in view.notes)
+    chart = built("repair", other_task="people", gains=[0.5])[1]
+    assert set(chart.data.filter(panel="fresh words")["groups"]) == {12}
+    assert not any("words too" in note for note in chart.views[0].notes)

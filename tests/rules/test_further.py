@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,19 @@ import torch
 import bindlib
 from bindlib.circuits import mechanisms
 from bindlib.circuits.cells import MLP, Cell
+from bindlib.commands.plan import plan
 from bindlib.commands.prune import recorded_studies, unreached
+from bindlib.designs.builder import Builder
 from bindlib.engine.executor import Executor
 from bindlib.engine.lifts import LiftEstimator
+from bindlib.errors import NotApplicable
 from bindlib.experiments.binding_circuits import tables as of_circuits
 from bindlib.experiments.binding_circuits.ablation import ablating, means_of
 from bindlib.experiments.repair import tables as of_repair
 from bindlib.rules.analyse import analyse, with_model
-from bindlib.store.results import read_tables
+from bindlib.store.results import further_runs, note_further, read_tables
+from bindlib.store.specs import Design
+from tests.datasets import dataset, load_task
 from tests.rules.built import build, study_of
 
 SIZES = {"search_pairs": 5, "size": 2, "controls": 1, "contexts": 2, "replicates": 1}
@@ -68,12 +74,16 @@ def test_both_share_one_search_and_a_second_analysis_runs_no_model(tables, monke
         assert all(one.equals(before[name]) for name, one in read_tables(table.manifest)[0].items())
 
 
-def test_pruning_keeps_the_further_runs_even_of_an_analysis_that_never_ended(tables):
+def test_pruning_keeps_the_further_runs_even_of_an_analysis_that_is_to_be_made_again(tables):
     manifest = tables[1]["binding_circuits"].manifest
     assert not unreached(recorded_studies())
     manifest.unlink()
     assert not unreached(recorded_studies())
+    earlier = manifest.with_name(f"{manifest.stem[:-12]}{'0' * 12}")  # as an upgrade leaves it
+    note_further(earlier, set(further_runs(manifest)))
     shutil.rmtree(manifest.with_suffix(""))
+    assert not unreached(recorded_studies())
+    shutil.rmtree(earlier)
     assert any(found.path.name.startswith("circuit-test") for found in unreached(recorded_studies()))
 
 
@@ -130,3 +140,41 @@ def test_the_search_and_the_tests_share_no_word_and_each_pairs_indices_follow_fr
         i_r = targets.index(answer) if answer in targets else None
         assert (row["i_p"], row["i_l"], row["i_r"]) == (other["query_group"], keys.index(key), i_r)
         assert len({row["i_p"], row["i_l"], i_r, original["query_group"]}) == 4
+
+
+def test_a_words_half_does_not_depend_on_which_others_are_dropped():
+    plain = dataset(Design("clean", 5, 2))
+    fewer = replace(plain, task=plain.task)
+    fewer.__dict__["lexicon"] = replace(plain.lexicon, pools=tuple(pool[1:] for pool in plain.lexicon.pools))
+
+    def words(data, half):
+        draws = (Builder(data, replicate).draw_half(half) for replicate in range(20))
+        return {word for keys, targets in draws for word in (*chain(*keys), *targets)}
+
+    assert not words(plain, 0) & words(fewer, 1) and words(plain, 0) & words(fewer, 0)
+
+
+def test_each_role_of_a_key_has_its_own_mean(tables):
+    further = further_of(tables[1]["binding_circuits"])
+    further = replace(further, dataset=replace(further.dataset, task=load_task("music")))
+    cells = [Cell(MLP, 0, None, "key")]
+    (edit,) = ablating(cells, means_of(further, cells), 4)
+    by_group = edit.source.reshape(5, 2, -1)
+    assert (by_group == by_group[0]).all() and np.abs(by_group[0, 0] - by_group[0, 1]).max() > 1e-3
+
+
+def test_a_model_without_mlps_is_left_out_with_a_note(tables, monkeypatch):
+    monkeypatch.setattr(mechanisms, "MLP", "module:feed_forward")
+    with pytest.raises(NotApplicable, match="in every block"):
+        mechanisms.search(further_of(tables[1]["binding_circuits"]), 5, 2)
+
+
+def test_a_search_is_priced_as_left_until_it_has_ended(tables):
+    study, found = tables
+    *_, done = plan(study, ["repair"])
+    found["repair"].manifest.unlink()
+    *_, left = plan(study, ["repair"])
+    assert (done.left.tokens, left.left.rows) == (0, 0)
+    assert (
+        left.left.tokens == pytest.approx(done.done.tokens - left.done.tokens) and left.left.tokens > left.done.tokens
+    )

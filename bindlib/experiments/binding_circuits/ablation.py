@@ -40,20 +40,24 @@ def require_one_layout(run: Run) -> None:
 def means_of(further: "Further", cells: Sequence[Cell]) -> Means:
     """Of the choosing words. An entity's mean is over all groups, or it would keep the position."""
     wanted, means = sorted({_where(cell) for cell in cells}), Means()
-    rows = further.run("circuit-means", partial(_reading, wanted), 1).patches if wanted else None
+    if not wanted:
+        return means
+    rows, n = further.run("circuit-means", partial(_reading, wanted), 1).patches, further.dataset.design.n_groups
     for at, where in enumerate(wanted):
-        assert rows is not None
         own = rows.filter(condition=str(at))
         positions = own["read_positions"][0].to_list()
         vectors = as_matrix(own["values"]).reshape(len(own), len(positions), -1).mean(axis=0)
-        means[where] = positions, vectors.mean(axis=0, keepdims=True) if where[2] in _ENTITIES else vectors
+        if where[2] in _ENTITIES:
+            by_role = vectors.reshape(n, -1, vectors.shape[1]).mean(axis=0)
+            vectors = by_role if len(by_role) == 1 else np.tile(by_role, (n, 1))
+        means[where] = positions, vectors
     return means
 
 
 def _reading(wanted: Sequence[Where], builder: Builder) -> pa.Table:
     n, contexts = builder.n, []
     for _ in range(_CONTEXTS):
-        keys, targets = builder.draw(n + 1, CHOOSING, if_enough=True)
+        keys, targets = builder.draw_half(CHOOSING)
         context = builder.context(keys[:n], targets[:n])
         contexts.append([builder.ask(context, group) for group in range(n)])
     tables = []

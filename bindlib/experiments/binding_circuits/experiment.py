@@ -1,33 +1,32 @@
 """The three circuits with their paths and overlap, and what patching or ablating each of them does."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations, product
 
 import plotly.graph_objects as go
 import polars as pl
 
+from bindlib.analysis.controls import Measure
 from bindlib.analysis.criteria import middle_groups
 from bindlib.analysis.effects import MECHANISMS
-from bindlib.analysis.intervals import paired_change, plain_ratio, proportion
-from bindlib.circuits.mechanisms import ABSENT, ANSWERS, CLEAN, MIN_GROUPS, SEARCH, Nodes, usual_n, words_note
+from bindlib.analysis.intervals import plain_ratio
+from bindlib.circuits.mechanisms import ABSENT, ANSWERS, CLEAN, SEARCH, Nodes, require_groups, usual_n, words_note
 from bindlib.circuits.plots.diagram import graph
-from bindlib.errors import BindlibError
 from bindlib.experiments.binding_circuits.ablation import MEASURES
 from bindlib.experiments.binding_circuits.design import KINDS
 from bindlib.experiments.binding_circuits.tables import CIRCUIT, HEADS, RANDOM, WHOLE, further_tokens, tabulate
-from bindlib.figures.chart import Panel, Text, labelled
+from bindlib.figures.chart import Panel, Text, labelled, with_undrawn
 from bindlib.figures.maps import around_zero, column_map
 from bindlib.figures.subplots import arranged, bars, curves, grouped_bars, overlaid
 from bindlib.figures.theme import COLOURS, at
-from bindlib.figures.traces import hover
+from bindlib.figures.traces import hover, in_words
 from bindlib.figures.views import view_per_run
 from bindlib.store.results import Result, Tables
 from bindlib.store.specs import Design
 from bindlib.study.experiment import Analysis, Experiment, Setting, Settings, captioned
 from bindlib.tasks.task import Task
 
-_COMPARED = ((CIRCUIT, CLEAN), (HEADS, CLEAN), (RANDOM, CLEAN), (HEADS, RANDOM))
+_SETS, _OWN = (CLEAN, WHOLE, CIRCUIT, HEADS, RANDOM), "its answer"
 _ANALYSIS = Analysis(tabulate, uses_model=True, further_tokens=further_tokens)
 
 
@@ -71,88 +70,66 @@ def binding_circuits(result: Result) -> list[Panel]:
 
 
 def _tests(tables: Tables, n: int) -> Panel:
-    joint = (
-        tables["joint"]
-        .rename({"pairs": "rows"})
-        .filter(pl.col("answer").is_in([ABSENT]) | (pl.col("answer") == pl.col("mechanism")))
-    )
-    joint = joint.with_columns(
-        answer=pl.when(answer=ABSENT).then(pl.lit("an absent answer")).otherwise(pl.lit("its answer"))
-    )
-    wins = _in_order(proportion(joint, ["mechanism", "patched", "answer"], "wins", "rows").drop("wins"), "patched")
-    beyond = paired_change(joint.filter(patched=HEADS), joint.filter(patched=RANDOM), ["mechanism", "answer"], "wins")
-    lifts = plain_ratio(joint, ["mechanism", "patched", "answer"], "lift", "rows").drop("lift")
+    is_absent = pl.col("answer") == ABSENT
+    joint = tables["joint"].rename({"pairs": "rows"}).filter(is_absent | (pl.col("answer") == pl.col("mechanism")))
+    joint = joint.with_columns(answer=pl.when(is_absent).then(pl.lit("an absent answer")).otherwise(pl.lit(_OWN)))
+    wins = _in_order(Measure("wins", ["mechanism", "answer", "patched"]).level(joint), "patched")
+    winning = Measure("wins", ["mechanism", "answer"])
+    beyond = winning.beyond(joint.filter(patched=HEADS), joint.filter(patched=RANDOM))
+    excess = winning.change(joint.filter(patched=CIRCUIT), joint.filter(patched=WHOLE))
+    levels, changes = _ablations(tables["ablated"], n)
 
-    ablated, is_middle = tables["ablated"], pl.col("position").is_in(middle_groups(n))
-    parts = {"all": pl.lit(True), "middle": is_middle, "ends": pl.col("position").is_in([0, n - 1])}
-    ablated = pl.concat(ablated.filter(test).with_columns(part=pl.lit(name)) for name, test in parts.items())
-    keys = ["mechanism", "measure", "part"]
-    levels = _in_order(proportion(ablated, [*keys, "ablated"], "hits", "rows"), "ablated", "measure")
-    changes = pl.concat(
-        paired_change(ablated.filter(ablated=one), ablated.filter(ablated=other), keys, "hits").with_columns(
-            ablated=pl.lit(one), against=pl.lit(other)
-        )
-        for one, other in _COMPARED
-    )
-    drawn = arranged(
-        [
-            *(
-                bars(f"{name}: patched", wins.filter(mechanism=name), "patched", "answer", "share in which it wins")
-                for name in MECHANISMS
-            ),
-            *(
-                bars(f"{name}: ablated", levels.filter(mechanism=name, part="all"), "measure", "ablated")
-                for name in MECHANISMS
-            ),
-        ]
-    )
+    subplots = [
+        bars(f"{name}: patched", wins.filter(mechanism=name), "patched", "answer", "share in which it wins")
+        for name in MECHANISMS
+    ]
+    subplots += [
+        bars(f"{name}: ablated", levels.filter(mechanism=name, part="all"), "measure", "ablated") for name in MECHANISMS
+    ]
     undrawn = {
         "patched: heads − random heads": beyond,
-        "patched: lift": lifts,
+        "patched: lift": Measure("lift", ["mechanism", "answer", "patched"], plain_ratio).level(joint),
         "ablated": levels.filter(pl.col("part") != "all"),
         "ablated: change": changes,
     }
-    excess = paired_change(joint.filter(patched=CIRCUIT), joint.filter(patched=WHOLE), ["mechanism", "answer"], "wins")
     notes = [
         f"The {name} circuit gives its answer more often than the whole state at ℓ does, so it carries more than that "
         "signal. It may change the question itself."
-        for name in excess.filter(pl.col("low") > 0, answer="its answer")["mechanism"]
+        for name in excess.filter(pl.col("low") > 0, answer=_OWN)["mechanism"]
     ]
-    text = _summary(beyond, changes)
-    return Panel(_with(drawn.data, undrawn), drawn.plot, text, [*notes, *drawn.notes])
+    return replace(with_undrawn(arranged(subplots, notes=notes), undrawn), text=_summary(beyond, changes))
+
+
+def _ablations(rows: pl.DataFrame, n: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The shares and the accuracy in each part of the list, and their changes."""
+    parts = {"all": range(n), "middle": middle_groups(n), "ends": [0, n - 1]}
+    rows = pl.concat(
+        rows.filter(pl.col("position").is_in(some)).with_columns(part=pl.lit(name)) for name, some in parts.items()
+    )
+    hits, of = Measure("hits", ["mechanism", "measure", "part"]), {name: rows.filter(ablated=name) for name in _SETS}
+    changes = {(name, CLEAN): hits.change(of[name], of[CLEAN]) for name in (CIRCUIT, HEADS, RANDOM)}
+    changes[HEADS, RANDOM] = hits.beyond(of[HEADS], of[RANDOM])
+    named = (table.with_columns(ablated=pl.lit(one), against=pl.lit(other)) for (one, other), table in changes.items())
+    return _in_order(Measure("hits", [*hits.by, "ablated"]).level(rows), "ablated", "measure"), pl.concat(named)
 
 
 def _summary(beyond: pl.DataFrame, changes: pl.DataFrame) -> Text:
-    def cell(table: pl.DataFrame, **which: str) -> str:
-        return "".join(hover(table.filter(**which), None))
-
     rows = []
     for name, (one, other), part in product(MECHANISMS, ((CIRCUIT, CLEAN), (HEADS, RANDOM)), ("all", "middle")):
-        own = changes.filter(mechanism=name, ablated=one, against=other, part=part)
-        patched = cell(beyond, mechanism=name) if (other, part) == (RANDOM, "all") else ""
-        if len(own):
-            rows.append(
-                [name, f"{one} − {other}", part, patched, *(cell(own, measure=measure) for measure in MEASURES)]
-            )
+        if len(own := changes.filter(mechanism=name, ablated=one, against=other, part=part)):
+            patched = in_words(beyond, mechanism=name) if (other, part) == (RANDOM, "all") else ""
+            rows.append([name, f"{one} − {other}", part, patched, *(in_words(own, measure=of) for of in MEASURES)])
     ablated = (f"Ablated: {name}" for name in MEASURES)
     return Text(["Circuit", "Compared", "Positions", "Patched: its answer", *ablated], rows)
 
 
 def _by_position(ablated: pl.DataFrame) -> Panel:
-    table = _in_order(proportion(ablated, ["mechanism", "ablated", "measure", "position"], "hits", "rows"), "ablated")
-    return arranged(
-        [
-            curves(
-                f"{measure}, without {name}",
-                table.filter(mechanism=name, measure=measure),
-                "position",
-                "ablated",
-                main=CLEAN,
-            )
-            for measure in MEASURES
-            for name in MECHANISMS
-        ]
-    )
+    table = _in_order(Measure("hits", ["mechanism", "ablated", "measure", "position"]).level(ablated), "ablated")
+    subplots = []
+    for measure, name in product(MEASURES, MECHANISMS):
+        own = table.filter(mechanism=name, measure=measure)
+        subplots.append(curves(f"{measure}, without {name}", own, "position", "ablated", main=CLEAN))
+    return arranged(subplots)
 
 
 def _circuit(tables: Tables, mechanism: str) -> Panel:
@@ -163,7 +140,7 @@ def _circuit(tables: Tables, mechanism: str) -> Panel:
         ["Sender", "Receiver", "Input", "Lift"],
         [[*own, lift] for own, lift in zip(ends, hover(edges, None), strict=True)],
     )
-    return replace(drawn, data=_with(drawn.data, {"paths": edges}), text=text)
+    return replace(with_undrawn(drawn, {"paths": edges}), text=text)
 
 
 def _overlap(kept: pl.DataFrame, lifts: pl.DataFrame) -> Panel:
@@ -202,24 +179,16 @@ def _search(tables: Tables) -> Panel:
     why = ["it copies" if copies else "it is too small or unsure" for copies in left["copies"]]
     rows = [list(row) for row in zip(left["mechanism"], left["node"], hover(left, None), why, strict=True)]
     text = Text(["Circuit", "Candidate", "Exact lift", "Left out, since"], rows)
-    return Panel(
-        _with(drawn.data, {"left out": left}), drawn.plot, text, ["The gradient's estimates have no interval."]
-    )
+    return replace(with_undrawn(drawn, {"left out": left}), text=text, notes=["The estimates have no interval."])
 
 
 def _in_order(table: pl.DataFrame, *columns: str) -> pl.DataFrame:
-    order = pl.Enum([CLEAN, WHOLE, CIRCUIT, HEADS, RANDOM, *MEASURES])
+    order = pl.Enum([*_SETS, *MEASURES])
     return table.sort([pl.col(name).cast(order) for name in columns], maintain_order=True)
 
 
-def _with(data: pl.DataFrame, undrawn: dict[str, pl.DataFrame]) -> pl.DataFrame:
-    named: Sequence[pl.DataFrame] = [table.with_columns(panel=pl.lit(name)) for name, table in undrawn.items()]
-    return pl.concat([data, *named], how="diagonal_relaxed")
-
-
 def checked(plain: Design, entry: Settings, task: Task) -> list[Design]:
-    if plain.n_groups < MIN_GROUPS:
-        raise BindlibError(f"`n_groups` must be {MIN_GROUPS} or more, not {plain.n_groups}.")
+    require_groups(plain.n_groups)
     task.require_fit(replace(plain, absent=("target",)))
     return [plain]
 

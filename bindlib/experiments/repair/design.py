@@ -14,7 +14,7 @@ def questions(
     """Each context has words of its own, and is asked about the `groups`, or else about all."""
     n, asked = builder.n, []
     for _ in range(contexts or builder.contexts):
-        keys, targets = builder.draw(n + 1, half, if_enough=True)
+        keys, targets = builder.draw(n + 1) if half is None else builder.draw_half(half)
         context = builder.context(keys[:n], targets[:n])
         asked += [builder.ask(context, group) for group in groups or range(n)]
     return builder.rows(asked)

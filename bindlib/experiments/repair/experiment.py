@@ -1,16 +1,16 @@
 """What the edit that was found does to accuracy in the middle, beside its controls, and what it costs on prose."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated
 
 import polars as pl
 from pydantic import Field
 
+from bindlib.analysis.controls import Measure
 from bindlib.analysis.effects import MECHANISMS
-from bindlib.analysis.intervals import paired_change, plain_ratio, proportion
-from bindlib.circuits.mechanisms import MIN_GROUPS, SEARCH, usual_n, words_note
+from bindlib.analysis.intervals import plain_ratio
+from bindlib.circuits.mechanisms import SEARCH, require_groups, usual_n, words_note
 from bindlib.errors import BindlibError
 from bindlib.experiments.repair.design import KINDS
 from bindlib.experiments.repair.tables import (
@@ -25,18 +25,19 @@ from bindlib.experiments.repair.tables import (
     further_tokens,
     tabulate,
 )
-from bindlib.figures.chart import Panel, Text, labelled
+from bindlib.figures.chart import Panel, Text, labelled, with_undrawn
 from bindlib.figures.subplots import Subplot, arranged, bars, curves
-from bindlib.figures.traces import hover
+from bindlib.figures.traces import in_words
 from bindlib.figures.views import view_per_run
 from bindlib.store.results import Result, Tables
 from bindlib.store.specs import Design
 from bindlib.study.config import Groups
 from bindlib.study.experiment import Analysis, Experiment, Setting, Settings, captioned
-from bindlib.tasks.files import load_task
+from bindlib.tasks.files import builtin_tasks, load_task
 from bindlib.tasks.task import Task
 
 _TESTS = (WORDS, OTHER_N, OTHER_TASK)
+_MIDDLE, _LOSS = "accuracy in the middle", "loss"
 _FEW_ERRORS = 0.05
 _ANALYSIS = Analysis(tabulate, uses_model=True, further_tokens=further_tokens)
 
@@ -57,55 +58,47 @@ def repair(result: Result) -> Panel:
     passages, and leave out the search's own randomness.
     """
     tables = dict(result.tables)
-    answers, middle = tables["answers"], tables["answers"].filter("is_middle")
-    by_position = proportion(answers, ["test", "edit", "groups", "position"], "hits", "rows")
-    changes = _changes(tables)
-    in_middle = changes.filter(measure="accuracy in the middle", against=NOTHING)
-    on_text = changes.filter(test=TEXT, against=NOTHING)
+    answers, changes = tables["answers"], _changes(tables)
+    by_position = Measure("hits", ["test", "edit", "groups", "position"]).level(answers)
+    levels = Measure("hits", ["test", "edit"]).level(answers.filter("is_middle"))
+    is_drawn = pl.col("measure").is_in([_MIDDLE, _LOSS]) & (pl.col("against") == NOTHING)
+    in_middle, on_text = (changes.filter(is_drawn, measure=measure) for measure in (_MIDDLE, _LOSS))
     subplots = [
         *(_accuracy(result, test, by_position.filter(test=test)) for test in _TESTS),
         curves("search", _by_gain(tables["trials"]), "gain", "circuit", "probability in the middle"),
         bars("change in the middle", in_middle, "test", "edit", "change of accuracy"),
         bars("cost on ordinary text", on_text, "test", "edit", "change of loss (nats a token)"),
     ]
-    drawn, levels = arranged(subplots), proportion(middle, ["test", "edit"], "hits", "rows")
+    losses = Measure("loss", ["test", "edit"], plain_ratio).level(tables["losses"])
     gains = tables["gains"].select(circuit="mechanism", heads=pl.col("heads").list.join(" "), gain="gain")
-    undrawn = {
-        "accuracy in the middle": levels,
-        "changes": changes.join(pl.concat([in_middle, on_text]), on=["test", "edit", "against", "measure"], how="anti"),
-        "loss": plain_ratio(tables["losses"], ["edit"], "loss", "rows").drop("loss"),
-        "gains": gains,
-    }
-    data = pl.concat(
-        [drawn.data, *(one.with_columns(panel=pl.lit(name)) for name, one in undrawn.items())], how="diagonal_relaxed"
-    )
-    notes = [*_notes(tables, levels), *words_note(tables["shared_words"]), *drawn.notes]
-    return Panel(labelled(result, data), drawn.plot, _summary(levels, changes), notes)
+    notes = [*_notes(tables, levels), *words_note(tables["shared_words"])]
+    undrawn = {_MIDDLE: levels, _LOSS: losses, "changes": changes.filter(~is_drawn), "gains": gains}
+    drawn = with_undrawn(arranged(subplots, notes=notes), undrawn)
+    return replace(drawn, data=labelled(result, drawn.data), text=_summary(pl.concat([levels, losses]), changes))
 
 
 def _accuracy(result: Result, test: str, table: pl.DataFrame) -> Subplot:
-    task = result.settings["other_name"] if test == OTHER_TASK else result.task
+    task = result.settings["other_task"] if test == OTHER_TASK else result.task
     drawn = curves(test, table, "position", "edit", "accuracy", NOTHING)
     return replace(drawn, heading=f"{test}: {task}, n = {table['groups'][0]}")
 
 
 def _changes(tables: Tables) -> pl.DataFrame:
     """Each edit against none, and the found one against its control."""
-    answers = tables["answers"]
+    middle, others = tables["answers"].filter("is_middle"), tables["answers"].filter(~pl.col("is_middle"))
     measures = {
-        "accuracy in the middle": (answers.filter("is_middle"), "hits"),
-        "probability in the middle": (answers.filter("is_middle"), "probability"),
-        "accuracy at the other positions": (answers.filter(~pl.col("is_middle")), "hits"),
-        "loss": (tables["losses"].with_columns(test=pl.lit(TEXT)), "loss"),
+        _MIDDLE: (middle, Measure("hits", ["test"])),
+        "probability in the middle": (middle, Measure("probability", ["test"], plain_ratio)),
+        "accuracy at the other positions": (others, Measure("hits", ["test"])),
+        _LOSS: (tables["losses"], Measure("loss", ["test"], plain_ratio)),
     }
-    compared = [(FOUND, NOTHING), (RANDOM, NOTHING), (PREDICTED, NOTHING), (FOUND, RANDOM)]
-    return pl.concat(
-        paired_change(rows.filter(edit=edit), rows.filter(edit=other), ["test"], column).with_columns(
-            edit=pl.lit(edit), against=pl.lit(other), measure=pl.lit(measure)
-        )
-        for measure, (rows, column) in measures.items()
-        for edit, other in compared
-    )
+    parts = []
+    for name, (rows, measure) in measures.items():
+        for edit, other in ((FOUND, NOTHING), (RANDOM, NOTHING), (PREDICTED, NOTHING), (FOUND, RANDOM)):
+            compare = measure.beyond if other == RANDOM else measure.change
+            labels = {"edit": pl.lit(edit), "against": pl.lit(other), "measure": pl.lit(name)}
+            parts.append(compare(rows.filter(edit=edit), rows.filter(edit=other)).with_columns(**labels))
+    return pl.concat(parts)
 
 
 def _by_gain(trials: pl.DataFrame) -> pl.DataFrame:
@@ -133,36 +126,27 @@ def _notes(tables: Tables, levels: pl.DataFrame) -> list[str]:
 
 
 def _summary(levels: pl.DataFrame, changes: pl.DataFrame) -> Text:
-    def cell(table: pl.DataFrame, **which: str) -> str:
-        return "".join(hover(table.filter(**which), None))
-
-    rows: list[Sequence[str]] = []
-    for test, measure in [*((test, "accuracy in the middle") for test in _TESTS), (TEXT, "loss")]:
-        own = changes.filter(test=test, measure=measure)
-        against_none = (cell(own, edit=edit, against=NOTHING) for edit in (FOUND, RANDOM, PREDICTED))
-        rows.append(
-            [f"{test}: {measure}", cell(levels, test=test, edit=NOTHING), *against_none, cell(own, against=RANDOM)]
-        )
+    rows = []
+    for test, measure in [*((test, _MIDDLE) for test in _TESTS), (TEXT, _LOSS)]:
+        own, level = changes.filter(test=test, measure=measure), in_words(levels, test=test, edit=NOTHING)
+        against_none = (in_words(own, edit=edit, against=NOTHING) for edit in (FOUND, RANDOM, PREDICTED))
+        rows.append([f"{test}: {measure}", level, *against_none, in_words(own, against=RANDOM)])
     return Text(["Test", "No edit", "Change: found", "Random heads", "Predicted", "Found − random heads"], rows)
 
 
 def checked(plain: Design, entry: Settings, task: Task) -> list[Design]:
     """What cannot work is refused here, before any model is loaded. The other task's words name the tables too."""
-    n, given = plain.n_groups, entry["other_task"] or ("boxes" if task.name == "music" else "music")
-    if n < MIN_GROUPS:
-        raise BindlibError(f"`n_groups` must be {MIN_GROUPS} or more, not {n}.")
-    mended, other = (
-        entry["n_mended"] or max(n + 1, min(2 * n, *(len(pool) - 1 for pool in task.pools))),
-        load_task(given),
-    )
-    if mended == n:
+    require_groups(n := plain.n_groups)
+    if entry["n_mended"] == n:
         raise BindlibError(f"`n_mended` and `n_groups` are both {n}, but the edit is tested at both. Change one.")
-    if other.name == task.name:
-        raise BindlibError(f"`other_task` is {task.name}, on which the edit is sought. Choose another.")
-    for one, size in ((task, mended), (other, n)):
+    name = entry["other_task"] or ("boxes" if task.name == "music" else "music")
+    if name not in (others := [one for one in builtin_tasks() if one != task.name]):
+        raise BindlibError(f"`other_task` is {name!r}. Choose another built-in task: {', '.join(others)}.")
+    other = load_task(name)
+    for one, size in ((task, max(n, entry["n_mended"] or 0)), (other, n)):
         one.require_fit(Design(plain.kind, size, one.asked[-1], absent=("target",)))
-    settled = {"n_mended": mended, "other_task": given, "other_name": other.name, "other_words": other.wording(plain)}
-    return [replace(plain, settings=json.dumps(json.loads(plain.settings) | settled, sort_keys=True))]
+    settled = json.loads(plain.settings) | {"other_task": name, "other_words": other.wording(plain)}
+    return [replace(plain, settings=json.dumps(settled, sort_keys=True))]
 
 
 EXPERIMENT = Experiment(

@@ -21,6 +21,7 @@ from bindlib.circuits.interventions import edit_table
 from bindlib.circuits.mechanisms import CHOOSING, heads_of, random_heads, search, search_tokens, shared_words
 from bindlib.designs.edits import Edit, Site
 from bindlib.designs.kind import Size
+from bindlib.errors import NotApplicable
 from bindlib.experiments.repair.design import KINDS, questions
 from bindlib.experiments.repair.passages import PASSAGES
 from bindlib.store.results import Tables
@@ -42,52 +43,53 @@ Heads = Mapping[str, Sequence[Cell]]
 
 
 def tabulate(run: Run, tails: Tails) -> Tables:
-    further, settings, replicates = tails.further, run.settings, len(run.sources)
-    tests = _tests(further, run)
-    for test in tests.values():  # A tokenizer that leaves one of them too few words is found out before the search.
-        test([])
-    circuits = search(further, settings["search_pairs"], settings["size"]).circuits
-    heads = {name: _anywhere(heads_of(cells)) for name, cells in circuits.items()}
-    n, contexts = settings["n_mended"], run.spec.design.contexts
+    further, settings, n = tails.further, run.settings, _n_mended(run, tails.further)
+    tests = _tests(further, run, n)
+    unedited = {where: test([]) for where, test in tests.items()}  # first, since they may lack words
+    found = search(further, settings["search_pairs"], settings["size"])
+    heads = {name: _anywhere(heads_of(cells)) for name, cells in found.circuits.items()}
 
-    def tried(gains: Gains) -> pl.DataFrame:
-        design = partial(questions, half=CHOOSING, contexts=contexts, groups=middle_groups(n))
-        return _answers(further.run("repair-search", design, replicates, scaling(heads, gains), n_groups=n))
+    def trial(gains: Gains) -> Run:
+        design = partial(questions, half=CHOOSING, contexts=run.spec.design.contexts, groups=middle_groups(n))
+        return further.run("repair-search", design, len(run.sources), scaling(heads, gains), n_groups=n)
 
-    gains, trials = best_gains([name for name in MECHANISMS if heads[name]], settings["gains"], tried)
-    rng, edits = np.random.default_rng(run.spec.seed), [(FOUND, scaling(heads, gains))]
-    edits += [
-        (RANDOM, scaling(_random(heads, further.dataset.n_heads, rng), gains)) for _ in range(settings["controls"])
-    ]
-    edits = [
-        (NOTHING, []),
-        *((name, some) for name, some in [*edits, (PREDICTED, scaling(heads, PREDICTED_GAINS))] if some),
-    ]
+    gains, trials = best_gains(
+        [name for name in MECHANISMS if heads[name]], settings["gains"], lambda one: _answers(trial(one))
+    )
+    edits = {(NOTHING, 0): [], (FOUND, 0): scaling(heads, gains), (PREDICTED, 0): scaling(heads, PREDICTED_GAINS)}
+    rng = np.random.default_rng(run.spec.seed)
+    for draw in range(settings["controls"]):
+        edits[RANDOM, draw] = scaling(_random(heads, further.dataset.n_heads, rng), gains)
+    answers, losses = [], []
+    for (name, draw), some in edits.items():
+        if some or name == NOTHING:
+            labels = {"edit": pl.lit(name), "draw": pl.lit(draw)}
+            answers += [_answers(test(some)).with_columns(test=pl.lit(at), **labels) for at, test in tests.items()]
+            losses.append(_losses(further.read(PASSAGES, some)).with_columns(test=pl.lit(TEXT), **labels))
     listed = [(name, [cell.name for cell in heads[name]], gains.get(name, 1.0)) for name in MECHANISMS]
+    schema = pl.Schema({"mechanism": pl.String(), "heads": pl.List(pl.String), "gain": pl.Float64()})
     return {
-        "gains": pl.DataFrame(
-            listed, {"mechanism": pl.String, "heads": pl.List(pl.String), "gain": pl.Float64}, orient="row"
-        ),
-        "edits": edit_table((name, edit) for name, some in edits if name != RANDOM for edit in some),
+        "gains": pl.DataFrame(listed, schema, orient="row"),
+        "edits": edit_table((name, edit) for name in (FOUND, PREDICTED) for edit in edits[name, 0]),
         "trials": trials,
-        "answers": pl.concat(
-            _answers(test(some)).with_columns(test=pl.lit(where), edit=pl.lit(name))
-            for where, test in tests.items()
-            for name, some in edits
-        ),
-        "losses": pl.concat(
-            _losses(further.read(PASSAGES, some)).with_columns(edit=pl.lit(name)) for name, some in edits
-        ),
-        "shared_words": pl.DataFrame({"role": shared_words(further, n)}, {"role": pl.String}),
+        "answers": pl.concat(answers),
+        "losses": pl.concat(losses),
+        "shared_words": shared_words(further, [*found.runs, trial({})], [unedited[WORDS], run]),
     }
+
+
+def _n_mended(run: Run, further: "Further") -> int:
+    """By default twice the run's n, or as many as the words that the tokenizer leaves allow."""
+    n, most = run.spec.design.n_groups, min(map(len, further.dataset.lexicon.pools)) - 1
+    if not (mended := run.settings["n_mended"]) and most <= n:
+        raise NotApplicable(f"The task has too few words for more than {n} groups. Set `n_mended` to fewer.")
+    return mended or min(2 * n, most)
 
 
 def further_tokens(size: Size, replicates: int) -> float:
     settings = json.loads(size.design.settings)
-    own, mended = (
-        KINDS[0].cost(one).tokens
-        for one in (size, replace(size, design=size.design.changed(n_groups=settings["n_mended"])))
-    )
+    longer = replace(size, design=size.design.changed(n_groups=settings["n_mended"] or 2 * size.n))
+    own, mended = KINDS[0].cost(size).tokens, KINDS[0].cost(longer).tokens
     trials, edits = 2 + len(MECHANISMS) * len(settings["gains"]), 3 + settings["controls"]
     return search_tokens(size) + replicates * (trials * 0.75 * mended + edits * (mended + 2 * own))
 
@@ -138,12 +140,12 @@ def _random(heads: Heads, n_heads: int, rng: np.random.Generator) -> Heads:
     return {name: [others[cell] for cell in some] for name, some in heads.items()}
 
 
-def _tests(further: "Further", run: Run) -> dict[str, Callable[[list[Edit]], Run]]:
+def _tests(further: "Further", run: Run, n: int) -> dict[str, Callable[[list[Edit]], Run]]:
     settings, replicates = run.settings, len(run.sources)
     design = partial(questions, contexts=run.spec.design.contexts)
     other = load_task(settings["other_task"])
     return {
-        WORDS: partial(further.run, "repair-test", design, replicates, n_groups=settings["n_mended"]),
+        WORDS: partial(further.run, "repair-test", design, replicates, n_groups=n),
         OTHER_N: partial(further.again, replicates),
         OTHER_TASK: partial(further.run, "repair-test", partial(design, half=None), replicates, task=other),
     }
