@@ -4,8 +4,8 @@ INSTALL := $(BIN)/pip install --quiet --constraint envs/constraints.txt --editab
 # OVERLAY may name a further config file, such as one with your GPUs.
 STUDY = --configfile workflow/presets/$(PRESET).yaml $(OVERLAY)
 PUBLISHED := published-smollm3 published-smollm3-music published-smollm2
-GRID_TABLES := task_table effects_by_position agreement mixture_scores mixture_weights noise_ceiling
-SHARED_TABLES := $(GRID_TABLES) layer_sweep group_count position_probes robustness subspaces
+SHARED_TABLES := task_table layer_sweep effects_by_position agreement group_count mixture_scores mixture_weights \
+	noise_ceiling position_probes robustness subspaces
 
 .PHONY: report install lint test test-slow bench gpu-check published $(PUBLISHED) published-circuits schema
 
@@ -69,7 +69,7 @@ published-smollm3: PICTURES := effects_by_position
 
 published-smollm3-music: PRESET := smollm3-music
 published-smollm3-music: PAGES := results/studies/smollm3-music
-published-smollm3-music: TABLES := $(GRID_TABLES) positional_confusion
+published-smollm3-music: TABLES := task_table effects_by_position positional_confusion
 published-smollm3-music: PICTURES := effects_by_position
 
 published-smollm2: PRESET := published

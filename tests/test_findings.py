@@ -1,4 +1,4 @@
-"""The tables and main verdicts of docs/findings.md and docs/extensions.md are those of results/published/."""
+"""The tables and main verdicts of docs/findings.md, extensions.md and subspaces.md are those of results/published/."""
 
 import re
 from functools import cache
@@ -11,7 +11,7 @@ from bindlib.running.endings import FEW, MARGIN
 from tests.studies import ROOT
 
 PUBLISHED = ROOT / "results/published"
-TEXT = "\n".join((ROOT / "docs" / page).read_text() for page in ("findings.md", "extensions.md")) + "\n"
+TEXT = "\n".join((ROOT / "docs" / page).read_text() for page in ("findings.md", "extensions.md", "subspaces.md")) + "\n"
 MODELS = {"3B": "smollm3-3b", "360M": "smollm2-360m", "1.7B": "smollm2-1.7b"}
 
 
@@ -21,6 +21,19 @@ def jss(variant):
 
 def interchange(method):
     return "subspaces", {"method": method, "rank": 32, "panel": pl.col("mechanism")}, 2
+
+
+def patched(nodes, answer="its answer"):
+    return "binding_circuits", {"patched": nodes, "answer": answer, "panel": pl.col("mechanism") + ": patched"}, 2
+
+
+def ablated(measure, part):
+    return "binding_circuits", {"ablated": "the circuit", "against": "nothing", "measure": measure, "part": part}, 2
+
+
+def edited(against):
+    measure = pl.when(test="ordinary text").then(pl.lit("loss")).otherwise(pl.lit("accuracy in the middle"))
+    return "repair", {"edit": "predicted", "against": against, "measure": measure}, 2
 
 
 # A column's heading → its table, its row there, and its decimals. `field` names a number that has no interval.
@@ -37,7 +50,11 @@ COLUMNS = {
     "Without P": jss("no_positional"),
     "Without L": jss("no_lexical"),
     "Without R": jss("no_reflexive"),
-    "Ceiling": ("noise_ceiling", {"curve": "ceiling", "replicates": 6, "field": "value"}, 2),
+    "Ceiling": (
+        "noise_ceiling",
+        {"curve": "ceiling", "replicates": pl.col("replicates").max().over("t_entity"), "field": "value"},
+        2,
+    ),
     "Whole state": interchange("whole state"),
     "Learned": interchange("learned"),
     "Class means": interchange("class means"),
@@ -51,7 +68,27 @@ COLUMNS = {
     "Positional": ("attention_heads", {"mechanism": "positional", "heads": "top − random"}, 2),
     "Lexical": ("attention_heads", {"mechanism": "lexical", "heads": "top − random"}, 2),
     "Reflexive": ("attention_heads", {"mechanism": "reflexive", "heads": "top − random"}, 2),
+    "State at ℓ": patched("the state at ℓ"),
+    "Circuit": patched("the circuit"),
+    "Random heads": patched("random heads"),
+    "Absent answer": patched("the circuit", "an absent answer"),
+    "P at the ends": ablated("positional", "ends"),
+    "L in the middle": ablated("lexical", "middle"),
+    "R in the middle": ablated("reflexive", "middle"),
+    "Clean accuracy": ablated("accuracy", "all"),
+    "Unedited": (
+        "repair",
+        {
+            "edit": "no edit",
+            "panel": pl.when(test="ordinary text").then(pl.lit("loss")).otherwise(pl.lit("accuracy in the middle")),
+        },
+        2,
+    ),
+    "Change": edited("no edit"),
+    "Beyond random heads": edited("predicted, on random heads"),
 }
+FURTHER_KEYS = {"Mechanism", "Test"}
+STUDIES = ["smollm3", "smollm3-music", "smollm2"]
 
 
 @cache
@@ -59,16 +96,22 @@ def published(study, name):
     return pl.read_csv(PUBLISHED / study / f"{name}.csv", infer_schema_length=None)
 
 
-def cell(heading, model, task, t_entity, n, mechanism=None):
+def study_of(name, model, task):
+    if name in ("binding_circuits", "repair"):
+        return ""
+    return "smollm2" if model != "3B" else "smollm3" if task == "boxes" else "smollm3-music"
+
+
+def cell(heading, model, task, t_entity, n, **further):
     name, chosen, decimals = COLUMNS[heading]
     if model != "gemma":
-        rows = published(MODELS[model].partition("-")[0], name).filter(model=MODELS[model], task=task)
+        rows = published(study_of(name, model, task), name).filter(model=MODELS[model], task=task)
     elif name == "mixture_scores":
         rows = published("smollm3", "authors_data")
     else:
         return ""
     fields = [chosen["field"]] if "field" in chosen else ["value", "low", "high"]
-    chosen = chosen | {"t_entity": int(t_entity), "n": int(n)} | ({"mechanism": mechanism} if mechanism else {})
+    chosen = chosen | {"t_entity": int(t_entity), "n": int(n)} | further
     rows = rows.filter(**{key: value for key, value in chosen.items() if key != "field"})
     if (found := rows.select(fields).drop_nulls(fields[0]).unique()).is_empty():
         return ""
@@ -83,16 +126,15 @@ def tables(first_heading):
 
 
 def test_each_number_in_a_table_is_the_published_one():
-    assert {heading for header, _ in tables("Model") for heading in header[4:]} == {*COLUMNS, "Mechanism"}
+    assert {heading for header, _ in tables("Model") for heading in header[4:]} == {*COLUMNS, *FURTHER_KEYS}
     for header, rows in tables("Model"):
-        keys = 4 + ("Mechanism" in header)
+        keys = 4 + (header[4] in FURTHER_KEYS)
         for row in rows:
-            assert row[keys:] == [cell(heading, *row[:keys]) for heading in header[keys:]]
+            further = dict(zip(map(str.lower, header[4:keys]), row[4:keys], strict=True))
+            assert row[keys:] == [cell(heading, *row[:4], **further) for heading in header[keys:]]
 
 
-@pytest.mark.parametrize(
-    ("heading", "studies"), [("Accuracy", ["smollm3", "smollm2"]), ("Gap to the ceiling", ["smollm2"])]
-)
+@pytest.mark.parametrize(("heading", "studies"), [("Accuracy", STUDIES), ("Gap to the ceiling", ["smollm2"])])
 def test_every_condition_that_passed_the_gate_is_shown(heading, studies):
     judged = [published(study, "task_table").filter("passed") for study in studies]
     passed = [row for one in judged for row in one.select("model", "task", "t_entity", "n").cast(pl.String).rows()]
@@ -101,12 +143,27 @@ def test_every_condition_that_passed_the_gate_is_shown(heading, studies):
 
 
 def test_every_claim_has_the_outcome_that_the_3b_model_got():
-    def outcome(name):
-        found = set(published("smollm3", "scorecard").filter(claim=name)["outcome"])
-        return next(worst for worst in ("fails", "undecided", "holds") if worst in found)
+    def outcomes(name):
+        for study in STUDIES[:2]:
+            found = set(published(study, "scorecard").filter(claim=name)["outcome"])
+            yield next((worst for worst in ("fails", "undecided", "holds") if worst in found), "")
 
     ((_, rows),) = tables("Claim")
-    assert {row[0]: row[1] for row in rows} == {claim.statement: outcome(name) for name, claim in CLAIMS.items()}
+    assert {row[0]: row[1:3] for row in rows} == {claim.statement: [*outcomes(name)] for name, claim in CLAIMS.items()}
+
+
+def test_the_heads_that_are_named_are_the_positional_circuits_and_no_gain_was_found():
+    nodes = published("", "binding_circuits").filter(panel="The circuit", mechanism="positional", site="heads")
+    heads = {f"{layer}.{head}" for layer, head in nodes.select("layer", "head").rows()}
+    assert set(re.findall(r"\d+\.\d+", re.search(r"The seven heads are (.*?)\. ", TEXT, re.DOTALL)[1])) == heads
+    assert set(published("", "repair").filter(panel="gains")["gain"]) == {1}
+
+
+def test_every_published_row_has_its_settings_spelled_out():
+    keys = set(published("", "settings")["key"].cast(pl.String))
+    for path in set(PUBLISHED.rglob("*.csv")) - {PUBLISHED / "settings.csv"}:
+        table = pl.read_csv(path, infer_schema=False)
+        assert "settings" not in table.columns or set(table["settings"]) <= keys
 
 
 @pytest.mark.parametrize("claim", ["u_shape", "mixed", "reflexive_leads", "prevailing_view", "one_hot", "probes"])
@@ -129,14 +186,14 @@ def test_the_small_models_conditions_are_counted_rightly(claim, counts):
     assert dict(outcomes.value_counts().rows()) == counts
 
 
-@pytest.mark.parametrize("study", ["smollm3", "smollm2"])
+@pytest.mark.parametrize("study", STUDIES)
 def test_no_patch_is_judged_where_too_many_have_no_effect(study):
     condition = ["model", "task", "t_entity", "n"]
     unmoved = published(study, "effects_by_position").filter(effect="no effect")
     shares = unmoved.group_by(condition).agg(share=pl.sum("count") / pl.sum("rows"))
     idle = shares.filter(pl.col("share") > pl.max_horizontal(FEW, 1 / pl.col("n")) + MARGIN)
     assert all(f"{share:.2f}" in TEXT for share in idle["share"])
-    for name in ("scorecard", "robustness"):
+    for name in (name for name in ("scorecard", "robustness") if (PUBLISHED / study / f"{name}.csv").exists()):
         rows = published(study, name).join(idle, on=condition, how="semi")
         assert set(rows["outcome"]) <= {"not run"} and not rows["reason"].has_nulls()
 
@@ -146,5 +203,5 @@ def test_lexical_leads_in_a_small_model_under_only_one_other_choice():
     assert leads.select("model", "task").rows() == [("smollm2-1.7b", "boxes")]
 
 
-def test_the_published_folder_is_under_ten_megabytes():
-    assert sum(path.stat().st_size for path in PUBLISHED.rglob("*")) < 10e6
+def test_the_published_folder_is_under_five_megabytes():
+    assert sum(path.stat().st_size for path in PUBLISHED.rglob("*")) < 5e6

@@ -19,14 +19,14 @@ def blurred():
     return built("repair", blur=True, **SIZES)
 
 
-def test_a_blurred_positional_signal_is_weakened_and_the_other_two_are_strengthened():
+def test_the_found_edit_tips_the_balance_from_a_blurred_positional_signal_to_the_other_two():
     tables, _ = blurred()
     gains = dict(tables["gains"].select("mechanism", "gain").rows())
-    assert gains["positional"] < 1 < min(gains["lexical"], gains["reflexive"])
+    assert gains["positional"] < 1 <= min(gains["lexical"], gains["reflexive"])
     edits = edits_in(tables["edits"], "found")
     scaled = {(edit.site.layer, head): edit.scale for edit in edits for head in edit.site.heads}
     heads = {(3, 1): "positional", (2, 0): "positional", (3, 2): "lexical", (4, 3): "reflexive"}
-    assert scaled == {head: gains[name] for head, name in heads.items()}
+    assert scaled == {head: gains[name] for head, name in heads.items() if gains[name] != 1}
     assert {edit.site.positions for edit in edits} == {"all"}
 
 
@@ -35,9 +35,13 @@ def test_it_mends_the_middle_in_every_test_and_random_heads_do_not(test):
     data = blurred()[1].data.filter(test=test)
     rows = data.filter(measure="accuracy in the middle").select("edit", "against", "value", "low").rows()
     found = {(edit, against): (value, low) for edit, against, value, low in rows}
-    for value, low in (found["found", "no edit"], found["found", "random heads"], found["predicted", "no edit"]):
+    for value, low in (
+        found["found", "no edit"],
+        found["found", "found, on random heads"],
+        found["predicted", "no edit"],
+    ):
         assert value > 0.3 and low > 0
-    assert found["random heads", "no edit"][0] == 0
+    assert found["found, on random heads", "no edit"][0] == found["predicted, on random heads", "no edit"][0] == 0
     assert data.filter(panel=test)["groups"].unique().to_list() == [9 if test == "fresh words" else 6]
 
 
@@ -60,11 +64,13 @@ def test_a_model_without_errors_is_said_to_leave_nothing_to_mend():
 
 def test_gains_that_help_alone_but_harm_together_are_not_joined():
     def tried(gains):
-        return pl.DataFrame(
-            {"probability": [{0: 0.5, 1: 0.6 + 0.1 * ("lexical" in gains), 2: 0.1}[len(gains)]], "rows": 1}
-        )
+        return pl.DataFrame({"hits": [5, 6 + ("lexical" in gains), 1][len(gains)], "probability": 1.0})
 
     assert best_gains(["positional", "lexical"], [2.0], tried)[0] == {"lexical": 2.0}
+
+
+def test_a_gain_that_only_makes_the_model_surer_is_no_repair():
+    assert best_gains(["lexical"], [2.0], lambda gains: pl.DataFrame({"hits": 5, "probability": len(gains)}))[0] == {}
 
 
 def test_a_head_of_two_circuits_gets_the_product_of_their_gains():

@@ -1,9 +1,9 @@
-# SmolLM3-3B's grid on music, where the gate has to choose longer endings. `make published-smollm3-music` runs it for
-# docs/findings.md. Its sizes were set by what two cores can do in two hours.
+# A sample of SmolLM3-3B's grid on music, where the gate has to choose longer endings. `make published-smollm3-music` runs it for
+# docs/findings.md. Its sizes were set by what two cores can do in an hour or two.
 name: smollm3-music
 models:
   smollm3-3b: {source: HuggingFaceTB/SmolLM3-3B, prompt: paper, layer: 22} # the ℓ that smollm3.yaml finds
-study: {models: [smollm3-3b], tasks: [music], t_entity: all, n_groups: 10, replicates: 4}
+study: {models: [smollm3-3b], tasks: [music], t_entity: all, n_groups: 10, replicates: 6}
 gate: {replicates: 3}
 localization: {replicates: 3, contexts: 3}
-experiments: {layer_sweep: [], probes: []}
+experiments: {grid: [{contexts: 4}], layer_sweep: [], probes: []}

@@ -9,17 +9,15 @@ from pydantic import Field
 
 from bindlib.analysis.controls import Measure
 from bindlib.analysis.effects import MECHANISMS
-from bindlib.analysis.intervals import plain_ratio
+from bindlib.analysis.intervals import plain_ratio, proportion
 from bindlib.circuits.mechanisms import SEARCH, require_groups, usual_n, words_note
 from bindlib.errors import BindlibError
 from bindlib.experiments.repair.design import KINDS
 from bindlib.experiments.repair.tables import (
-    FOUND,
+    CONTROLS,
     NOTHING,
     OTHER_N,
     OTHER_TASK,
-    PREDICTED,
-    RANDOM,
     TEXT,
     WORDS,
     further_tokens,
@@ -46,15 +44,15 @@ _ANALYSIS = Analysis(tabulate, uses_model=True, further_tokens=further_tokens)
 @view_per_run
 def repair(result: Result) -> Panel:
     """The heads of each mechanism's circuit are multiplied by one gain, at every token and with no patch. The panel
-    “search” gives the right answer's mean probability in the middle of the list under each gain alone, on the words
-    that chose the edit. The edit that was *found* is the best of those, or the three best together. The *predicted* one
-    was fixed beforehand: it halves the positional circuit, and strengthens the other two by a half. The control gives
-    the found gains to as many random heads of the same layers.
+    “search” gives accuracy in the middle of the list under each gain alone, on the words that chose the edit. The edit
+    that was *found* is the best of those, or the three best together. The *predicted* one was fixed beforehand: it
+    halves the positional circuit, and strengthens the other two by a half. Each one's control gives its gains to as
+    many random heads of the same layers.
 
     The panels “fresh words”, “another n” and “another task” give accuracy by the position that is asked about, on
     prompts that had no part in the search. “Change in the middle” sets each edit against no edit on those same prompts,
     and “cost on ordinary text” does so for the loss on six model-written passages. An edit mends the middle if its
-    change lies above zero and above the control's, which the table gives. Intervals are 95%, over replicates or
+    change lies above zero and above its control's, which the table gives. Intervals are 95%, over replicates or
     passages, and leave out the search's own randomness.
     """
     tables = dict(result.tables)
@@ -65,7 +63,7 @@ def repair(result: Result) -> Panel:
     in_middle, on_text = (changes.filter(is_drawn, measure=measure) for measure in (_MIDDLE, _LOSS))
     subplots = [
         *(_accuracy(result, test, by_position.filter(test=test)) for test in _TESTS),
-        curves("search", _by_gain(tables["trials"]), "gain", "circuit", "probability in the middle"),
+        curves("search", _by_gain(tables), "gain", "circuit", "accuracy in the middle"),
         bars("change in the middle", in_middle, "test", "edit", "change of accuracy"),
         bars("cost on ordinary text", on_text, "test", "edit", "change of loss (nats a token)"),
     ]
@@ -73,6 +71,10 @@ def repair(result: Result) -> Panel:
     gains = tables["gains"].select(circuit="mechanism", heads=pl.col("heads").list.join(" "), gain="gain")
     notes = [*_notes(tables, levels), *words_note(tables["shared_words"])]
     undrawn = {_MIDDLE: levels, _LOSS: losses, "changes": changes.filter(~is_drawn), "gains": gains}
+    undrawn["trials: probability"] = plain_ratio(tables["trials"], list(MECHANISMS), "probability", "rows").drop(
+        "probability"
+    )
+    undrawn["trials: accuracy"] = proportion(tables["trials"], list(MECHANISMS), "hits", "rows").drop("hits")
     drawn = with_undrawn(arranged(subplots, notes=notes), undrawn)
     return replace(drawn, data=labelled(result, drawn.data), text=_summary(pl.concat([levels, losses]), changes))
 
@@ -84,7 +86,7 @@ def _accuracy(result: Result, test: str, table: pl.DataFrame) -> Subplot:
 
 
 def _changes(tables: Tables) -> pl.DataFrame:
-    """Each edit against none, and the found one against its control."""
+    """Each edit against none, and against its control."""
     middle, others = tables["answers"].filter("is_middle"), tables["answers"].filter(~pl.col("is_middle"))
     measures = {
         _MIDDLE: (middle, Measure("hits", ["test"])),
@@ -92,24 +94,22 @@ def _changes(tables: Tables) -> pl.DataFrame:
         "accuracy at the other positions": (others, Measure("hits", ["test"])),
         _LOSS: (tables["losses"], Measure("loss", ["test"], plain_ratio)),
     }
-    parts = []
+    parts, compared = [], [*((edit, NOTHING) for both in CONTROLS.items() for edit in both), *CONTROLS.items()]
     for name, (rows, measure) in measures.items():
-        for edit, other in ((FOUND, NOTHING), (RANDOM, NOTHING), (PREDICTED, NOTHING), (FOUND, RANDOM)):
-            compare = measure.beyond if other == RANDOM else measure.change
+        for edit, other in compared:
+            compare = measure.change if other == NOTHING else measure.beyond
             labels = {"edit": pl.lit(edit), "against": pl.lit(other), "measure": pl.lit(name)}
             parts.append(compare(rows.filter(edit=edit), rows.filter(edit=other)).with_columns(**labels))
     return pl.concat(parts)
 
 
-def _by_gain(trials: pl.DataFrame) -> pl.DataFrame:
-    alone = (
-        trials.filter(pl.col(other) == 1 for other in MECHANISMS if other != name).with_columns(
-            circuit=pl.lit(name), gain=name
-        )
-        for name in MECHANISMS
-    )
-    means = plain_ratio(pl.concat(alone), ["circuit", "gain"], "probability", "rows").drop("probability")
-    return means.with_columns(pl.col("low", "high").clip(0, 1))
+def _by_gain(tables: Tables) -> pl.DataFrame:
+    """The trials of one circuit's gain alone. The one without any gain is among those of each."""
+    parts = []
+    for name in MECHANISMS:
+        alone = tables["trials"].filter(pl.col(other) == 1 for other in MECHANISMS if other != name)
+        parts.append(alone.with_columns(circuit=pl.lit(name), gain=name))
+    return proportion(pl.concat(parts), ["circuit", "gain"], "hits", "rows").drop("hits")
 
 
 def _notes(tables: Tables, levels: pl.DataFrame) -> list[str]:
@@ -129,9 +129,10 @@ def _summary(levels: pl.DataFrame, changes: pl.DataFrame) -> Text:
     rows = []
     for test, measure in [*((test, _MIDDLE) for test in _TESTS), (TEXT, _LOSS)]:
         own, level = changes.filter(test=test, measure=measure), in_words(levels, test=test, edit=NOTHING)
-        against_none = (in_words(own, edit=edit, against=NOTHING) for edit in (FOUND, RANDOM, PREDICTED))
-        rows.append([f"{test}: {measure}", level, *against_none, in_words(own, against=RANDOM)])
-    return Text(["Test", "No edit", "Change: found", "Random heads", "Predicted", "Found − random heads"], rows)
+        cells = (in_words(own, edit=edit, against=other) for edit in CONTROLS for other in (NOTHING, CONTROLS[edit]))
+        rows.append([f"{test}: {measure}", level, *cells])
+    compared = (f"{edit.capitalize()} − {other}" for edit in CONTROLS for other in (NOTHING, "random heads"))
+    return Text(["Test", "No edit", *compared], rows)
 
 
 def checked(plain: Design, entry: Settings, task: Task) -> list[Design]:

@@ -32,11 +32,11 @@ from bindlib.tasks.files import load_task
 if TYPE_CHECKING:
     from bindlib.running.further import Further
 
-NOTHING, FOUND, PREDICTED, RANDOM = "no edit", "found", "predicted", "random heads"
+NOTHING, FOUND, PREDICTED = "no edit", "found", "predicted"
+CONTROLS = {FOUND: "found, on random heads", PREDICTED: "predicted, on random heads"}
 WORDS, OTHER_N, OTHER_TASK, TEXT = "fresh words", "another n", "another task", "ordinary text"
 # If the middle is lost because the positional signal blurs there, then this should help.
 PREDICTED_GAINS = {"positional": 0.5, "lexical": 1.5, "reflexive": 1.5}
-_LEAST_RISE = 1e-3  # of the right answer's mean probability, for which a gain is taken
 
 Gains = Mapping[str, float]  # by mechanism; one that is left out is 1
 Heads = Mapping[str, Sequence[Cell]]
@@ -59,7 +59,9 @@ def tabulate(run: Run, tails: Tails) -> Tables:
     edits = {(NOTHING, 0): [], (FOUND, 0): scaling(heads, gains), (PREDICTED, 0): scaling(heads, PREDICTED_GAINS)}
     rng = np.random.default_rng(run.spec.seed)
     for draw in range(settings["controls"]):
-        edits[RANDOM, draw] = scaling(_random(heads, further.dataset.n_heads, rng), gains)
+        others = _random(heads, further.dataset.n_heads, rng)
+        edits[CONTROLS[FOUND], draw] = scaling(others, gains)
+        edits[CONTROLS[PREDICTED], draw] = scaling(others, PREDICTED_GAINS)
     answers, losses = [], []
     for (name, draw), some in edits.items():
         if some or name == NOTHING:
@@ -90,21 +92,26 @@ def further_tokens(size: Size, replicates: int) -> float:
     settings = json.loads(size.design.settings)
     longer = replace(size, design=size.design.changed(n_groups=settings["n_mended"] or 2 * size.n))
     own, mended = KINDS[0].cost(size).tokens, KINDS[0].cost(longer).tokens
-    trials, edits = 2 + len(MECHANISMS) * len(settings["gains"]), 3 + settings["controls"]
+    trials, edits = 2 + len(MECHANISMS) * len(settings["gains"]), 3 + 2 * settings["controls"]
     return search_tokens(size) + replicates * (trials * 0.75 * mended + edits * (mended + 2 * own))
 
 
 def best_gains(
     mechanisms: Sequence[str], gains: Sequence[float], tried: Callable[[Gains], pl.DataFrame]
 ) -> tuple[Gains, pl.DataFrame]:
-    """Each circuit's gains alone, and then the best of each together. It gives the best of all, and each trial."""
+    """Each circuit's gains alone, and then the best of each together. It gives the best of all, and each trial.
+
+    The best is the most accurate, since a gain can make a model surer of its answers and yet right less often. Among
+    equals it has the fewest gains, and then the highest probability.
+    """
     trials: list[tuple[Gains, pl.DataFrame]] = []
 
-    def score(given: Gains) -> float:
+    def score(given: Gains) -> tuple[int, int, float]:
         if not (known := [rows for other, rows in trials if other == given]):
             trials.append((given, rows := tried(given)))
             known = [rows]
-        return known[0].select(pl.sum("probability") / pl.sum("rows")).item() - _LEAST_RISE * len(given)
+        hits, probability = known[0].select(pl.sum("hits", "probability")).row(0)
+        return hits, -len(given), probability
 
     alone = [max([{}, *({name: gain} for gain in gains)], key=score) for name in mechanisms]
     best = max([{}, *alone, {name: gain for one in alone for name, gain in one.items()}], key=score)
