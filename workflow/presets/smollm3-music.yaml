@@ -2,7 +2,7 @@
 # docs/findings.md. Its sizes were set by what two cores can do in an hour or two.
 name: smollm3-music
 models:
-  smollm3-3b: {source: HuggingFaceTB/SmolLM3-3B, prompt: paper, layer: 22} # the ℓ that smollm3.yaml finds
+  smollm3-3b: {source: HuggingFaceTB/SmolLM3-3B, prompt: paper, dtype: bfloat16, layer: 22} # as in smollm3.yaml
 study: {models: [smollm3-3b], tasks: [music], t_entity: all, n_groups: 10, replicates: 6}
 gate: {replicates: 3}
 localization: {replicates: 3, contexts: 3}
