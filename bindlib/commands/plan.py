@@ -124,7 +124,7 @@ class _Ledger:
         return Line(self.model.name, name, done, left, shared, stopped)
 
     def _further(self, table: Table) -> Work:
-        """The runs that an analysis asks for. They count as left until it has ended, and as if none were shared."""
+        """An analysis's own use of the model. It counts as left until that has ended, and as if none were shared."""
         assert isinstance(table.run, Designed) and table.analysis.further_tokens
         tokens = table.analysis.further_tokens(table.run.size(self.fetched), table.replicates)
         return Work(tokens=tokens, flops=self._flops(tokens), seconds=tokens * self.pace)

@@ -42,7 +42,7 @@ class Analysis:
     settings: Literal["fit", "probes"] | None = None  # a section of the config, which it is given too
     heavy: bool = False  # worth a job on a cluster's queue
     uses_model: bool = False  # it is given `tails` too, and runs where the model does
-    further_tokens: Callable[[Size, int], float] | None = None  # of the runs that it asks for, by the replicates
+    further_tokens: Callable[[Size, int], float] | None = None  # of its own use of the model, by the replicates
 
     @property
     def name(self) -> str:

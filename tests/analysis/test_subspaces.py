@@ -14,10 +14,11 @@ import torch
 
 from bindlib import BindlibError
 from bindlib.designs import draw_replicate
+from bindlib.designs.kind import Size
 from bindlib.store.runs import Run
 from bindlib.store.specs import Design, ModelSpec, RunSpec
 from bindlib.study.training import Tails
-from tests.datasets import LAYER, dataset
+from tests.datasets import LAYER, dataset, load_task
 from tests.scripted import result
 from tests.studies import BUILT_IN, study
 
@@ -154,3 +155,19 @@ def test_the_figure_says_that_it_patches_the_last_token_alone_where_its_conditio
         return " ".join(chart.views[0].notes)
 
     assert "the last token alone" in notes([-1, -2, -3]) and "token" not in notes([-1])
+
+
+def test_the_plan_counts_about_as_many_tokens_as_the_search_runs(tmp_path):
+    size, spent = Size(run().spec.design, load_task("boxes")), []
+
+    class Counted(Scripted):
+        def logits(self, layer, states, prompts, tokens):
+            passes = 2 if torch.as_tensor(states).requires_grad else 1
+            spent.append(passes * len(prompts) * (1 - size.below * (1 if layer == LAYER else 0.5)))
+            return super().logits(layer, states, prompts, tokens)
+
+    tails = [Counted(prompts, (8, 0, 0)) for prompts, _ in run().replicates()]
+    FIGURE.tables[0].tabulate(run(), Tails(lambda _: tails, tmp_path))
+    contexts = sum(prompts["groups"].n_unique() for prompts, _ in run().replicates())
+    read = contexts * size.context + len(run().prompts) * size.question
+    assert FIGURE.tables[0].further_tokens(size, len(tails)) == pytest.approx(sum(spent) + read, rel=0.02)

@@ -9,7 +9,16 @@ from bindlib.analysis.effects import shares
 from bindlib.analysis.intervals import ratio
 from bindlib.errors import BindlibError
 from bindlib.experiments.subspaces.design import KINDS, NEW, SEEN, SPLITS, TRAINING, split_of
-from bindlib.experiments.subspaces.tables import CONTROLS, LEARNED, MEANS, MECHANISMS, REST, WHOLE, tabulate
+from bindlib.experiments.subspaces.tables import (
+    CONTROLS,
+    LEARNED,
+    MEANS,
+    MECHANISMS,
+    REST,
+    WHOLE,
+    further_tokens,
+    tabulate,
+)
 from bindlib.figures.chart import Chart, Panel, Text, chart_each, condition_of, labelled
 from bindlib.figures.stacks import last_token_notes
 from bindlib.figures.subplots import arranged, bars, curves
@@ -19,6 +28,8 @@ from bindlib.store.specs import Design
 from bindlib.study.analyses import MIXTURE
 from bindlib.study.experiment import Analysis, Experiment, Settings, captioned
 from bindlib.tasks.task import Task
+
+_ANALYSIS = Analysis(tabulate, uses_model=True, further_tokens=further_tokens)
 
 
 def checked(plain: Design, entry: Settings, task: Task) -> list[Design]:
@@ -34,9 +45,7 @@ def checked(plain: Design, entry: Settings, task: Task) -> list[Design]:
     return [plain]
 
 
-@captioned(
-    "Subspaces", [Analysis(tabulate, uses_model=True)], also={"grid": [MIXTURE]}, category="Beyond the paper", rank=340
-)
+@captioned("Subspaces", [_ANALYSIS], also={"grid": [MIXTURE]}, category="Beyond the paper", rank=340)
 def subspaces(results: Sequence[Result]) -> Chart:
     """Only a part of the last token's state at ℓ is patched: a subspace of low rank, sought for each mechanism. The
     interchange accuracy is the share of such patches after which that mechanism's candidate wins. It is measured on

@@ -1,5 +1,6 @@
 """Search on the training replicates, and patch within what was found on the others."""
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import combinations
@@ -8,9 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from bindlib.designs.kind import Size
 from bindlib.errors import BindlibError
-from bindlib.experiments.subspaces.design import NEW, TRAINING, split_of
-from bindlib.experiments.subspaces.search import Draw, Search, draw_of
+from bindlib.experiments.subspaces.design import NEW, SEEN, TRAINING, split_of
+from bindlib.experiments.subspaces.search import PART_ROWS, REST_ROWS, Draw, Search, draw_of
 from bindlib.store.results import Tables
 from bindlib.store.runs import Run
 from bindlib.study.training import Tails
@@ -74,6 +76,17 @@ def tabulate(run: Run, tails: Tails) -> Tables:
         "two_at_once": pl.concat(table for draw in new for table in two_at_once(draw, bases, layer)),
         "angles": pl.DataFrame(angles(bases, ranks)),
     }
+
+
+def further_tokens(size: Size, replicates: int) -> float:
+    """Reading the states, training and testing. A row of training goes forward and back, so it counts twice."""
+    settings, splits = json.loads(size.design.settings), list(map(split_of, range(replicates)))
+    late, early = size.above, 1 - size.below / 2  # the shares of the blocks after ℓ, and after ℓ/2
+    states = size.contexts * (replicates * (size.context + size.n * size.question) + splits.count(NEW) * size.length)
+    training = 2 * settings["steps"] * (PART_ROWS + REST_ROWS) * (4 * late + 3 * early)
+    ranks_tested = splits.count(NEW) * len(set(settings["ranks"])) + splits.count(SEEN)
+    other_tests = 10 * splits.count(NEW) + 2 * splits.count(SEEN)
+    return states + training + TEST_ROWS * (ranks_tested * (13 * late + 3 * early) + other_tests * late)
 
 
 def interchanges(draw: Draw, bases: Bases, ranks: list[int], layer: int, early: int) -> Iterator[pl.DataFrame]:
