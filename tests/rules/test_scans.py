@@ -19,7 +19,7 @@ from bindlib.study.progress import Progress
 from bindlib.tasks.pairs import Pair
 from bindlib.tasks.tokens import describe_tokenizer
 from bindlib.upgrade.scans import fault_of
-from tests.api.test_circuits import MANY, SHORT
+from tests.api.pairs import MANY, SHORT
 from tests.api.test_scan_summaries import EARLY, LATE, pair, sentencepiece
 from tests.conftest import save_tiny_model
 from tests.engine.families import network
