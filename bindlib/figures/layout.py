@@ -16,7 +16,7 @@ from bindlib.figures.theme import FONT_SIZE, WIDTH
 Plot = dict[str, Any]  # plotly's `data` and `layout`
 
 _LETTER, _LINE = 0.52, 1.3  # the mean width of a letter, and the height of a line
-_TICKS_BESIDE, _TICKS_BELOW, _COLOUR_BAR = 3.2, 2.2, 5.2
+_TICKS_BESIDE, _TICKS_BELOW, _COLOUR_BAR = 3.2, 2.2, 3.9  # without their titles
 _LEGEND_KEY, _LEGEND_ROW = 45, 19  # in pixels, whatever the type
 _LEAST_HEIGHT, _ASPECT = 8.5, 0.7  # of a panel
 _LEAST_TICKS = 3  # on an axis of numbers
@@ -62,7 +62,7 @@ def fitted(plot: Plot, width: float = WIDTH, font: float = FONT_SIZE, least_pane
     beside = [_TICKS_BESIDE * y.get("showticklabels", True) + _wrap_title(y, height + 2) for y in ys]
     left = max(beside[panel] + _longest(ys[panel].get("ticktext", [])) for panel in panels[::columns])
     bars = _show_colour_bars(layout, panels, columns)
-    after = [_COLOUR_BAR if panel in bars else 1.6 for panel in panels]
+    after = [_COLOUR_BAR + _wrap(bars[panel]["title"], height + 2) if panel in bars else 1.6 for panel in panels]
     right = max(after[columns - 1 :: columns], default=1.6)
     gap = max((after[panel - 1] + beside[panel] for panel in panels if panel % columns), default=0)
     inner = max(ems - left - right, 5 * columns + gap * (columns - 1))
@@ -81,7 +81,6 @@ def fitted(plot: Plot, width: float = WIDTH, font: float = FONT_SIZE, least_pane
         _choose_ticks(ys[panel], height / 2.5)
         if panel in bars:
             bars[panel] |= {"x": x + across / inner, "y": y, "len": height / tall, "thickness": 0.7 * font}
-            _wrap(bars[panel]["title"], height + 2)
     for title in (axis["title"] for axis in (*xs, *ys, *bars.values()) if "title" in axis):
         title["font"] = {"size": font}
     top = _legend_height(plot, width, font) + above * font

@@ -30,6 +30,20 @@ def test_maps_of_one_quantity_share_a_titled_colour_scale_across_views():
         assert (axis["cmin"], axis["cmax"], axis["colorbar"]["title"]["text"]) == (-3, 3, "logit")
 
 
+def test_each_line_of_a_colour_bars_title_has_room_before_the_next_panel():
+    def gap(title):
+        table = estimates(1.0, i_p=[0], candidate=[0]).cast({pl.Int64: pl.Int32})
+        first = heatmap("", table, "candidate", "i_p", 3, around_zero(title, table))
+        (plot,) = finished([arranged([first, points("", estimates(0.5, name=["a"]), "name", ("x", "y"))]).plot])
+        layout = fitted(plot, 1000, 10)
+        inner = 1000 - layout["margin"]["l"] - layout["margin"]["r"]
+        breaks = layout["coloraxis"]["colorbar"]["title"]["text"].count("<br>")
+        return inner * (layout["xaxis2"]["domain"][0] - layout["xaxis"]["domain"][1]), breaks
+
+    (narrow, _), (wide, breaks) = gap("logit"), gap("word " * 20)
+    assert breaks and wide - narrow >= 10 * breaks
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_panels_never_overlap_or_leave_the_plot_at_any_width(seed):
     rng = np.random.default_rng(seed)
