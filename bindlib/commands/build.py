@@ -15,12 +15,12 @@ from snakemake import cli as snakemake
 from bindlib.commands.display import Display
 from bindlib.commands.jobs import logger_flag
 from bindlib.commands.outcome import outcome
-from bindlib.commands.plan import PREPARATION, plan
+from bindlib.commands.plan import patching_left
 from bindlib.commands.project import merged_config, parse, snakemake_arguments
 from bindlib.commands.terminal import say
 from bindlib.errors import BindlibError
 from bindlib.store.files import write_atomically
-from bindlib.study.study import Study, read_study
+from bindlib.study.study import read_study
 
 # The flags with which Snakemake builds nothing, or is asked for its own words.
 NOT_A_BUILD = (
@@ -50,7 +50,7 @@ def run(arguments: Sequence[str]) -> int:
             command.remove("--verbose")  # given twice, it is Snakemake's own
         status = _snakemake(command)
     else:
-        with (display := Display(log, lambda: _work_left(study, figures))).showing():
+        with (display := Display(log, lambda: patching_left(study, figures))).showing():
             status = _snakemake([logger_flag(display.jobs), *command])
         with chdir(folder):
             _close(display, status)
@@ -94,11 +94,6 @@ def _close(display: Display, status: int) -> None:
         say("Done: 1 job." if total == 1 else f"Done: {total} jobs.")
     else:
         say("Nothing to be done.")
-
-
-def _work_left(study: Study, figures: list[str]) -> float:
-    lines = plan(study, figures) if figures else []
-    return sum(line.left.flops for line in lines if line.experiment != PREPARATION)
 
 
 def _require_cache() -> None:

@@ -31,6 +31,7 @@ class Work:
     disk: float = 0  # in bytes
     guessed_rows: int = 0  # those of `rows` that are an estimate
     seconds: float = 0  # NaN until the model has run here
+    search_flops: float = 0  # those of `flops` that an analysis spends, and no patch job
 
     def __add__(self, other: "Work") -> "Work":
         return Work(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -63,6 +64,12 @@ def plan(study: Study, targets: Sequence[str] = ()) -> list[Line]:
             if own := [r for r in requests if r in wanted and r.run.model is model]:
                 lines.append(ledger.experiment(name, own, analysed))
     return lines
+
+
+def patching_left(study: Study, figures: Sequence[str]) -> float:
+    """The arithmetic that these figures still need of patch jobs."""
+    lines = plan(study, figures) if figures else []
+    return sum(line.left.flops - line.left.search_flops for line in lines if line.experiment != PREPARATION)
 
 
 def memory(study: Study) -> dict[str, str]:
@@ -127,7 +134,8 @@ class _Ledger:
         """An analysis's own use of the model. It counts as left until that has ended, and as if none were shared."""
         assert isinstance(table.run, Designed) and table.analysis.further_tokens
         tokens = table.analysis.further_tokens(table.run.size(self.fetched), table.replicates)
-        return Work(tokens=tokens, flops=self._flops(tokens), seconds=tokens * self.pace)
+        flops = self._flops(tokens)
+        return Work(tokens=tokens, flops=flops, seconds=tokens * self.pace, search_flops=flops)
 
     def _flops(self, tokens: float) -> float:
         return 2 * self.fetched.parameters * tokens if self.fetched and self.fetched.parameters else nan

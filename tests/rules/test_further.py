@@ -13,7 +13,7 @@ import torch
 import bindlib
 from bindlib.circuits import mechanisms
 from bindlib.circuits.cells import MLP, Cell
-from bindlib.commands.plan import plan
+from bindlib.commands.plan import patching_left, plan
 from bindlib.commands.prune import recorded_studies, unreached
 from bindlib.designs.builder import Builder
 from bindlib.engine.executor import Executor
@@ -178,3 +178,4 @@ def test_a_search_is_priced_as_left_until_it_has_ended(tables):
     assert (
         left.left.tokens == pytest.approx(done.done.tokens - left.done.tokens) and left.left.tokens > left.done.tokens
     )
+    assert left.left.flops > 0 == patching_left(study, ["repair"])
