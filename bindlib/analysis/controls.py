@@ -47,6 +47,8 @@ class Measure:
             found.value + side * np.hypot(end - found.value, reach) for side, end in ((-1, found.low), (1, found.high))
         )
         widened = found._replace(low=low, high=high, error=np.hypot(found.error, one_more.error))
+        if self.estimate is proportion:
+            widened = widened.within(-1, 1)
         return table.select(*self.by, "rows").with_columns(**widened.columns())
 
     def _averaged(self, table: pl.DataFrame) -> pl.DataFrame:

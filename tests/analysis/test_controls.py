@@ -39,3 +39,9 @@ def test_draws_count_their_prompts_once_and_a_single_one_gives_no_interval():
     once = table(luck, 0)
     assert HITS.level(pl.concat(table(luck, 0, draw) for draw in range(3))).equals(HITS.level(once))
     assert HITS.beyond(once, once)["low"].is_null().all()
+
+
+def test_two_shares_never_differ_by_more_than_one():
+    luck = np.random.default_rng(0).random((TRIALS, REPLICATES, ROWS))
+    control = pl.concat(table(luck, share, draw) for draw, share in enumerate([1, 0.9]))
+    assert set(HITS.beyond(table(luck, 0), control)["low"]) == {-1}
