@@ -50,11 +50,7 @@ COLUMNS = {
     "Without P": jss("no_positional"),
     "Without L": jss("no_lexical"),
     "Without R": jss("no_reflexive"),
-    "Ceiling": (
-        "noise_ceiling",
-        {"curve": "ceiling", "replicates": pl.col("replicates").max().over("t_entity"), "field": "value"},
-        2,
-    ),
+    "Ceiling": ("noise_ceiling", {"curve": "ceiling", "replicates": 6, "field": "value"}, 2),
     "Whole state": interchange("whole state"),
     "Learned": interchange("learned"),
     "Class means": interchange("class means"),

@@ -1,4 +1,4 @@
-# The mechanisms' circuits, the repair of the middle, and the 3B's subspaces at the first target, for docs/findings.md.
+# The mechanisms' circuits and the repair of the middle, for docs/findings.md.
 # `make published-circuits` runs it. The 360M has the default sizes, and the 3B what two cores can do in an hour or two.
 name: circuits
 models:
@@ -12,4 +12,3 @@ experiments:
   repair:
     - {}
     - {<<: *small, contexts: 1, gains: [0.5, 1.5], n_mended: 25}
-  subspaces: [{models: [smollm3-3b], t_entity: first, replicates: 12, ranks: [8, 32]}]
