@@ -1,4 +1,4 @@
-"""The tables and main verdicts of docs/findings.md, extensions.md and subspaces.md are those of results/published/."""
+"""The tables and main verdicts of the docs' findings are those of results/published/."""
 
 import re
 from functools import cache
@@ -11,7 +11,8 @@ from bindlib.running.endings import FEW, MARGIN
 from tests.studies import ROOT
 
 PUBLISHED = ROOT / "results/published"
-TEXT = "\n".join((ROOT / "docs" / page).read_text() for page in ("findings.md", "extensions.md", "subspaces.md")) + "\n"
+PAGES = ("findings.md", "extensions.md", "subspaces.md", "mechanisms.md")
+TEXT = "\n".join((ROOT / "docs" / page).read_text() for page in PAGES) + "\n"
 MODELS = {"3B": "smollm3-3b", "360M": "smollm2-360m", "1.7B": "smollm2-1.7b"}
 
 
