@@ -68,6 +68,7 @@ published-smollm3: TABLES := $(SHARED_TABLES) positional_confusion reflexive_poi
 published-smollm3: PICTURES := effects_by_position
 
 published-smollm3-music: PRESET := smollm3-music
+published-smollm3-music: STUDY += --config 'experiments={layer_sweep: [], probes: []}'
 published-smollm3-music: PAGES := results/studies/smollm3-music
 published-smollm3-music: TABLES := task_table effects_by_position positional_confusion
 published-smollm3-music: PICTURES := effects_by_position

@@ -195,7 +195,7 @@ def test_a_mark_that_is_missing_or_ambiguous_is_an_error_that_names_its_pair(cha
         (lambda: Site("mlpp", 1), "module:mlp"),
         (lambda: Site("residual", 1, positions=1.5), "positions is 1.5"),
         (lambda: Site("residual", 1, positions=9), "position 9 lies outside"),
-        (lambda: Edit(Site("residual", 1), "zero", add=VECTOR), "one of `source`, `add` and `cut`"),
+        (lambda: Edit(Site("residual", 1), "zero", add=VECTOR), "one of `source`, `add`, `scale` and `cut`"),
         (lambda: Edit(Site("residual", 1), "zeros"), "source is 'zeros'"),
         (lambda: Edit(Site("residual", 1), add=VECTOR * np.nan), "finite numbers"),
         (lambda: Edit(Site("residual", 1), add=[VECTOR] * 2), "2 vectors for 7 of its tokens"),

@@ -104,9 +104,12 @@ def test_a_gradient_that_differs_from_that_of_whole_passes_stops_the_job(monkeyp
 
 def test_a_backward_pass_holds_one_batch_however_many_pairs_there_are(monkeypatch):
     held, gradient = [], torch.autograd.grad
-    monkeypatch.setattr(
-        torch.autograd, "grad", lambda score, probes: held.append(sum(map(len, probes))) or gradient(score, probes)
-    )
+
+    def counted(score, probes, **more):
+        held.append(sum(map(len, probes)))
+        return gradient(score, probes, **more)
+
+    monkeypatch.setattr(torch.autograd, "grad", counted)
     prompts = build_table(
         PROMPTS, 41, prompt_id=np.arange(41), token_ids=[IDS[1], *[IDS[0]] * 40], candidate_ids=tuple(ANSWERS)
     )

@@ -5,7 +5,6 @@ models:
   smollm3-3b: {source: HuggingFaceTB/SmolLM3-3B, prompt: paper, dtype: bfloat16, layer: 22} # as in smollm3.yaml
 study: {models: [smollm2-360m], tasks: [boxes], t_entity: last, n_groups: 10, replicates: 6}
 experiments:
-  grid: []
   binding_circuits:
     - {}
     - {<<: &small {models: [smollm3-3b], search_pairs: 15, size: 8, controls: 2, replicates: 4}, contexts: 2, joined: 4}

@@ -11,5 +11,3 @@ experiments:
     - {contexts: 4, t_entity: first, replicates: 10}
     - {contexts: 4, t_entity: 2}
     - {contexts: 4, t_entity: last, replicates: 9}
-  layer_sweep: []
-  probes: []

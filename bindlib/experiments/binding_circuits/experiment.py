@@ -46,10 +46,10 @@ def binding_circuits(result: Result) -> list[Panel]:
     same by position: i_P for a share, and the group that is asked about for the clean accuracy. Nodes that carry the
     question's words belong to the lexical circuit, though the other two signals are computed from those words.
 
-    “The circuit” draws the nodes, with head 9 of layer 8 as 8.9, and the paths between the strongest. A path's width is
-    its lift, and it is dotted if that is negative. The panels “nodes” give every node's lift of all three answers, and
-    the maps “estimates” the gradient's, summed over each layer's nodes. Intervals are 95%, over pairs or replicates,
-    and leave out the search's own randomness.
+    The maps “estimates” give the gradient's estimate of each answer's lift, summed over a layer's nodes. If any node
+    was found, the panels “nodes” give its exact lift of all three answers, and “The circuit” draws the paths between
+    the strongest. Head 9 of layer 8 is 8.9. A path's width is its lift, and it is dotted if that is negative. Intervals
+    are 95%, over pairs or replicates, and leave out the search's own randomness.
     """
     tables, n = dict(result.tables), result.design.n_groups
     kept = tables["nodes"].filter("kept")
