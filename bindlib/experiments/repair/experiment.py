@@ -50,10 +50,10 @@ def repair(result: Result) -> Panel:
     many random heads of the same layers.
 
     The panels “fresh words”, “another n” and “another task” give accuracy by the position that is asked about, on
-    prompts that had no part in the search. “Change in the middle” sets each edit against no edit on those same prompts,
-    and “cost on ordinary text” does so for the loss on six model-written passages. An edit mends the middle if its
-    change lies above zero and above its control's, which the table gives. Intervals are 95%, over replicates or
-    passages, and leave out the search's own randomness.
+    prompts that had no part in the search. The panel “change in the middle” sets each edit against no edit on those
+    same prompts, and “cost on ordinary text” does so for the loss on six model-written passages. An edit mends the
+    middle if its change lies above zero and above its control's, which the table gives. Intervals are 95%, over
+    replicates or passages, and leave out the search's own randomness.
     """
     tables = dict(result.tables)
     answers, changes = tables["answers"], _changes(tables)
