@@ -49,7 +49,7 @@ function keepZoom() {
   const axes = Object.keys(plot.layout).filter((name) => /^[xy]axis\d*$/.test(name) && plot._fullLayout[name]).map((name) => {
     const { title, range, type } = plot._fullLayout[name];
     const { tickvals, ticktext } = plot.layout[name];
-    const key = [name[0], title?.text.replaceAll("<br>", " "), range].join();
+    const key = [name[0], title?.text?.replaceAll("<br>", " "), range].join();
     return { name, key, whole: [...range], countsIndices: type === "linear" && tickvals && !ticktext };
   });
   const rangeOf = ({ name }) => plot._fullLayout[name].range;
