@@ -25,7 +25,7 @@ _STAGES = {
     "gate": "judging the conditions",
     "patch": "patching",
     "fit": "fitting",
-    "_train": "training",
+    "_train": "searching or training",
     "tabulate": "counting",
     "_step": "preparing data",
     "_heavy_step": "fitting",
