@@ -149,11 +149,18 @@ def test_every_claim_has_the_outcome_that_the_3b_model_got():
     assert {row[0]: row[1:3] for row in rows} == {claim.statement: [*outcomes(name)] for name, claim in CLAIMS.items()}
 
 
-def test_the_heads_that_are_named_are_the_positional_circuits_and_no_gain_was_found():
-    nodes = published("", "binding_circuits").filter(panel="The circuit", mechanism="positional", site="heads")
+@pytest.mark.parametrize(
+    ("model", "mechanism", "words"), [("360M", "positional", "seven heads"), ("3B", "lexical", "eight lexical heads")]
+)
+def test_the_heads_that_are_named_are_those_of_the_circuit(model, mechanism, words):
+    nodes = published("", "binding_circuits").filter(panel="The circuit", site="heads")
+    nodes = nodes.filter(model=MODELS[model], mechanism=mechanism)
     heads = {f"{layer}.{head}" for layer, head in nodes.select("layer", "head").rows()}
-    assert set(re.findall(r"\d+\.\d+", re.search(r"The seven heads are (.*?)\. ", TEXT, re.DOTALL)[1])) == heads
-    assert set(published("", "repair").filter(panel="gains")["gain"]) == {1}
+    assert set(re.findall(r"\d+\.\d+", re.search(rf"The {words} are (.*?)\.\s", TEXT, re.DOTALL)[1])) == heads
+
+
+def test_no_gain_was_found_for_the_360m():
+    assert set(published("", "repair").filter(panel="gains", model=MODELS["360M"])["gain"]) == {1}
 
 
 def test_every_published_row_has_its_settings_spelled_out():
