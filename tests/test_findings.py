@@ -159,8 +159,8 @@ def test_the_heads_that_are_named_are_those_of_the_circuit(model, mechanism, wor
     assert set(re.findall(r"\d+\.\d+", re.search(rf"The {words} are (.*?)\.\s", TEXT, re.DOTALL)[1])) == heads
 
 
-def test_no_gain_was_found_for_the_360m():
-    assert set(published("", "repair").filter(panel="gains", model=MODELS["360M"])["gain"]) == {1}
+def test_no_gain_was_found():
+    assert set(published("", "repair").filter(panel="gains")["gain"]) == {1}
 
 
 def test_every_published_row_has_its_settings_spelled_out():

@@ -17,6 +17,7 @@ class Measure:
     total: str
     by: Sequence[str]
     estimate: Callable[[pl.DataFrame, Sequence[str], str, str], pl.DataFrame] = proportion
+    largest_change: float = 1  # as for a share or a probability
 
     def level(self, table: pl.DataFrame) -> pl.DataFrame:
         """The total per row. Its interval holds for the draws that were made."""
@@ -47,8 +48,7 @@ class Measure:
             found.value + side * np.hypot(end - found.value, reach) for side, end in ((-1, found.low), (1, found.high))
         )
         widened = found._replace(low=low, high=high, error=np.hypot(found.error, one_more.error))
-        if self.estimate is proportion:
-            widened = widened.within(-1, 1)
+        widened = widened.within(-self.largest_change, self.largest_change)
         return table.select(*self.by, "rows").with_columns(**widened.columns())
 
     def _averaged(self, table: pl.DataFrame) -> pl.DataFrame:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from math import inf
 from typing import Annotated
 
 import polars as pl
@@ -92,7 +93,7 @@ def _changes(tables: Tables) -> pl.DataFrame:
         _MIDDLE: (middle, Measure("hits", ["test"])),
         "probability in the middle": (middle, Measure("probability", ["test"], plain_ratio)),
         "accuracy at the other positions": (others, Measure("hits", ["test"])),
-        _LOSS: (tables["losses"], Measure("loss", ["test"], plain_ratio)),
+        _LOSS: (tables["losses"], Measure("loss", ["test"], plain_ratio, largest_change=inf)),
     }
     parts, compared = [], [*((edit, NOTHING) for both in CONTROLS.items() for edit in both), *CONTROLS.items()]
     for name, (rows, measure) in measures.items():
