@@ -1,4 +1,4 @@
-# The mechanisms' circuits and the repair of the middle, for docs/findings.md.
+# The mechanisms' circuits and the repair of the middle, for docs/mechanisms.md.
 # `make published-circuits` runs it. The 360M has the default sizes, and the 3B what two cores can do in an hour or two.
 name: circuits
 models:
